@@ -1,0 +1,82 @@
+//! Why a run was not `ok`: a kind to match on, and a message to read.
+
+use serde::{Deserialize, Serialize};
+
+/// The cause of a [`Failure`]. In JSON it is `error.kind`, in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No connection could be made. Trying again may help.
+    Connect,
+    /// The SSH configuration can't be read, or can't be honoured by the chosen transport.
+    Config,
+    /// The host's key is unknown, changed or revoked.
+    HostKey,
+    /// The server accepted none of our credentials, or would not run a command.
+    Login,
+    /// sudo said no, or never answered.
+    SudoRefused,
+    /// sudo rejected the password.
+    WrongPassword,
+    /// This host does not offer the identity.
+    Identity,
+    /// The shim could not be placed or started.
+    Placement,
+    /// The target is not Linux, has no shim for its CPU, or lacks a kernel feature.
+    Unsupported,
+    /// The shim speaks another version of the protocol.
+    VersionMismatch,
+    /// The request can't be run as written.
+    InvalidRequest,
+    /// There is no such program.
+    NotFound,
+    /// Some other step of starting the command failed.
+    Start,
+    /// No slot on the connection came free in time.
+    Busy,
+    /// The deadline passed.
+    Timeout,
+    /// Output, CPU time or the number of processes passed its limit.
+    Limit,
+    /// The caller cancelled the run.
+    Cancelled,
+    /// The shim was told to stop by a signal.
+    ShimSignaled,
+    /// The shim heard nothing from the controller for longer than the lease.
+    Lease,
+    /// A process that supervised the run was killed or stopped.
+    SupervisorLost,
+    /// The command's input could not be read to its end.
+    Input,
+    /// The command ended, and descendants that still held its output were stopped.
+    Leftovers,
+    /// A file could not be read or written.
+    File,
+    /// The connection was lost or fell silent after the request left.
+    ConnectionLost,
+    /// The target broke the protocol.
+    Protocol,
+    /// The health check did not pass.
+    Check,
+    /// A chain or rollout had stopped before this run's turn.
+    Skipped,
+}
+
+/// What went wrong with a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// The cause, for programs.
+    pub kind: ErrorKind,
+    /// The host, the cause and the next step, for people.
+    pub message: String,
+}
+
+impl Failure {
+    /// A failure of the given kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+}

@@ -1,0 +1,66 @@
+//! A transport starts a program on the target and yields its standard streams. Nothing more.
+
+mod process;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::Failure;
+
+pub(crate) use process::ProcessPipe;
+
+/// The standard streams of a program on the target.
+///
+/// No method blocks: each returns `WouldBlock` instead. Dropping a pipe ends the program's input.
+/// The drop may wait briefly for a clean close, and never for long.
+pub(crate) trait Pipe: Send {
+    /// Reads the program's stdout. `Ok(0)` is its end.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Reads the stderr of the program and of the transport. `Ok(0)` is its end.
+    fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Writes to the program's stdin.
+    ///
+    /// After `WouldBlock`, the next write starts with the same bytes, and may have more.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize>;
+
+    /// What to wait for, once both reads have returned `WouldBlock` since the last write.
+    ///
+    /// `unwritten` says that the last write returned `WouldBlock`. `None` means that more has
+    /// arrived already, so the caller should read and write again without waiting.
+    fn readiness(&mut self, unwritten: bool) -> Option<Readiness>;
+
+    /// Why the pipe ended before the transport reached the target, given what it wrote.
+    fn explain(&mut self, stderr: &str) -> Failure;
+}
+
+/// Descriptors to wait on. They are shared, so that the wait need not borrow the pipe.
+#[derive(Default)]
+pub(crate) struct Readiness(Vec<(Arc<OwnedFd>, PollFlags)>);
+
+impl Readiness {
+    /// Also waits for `fd` to be readable, and to be writable if `writable` is set.
+    pub(crate) fn or(mut self, fd: &Arc<OwnedFd>, writable: bool) -> Self {
+        let mut events = PollFlags::IN;
+        events.set(PollFlags::OUT, writable);
+        self.0.push((Arc::clone(fd), events));
+        self
+    }
+
+    /// Returns when a descriptor is ready, a signal arrives or `deadline` passes.
+    pub(crate) fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
+        let watched = self.0.iter().map(|(fd, events)| PollFd::new(fd, *events));
+        let mut fds: Vec<_> = watched.collect();
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+        match poll(&mut fds, timeout.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

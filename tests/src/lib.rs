@@ -1,0 +1,1 @@
+//! The rig that end-to-end tests run in.
