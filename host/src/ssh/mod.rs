@@ -1,96 +1,35 @@
 //! Reaching a host over SSH, through libssh2 or the system's `ssh`.
 
+mod askpass;
+mod blob;
+mod config;
+mod deadline;
+mod describe;
+mod destination;
+mod files;
+mod native;
+mod pattern;
+mod secrets;
+mod system;
+mod trust;
+
 use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::transport::{Pipe, ProcessPipe};
+use secrecy::SecretString;
+
+use crate::transport::Pipe;
 use crate::{ErrorKind, Failure};
+use config::Config;
+use deadline::Deadline;
+use native::Plan;
+use secrets::Secrets;
 
-/// Where to log in: `[user@]host[:port]`. What it leaves out comes from ssh_config.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Destination {
-    /// A name, an alias from ssh_config or an address, without brackets.
-    pub host: String,
-    /// The account to log in as.
-    pub user: Option<String>,
-    /// The server's port.
-    pub port: Option<u16>,
-    /// A private key to try first, as with `ssh -i`.
-    pub identity_file: Option<PathBuf>,
-}
-
-impl FromStr for Destination {
-    type Err = Failure;
-
-    fn from_str(text: &str) -> Result<Self, Failure> {
-        let invalid = |why: &str| {
-            let message = format!("{text:?} is not a host: {why}; write [user@]host[:port]");
-            Failure::new(ErrorKind::InvalidRequest, message)
-        };
-        let (user, place) = match text.rsplit_once('@') {
-            Some((user, place)) => (Some(user), place),
-            None => (None, text),
-        };
-        let (host, port) = match place.strip_prefix('[') {
-            Some(bracketed) => match bracketed.split_once(']') {
-                Some((host, "")) => (host, None),
-                Some((host, rest)) if rest.starts_with(':') => (host, Some(&rest[1..])),
-                _ => return Err(invalid("its brackets don't enclose an address")),
-            },
-            // More than one colon is a bare IPv6 address.
-            None => match place.split_once(':') {
-                Some((host, port)) if !port.contains(':') => (host, Some(port)),
-                _ => (place, None),
-            },
-        };
-        let port = port.map(|port| port.parse::<std::num::NonZeroU16>());
-        let port = port.transpose();
-        let destination = Self {
-            host: host.to_owned(),
-            user: user.map(str::to_owned),
-            port: port
-                .map_err(|_| invalid("its port is not a number from 1 to 65535"))?
-                .map(Into::into),
-            identity_file: None,
-        };
-        destination.check().map_err(invalid)?;
-        Ok(destination)
-    }
-}
-
-impl Destination {
-    /// Names reach ssh's command line and `ProxyCommand`'s shell, so they must be inert there.
-    pub(crate) fn check(&self) -> Result<(), &'static str> {
-        let plain = |name: &str, also: &str| {
-            let allowed = |c: char| c.is_alphanumeric() || "._-+".contains(c) || also.contains(c);
-            (1..=255).contains(&name.len()) && !name.starts_with('-') && name.chars().all(allowed)
-        };
-        if !plain(&self.host, ":%") || self.host.starts_with('.') {
-            return Err("a name has 1 to 255 letters, digits and ._-+, and no leading - or .");
-        }
-        match &self.user {
-            Some(user) if !plain(user, "@\\") => {
-                Err("a user has 1 to 255 letters, digits and ._-+@\\, and no leading -")
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(user) = &self.user {
-            write!(f, "{user}@")?;
-        }
-        match self.port {
-            Some(port) if self.host.contains(':') => write!(f, "[{}]:{port}", self.host),
-            Some(port) => write!(f, "{}:{port}", self.host),
-            None => f.write_str(&self.host),
-        }
-    }
-}
+pub use describe::Description;
+pub use destination::Destination;
 
 /// Which SSH implementation carries a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -105,22 +44,86 @@ pub enum Transport {
 }
 
 /// SSH settings, and what many hosts can share. Clones share it too.
-#[derive(Clone, Debug, Default)]
+///
+/// A client reads ssh_config once, on first use. It reads known_hosts and key files again when
+/// they change. It keeps the secrets that it was given, and wipes them when its last clone goes.
+///
+/// ```
+/// use bsup_host::ssh::{Client, Transport};
+///
+/// let client = Client::default()
+///     .config_file("deploy/ssh_config")
+///     .transport(Transport::Ssh2);
+/// ```
+#[derive(Clone, Default)]
 pub struct Client {
     config_file: Option<PathBuf>,
     transport: Transport,
+    sources: secrets::Sources,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    config: Mutex<Option<Arc<Config>>>,
+    known_hosts: trust::KnownHosts,
+    keys: native::KeyFiles,
+    answers: secrets::Answers,
+    jump_hosts: native::JumpHosts,
+}
+
+/// Why libssh2 did not get in.
+#[derive(Clone)]
+enum Setback {
+    Failed(Failure),
+    /// For this reason, only the system's ssh can go on. No host key has been refused.
+    NeedsSsh(String),
+    /// A short cut went wrong, so a careful attempt may succeed.
+    Hasty,
+}
+
+/// Whether a login takes short cuts that are right for nearly every host.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Quick,
+    Careful,
 }
 
 impl Client {
     /// Reads this file in place of the user's and the system's ssh_config, as `ssh -F` does.
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.config_file = Some(path.into());
-        self
+        self.afresh()
     }
 
     /// Chooses the implementation.
     pub fn transport(mut self, transport: Transport) -> Self {
         self.transport = transport;
+        self.afresh()
+    }
+
+    /// Asks `prompt` for the secrets that a login turns out to need. Without it, nobody is asked.
+    ///
+    /// It is given the question, which is safe to print, and is called by one thread at a time:
+    /// once for each key's passphrase, once for each account's password, and every time for a
+    /// one-time code. `None` declines. The time that it takes counts against no timeout.
+    pub fn prompt(
+        mut self,
+        prompt: impl Fn(&str) -> Option<SecretString> + Send + Sync + 'static,
+    ) -> Self {
+        self.sources.prompt = Some(Arc::new(prompt));
+        self.afresh()
+    }
+
+    /// Tries this password, once, on any trusted host that accepts none of the keys.
+    pub fn password(mut self, password: SecretString) -> Self {
+        self.sources.password = Some(password);
+        self.afresh()
+    }
+
+    /// What was learnt under other settings stays with the clones that have them.
+    fn afresh(mut self) -> Self {
+        self.shared = Arc::default();
         self
     }
 
@@ -131,25 +134,137 @@ impl Client {
         line: &str,
         timeout: Duration,
     ) -> Result<Box<dyn Pipe>, Failure> {
-        let mut ssh = std::process::Command::new("ssh");
-        ssh.args(["-T", "-oBatchMode=yes"]);
-        ssh.arg(format!("-oConnectTimeout={}", timeout.as_secs().max(1)));
-        if let Some(path) = &self.config_file {
-            ssh.arg("-F").arg(path);
+        let deadline = Deadline::after(timeout);
+        let opened = self.plan(destination, &deadline).and_then(|plan| {
+            tracing::info!(
+                "{destination}: using ssh2, because {}",
+                self.reason_for_ssh2()
+            );
+            plan.open(self, line, &deadline)
+        });
+        let reason = match opened {
+            Ok(pipe) => return Ok(pipe),
+            Err(setback) => self.reason_for_ssh(setback)?,
+        };
+        tracing::info!("{destination}: using the system's ssh, because {reason}");
+        let secrets = self.secrets(&deadline, false);
+        let mut options = self.config()?.overrides.clone();
+        if self.sources.password.is_some() {
+            options.push("-oBatchMode=no");
+        } else if !secrets.has_source() {
+            options.push("-oNumberOfPasswordPrompts=0");
         }
-        if let Some(user) = &destination.user {
-            ssh.args(["-l", user]);
+        let mut ssh = system::ssh(self, destination, &options);
+        ssh.arg(line);
+        Ok(Box::new(system::start(ssh, &reason, secrets, &deadline)?))
+    }
+
+    fn plan(&self, destination: &Destination, deadline: &Deadline) -> Result<Plan, Setback> {
+        destination.check().map_err(|why| {
+            let message = format!("{:?} is not a host: {why}", destination.to_string());
+            Failure::new(ErrorKind::InvalidRequest, message)
+        })?;
+        if self.transport == Transport::OpenSsh {
+            return Err(Setback::NeedsSsh(CHOSEN.into()));
         }
-        if let Some(port) = destination.port {
-            ssh.args(["-p", &port.to_string()]);
+        Plan::new(self, &*self.config()?, destination, deadline)
+    }
+
+    fn config(&self) -> Result<Arc<Config>, Failure> {
+        let mut config = lock(&self.shared.config);
+        Ok(match &*config {
+            Some(config) => Arc::clone(config),
+            None => Arc::clone(config.insert(Config::load(self.config_file.as_deref())?.into())),
+        })
+    }
+
+    fn secrets<'a>(&'a self, deadline: &'a Deadline, batch: bool) -> Secrets<'a> {
+        Secrets::new(&self.sources, &self.shared.answers, deadline, batch)
+    }
+
+    fn reason_for_ssh2(&self) -> &'static str {
+        match self.transport {
+            Transport::Auto => "it can honour all of the host's settings",
+            Transport::Ssh2 | Transport::OpenSsh => CHOSEN,
         }
-        ssh.args(["--", &destination.host, line]);
-        match ProcessPipe::spawn(ssh) {
-            Ok(pipe) => Ok(Box::new(pipe)),
-            Err(error) => {
-                let message = format!("can't start ssh: {error}; install OpenSSH's client");
+    }
+
+    /// Why the system's ssh takes over after `setback`, or the failure if it may not.
+    fn reason_for_ssh(&self, setback: Setback) -> Result<String, Failure> {
+        match setback {
+            Setback::NeedsSsh(reason) if self.transport != Transport::Ssh2 => Ok(reason),
+            Setback::NeedsSsh(reason) => {
+                let message = format!("ssh2 can't be used: {reason}; use --transport auto");
                 Err(Failure::new(ErrorKind::Config, message))
             }
+            Setback::Failed(failure) => Err(failure),
+            Setback::Hasty => unreachable!("only a quick attempt is hasty, and it is repeated"),
         }
+    }
+}
+
+const CHOSEN: &str = "that transport was asked for";
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("config_file", &self.config_file)
+            .field("transport", &self.transport)
+            .finish_non_exhaustive()
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Setback {
+    fn at_jump_host(mut self, host: &str) -> Self {
+        if let Self::Failed(Failure { message, .. }) | Self::NeedsSsh(message) = &mut self {
+            message.insert_str(0, &format!("at the jump host {host}, "));
+        }
+        self
+    }
+}
+
+/// A panic in the caller's prompt leaves nothing half done, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A command from ssh_config, run by the user's shell as ssh runs it.
+fn shell(text: &str) -> Command {
+    let program = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+    let mut command = Command::new(program.unwrap_or("/bin/sh".into()));
+    command.args(["-c", text]);
+    command
+}
+
+fn shell_ended(stderr: &str) -> Failure {
+    let message = format!(
+        "the login succeeded, and its shell ended without running our command, saying {:?}; \
+         check the account's shell and any ForceCommand",
+        stderr.trim()
+    );
+    Failure::new(ErrorKind::Login, message)
+}
+
+/// The parsers, for fuzzing. They read no file and start no process.
+#[doc(hidden)]
+pub mod fuzz {
+    use super::config::Config;
+
+    /// Parses `bytes` as ssh_config, and gives the user, real name and port for `host`.
+    pub fn ssh_config(bytes: &[u8], host: &str) -> Option<(String, String, u16)> {
+        let config = Config::from_bytes(bytes).ok()?;
+        let settings = config.resolve(&host.parse().ok()?, None, None).ok()?;
+        Some((settings.user, settings.host, settings.port))
+    }
+
+    /// Parses `bytes` as known_hosts, and counts the sound entries for `name`.
+    pub fn known_hosts(bytes: &[u8], name: &str) -> usize {
+        super::trust::count_entries(bytes, name)
     }
 }

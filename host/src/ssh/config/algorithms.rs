@@ -1,0 +1,94 @@
+//! Algorithm lists: OpenSSH's defaults, edited by ssh_config, cut down to what libssh2 has.
+
+use std::sync::LazyLock;
+
+use ssh2::MethodType;
+
+use super::resolve::Values;
+use crate::ssh::blob::CERTIFICATE;
+use crate::ssh::pattern;
+
+const KEX: &str = "mlkem768x25519-sha256,curve25519-sha256,curve25519-sha256@libssh.org,\
+    ecdh-sha2-nistp256,ecdh-sha2-nistp384,ecdh-sha2-nistp521,\
+    diffie-hellman-group-exchange-sha256,diffie-hellman-group16-sha512,\
+    diffie-hellman-group18-sha512,diffie-hellman-group14-sha256";
+const CIPHERS: &str = "chacha20-poly1305@openssh.com,aes128-ctr,aes192-ctr,aes256-ctr,\
+    aes128-gcm@openssh.com,aes256-gcm@openssh.com";
+const MACS: &str = "hmac-sha2-256-etm@openssh.com,hmac-sha2-512-etm@openssh.com,\
+    hmac-sha1-etm@openssh.com,hmac-sha2-256,hmac-sha2-512,hmac-sha1";
+const SIGNATURES: &str = "ssh-ed25519-cert-v01@openssh.com,\
+    ecdsa-sha2-nistp256-cert-v01@openssh.com,ecdsa-sha2-nistp384-cert-v01@openssh.com,\
+    ecdsa-sha2-nistp521-cert-v01@openssh.com,rsa-sha2-512-cert-v01@openssh.com,\
+    rsa-sha2-256-cert-v01@openssh.com,ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,\
+    ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256";
+
+pub(in crate::ssh) type List = Vec<&'static str>;
+
+/// What this build of libssh2 has: key exchanges, ciphers, MACs and signatures.
+static SUPPORTED: LazyLock<[List; 4]> = LazyLock::new(|| {
+    use MethodType::{CryptCs, HostKey, Kex, MacCs};
+    let session = ssh2::Session::new().ok();
+    [Kex, CryptCs, MacCs, HostKey].map(|kind| {
+        let names = session.as_ref().and_then(|s| s.supported_algs(kind).ok());
+        let mut names = names.unwrap_or_default();
+        // These two announce extensions, and libssh2 adds them to any list.
+        names.retain(|name| !name.starts_with("ext-info") && !name.starts_with("kex-strict"));
+        names
+    })
+});
+
+pub(in crate::ssh) struct Algorithms {
+    pub kex: List,
+    pub ciphers: List,
+    pub macs: List,
+    pub host_keys: List,
+    /// The user fixed the order of `host_keys`, so known_hosts has no say in it.
+    pub host_keys_ordered: bool,
+    pub user_keys: List,
+}
+
+impl Algorithms {
+    pub(super) fn new(values: &Values) -> Result<Self, String> {
+        let [kex, ciphers, macs, signatures] = &*SUPPORTED;
+        let list = |keyword: &str, defaults, supported| {
+            let names = assemble(values.one(keyword), defaults, supported);
+            let plain = |name: &&str| !name.ends_with(CERTIFICATE);
+            if names.is_empty() || keyword == "HostKeyAlgorithms" && !names.iter().any(plain) {
+                return Err(format!("libssh2 has none of the {keyword}"));
+            }
+            Ok(names)
+        };
+        let host_keys = values.one("HostKeyAlgorithms");
+        Ok(Self {
+            kex: list("KexAlgorithms", KEX, kex)?,
+            ciphers: list("Ciphers", CIPHERS, ciphers)?,
+            macs: list("MACs", MACS, macs)?,
+            host_keys: list("HostKeyAlgorithms", SIGNATURES, signatures)?,
+            host_keys_ordered: host_keys.is_some_and(|list| !list.starts_with(['+', '-'])),
+            user_keys: list("PubkeyAcceptedAlgorithms", SIGNATURES, signatures)?,
+        })
+    }
+}
+
+/// A list replaces the defaults, or with `+`, `^` or `-` is appended, prepended or taken away.
+fn assemble(configured: Option<&str>, defaults: &str, supported: &List) -> List {
+    let (patterns, removed) = match configured.map(|list| (list, list.split_at_checked(1))) {
+        None => ([defaults, ""], ""),
+        Some((_, Some(("+", list)))) => ([defaults, list], ""),
+        Some((_, Some(("^", list)))) => ([list, defaults], ""),
+        Some((_, Some(("-", list)))) => ([defaults, ""], list),
+        Some((list, _)) => ([list, ""], ""),
+    };
+    let mut names = List::new();
+    for wanted in patterns.iter().flat_map(|list| list.split(',')) {
+        for name in supported {
+            if pattern::matches(wanted, name)
+                && !names.contains(name)
+                && !pattern::selects(removed.split(','), name)
+            {
+                names.push(name);
+            }
+        }
+    }
+    names
+}

@@ -1,0 +1,274 @@
+//! All that ssh_config says about one host, in the types that a connection needs.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::algorithms::Algorithms;
+use super::keywords::{KEYWORDS, Role};
+use super::resolve::Values;
+use crate::ssh::{Destination, pattern};
+
+pub(in crate::ssh) struct Settings {
+    pub host: String,
+    pub user: String,
+    pub port: u16,
+    pub family: Family,
+    pub route: Route,
+    pub connect_timeout: Option<Duration>,
+    pub compression: bool,
+    pub algorithms: Algorithms,
+    pub min_rsa_bits: usize,
+    pub trust: Trust,
+    pub login: Login,
+    pub environment: Vec<(String, String)>,
+    /// A convenience that only ssh offers, and that is safe to go without.
+    pub prefers_ssh: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::ssh) enum Family {
+    Any,
+    V4,
+    V6,
+}
+
+pub(in crate::ssh) enum Route {
+    Direct,
+    Command(String),
+    /// Through `last`, which is reached through the hops `before` it or else as its own config says.
+    Jump {
+        last: Destination,
+        before: Option<String>,
+    },
+}
+
+#[derive(Debug)]
+pub(in crate::ssh) struct Trust {
+    pub alias: Option<String>,
+    pub checking: Checking,
+    pub user_files: Vec<PathBuf>,
+    pub global_files: Vec<PathBuf>,
+    pub hash: bool,
+}
+
+/// `StrictHostKeyChecking`. Nobody is asked about a key, so `ask` is `Strict`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::ssh) enum Checking {
+    Strict,
+    AcceptNew,
+    Off,
+}
+
+pub(in crate::ssh) struct Login {
+    /// The methods that are switched on, by their protocol names, best first.
+    pub methods: Vec<&'static str>,
+    pub identity_files: Vec<PathBuf>,
+    /// The identity files were named, and are not just the usual ones.
+    pub identities_named: bool,
+    pub identities_only: bool,
+    pub certificate_files: Vec<PathBuf>,
+    pub agent: Option<PathBuf>,
+    pub batch: bool,
+}
+
+impl Settings {
+    pub(super) fn new(values: &Values) -> Result<Self, String> {
+        for keyword in KEYWORDS {
+            if let Role::Foreign(harmless) = keyword.role {
+                let is_harmless = |value: &&str| harmless.contains(&&*value.to_ascii_lowercase());
+                if !values.all(keyword.name).iter().all(is_harmless) {
+                    return Err(format!("ssh_config sets {}", keyword.name));
+                }
+            }
+        }
+        let user = values.user();
+        if user.is_empty() {
+            return Err("this uid has no account and no user was named".into());
+        }
+        if user.contains('%') || user.contains("${") {
+            return Err(format!("only ssh can expand User {user:?}"));
+        }
+        let family = values.parsed("AddressFamily", |family| match family {
+            "any" => Some(Family::Any),
+            "inet" => Some(Family::V4),
+            "inet6" => Some(Family::V6),
+            _ => None,
+        });
+        let min_rsa_bits = values.parsed("RequiredRSASize", |bits| bits.parse().ok())?;
+        let connect_timeout = values.parsed("ConnectTimeout", duration)?;
+        Ok(Self {
+            host: values.host()?,
+            user: user.to_owned(),
+            port: values.port()?,
+            family: family?.unwrap_or(Family::Any),
+            route: route(values)?,
+            connect_timeout: connect_timeout.filter(|timeout| !timeout.is_zero()),
+            compression: values.flag("Compression", false)?,
+            algorithms: Algorithms::new(values)?,
+            min_rsa_bits: min_rsa_bits.unwrap_or(0).max(1024),
+            trust: trust(values)?,
+            login: login(values)?,
+            environment: environment(values),
+            prefers_ssh: prefers_ssh(values),
+        })
+    }
+}
+
+/// Reads a time such as `90` or `1m30s`. Zero is no limit.
+fn duration(text: &str) -> Option<Duration> {
+    if text == "none" {
+        return Some(Duration::ZERO);
+    }
+    let parts = text.split_inclusive(char::is_alphabetic).map(|part| {
+        let digits = part.trim_end_matches(char::is_alphabetic);
+        let unit = match &part[digits.len()..] {
+            "" | "s" => 1,
+            "m" => 60,
+            "h" => 3600,
+            _ => return None,
+        };
+        Some(Duration::from_secs(unit) * digits.parse::<u16>().ok()?.into())
+    });
+    parts.sum()
+}
+
+fn route(values: &Values) -> Result<Route, String> {
+    if let Some(command) = values.some("ProxyCommand") {
+        return Ok(Route::Command(values.expand(command)?));
+    }
+    let Some(hops) = values.some("ProxyJump") else {
+        return Ok(Route::Direct);
+    };
+    let hops = values.expand(hops)?;
+    let (before, last) = match hops.rsplit_once(',') {
+        Some((before, last)) => (Some(before.to_owned()), last),
+        None => (None, &*hops),
+    };
+    match last.strip_prefix("ssh://").unwrap_or(last).parse() {
+        Ok(last) => Ok(Route::Jump { last, before }),
+        Err(_) => Err(format!("ProxyJump is {hops:?}")),
+    }
+}
+
+/// A keyword's paths, each once, or else the defaults.
+fn paths(values: &Values, keyword: &str, defaults: &[&str]) -> Result<Vec<PathBuf>, String> {
+    let named = values.all(keyword);
+    let mut paths = Vec::new();
+    for text in if named.is_empty() { defaults } else { named } {
+        let path = values.path(text)?;
+        if !text.eq_ignore_ascii_case("none") && !paths.contains(&path) {
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}
+
+fn trust(values: &Values) -> Result<Trust, String> {
+    let checking = values.parsed("StrictHostKeyChecking", |value| match value {
+        "yes" | "true" | "ask" => Some(Checking::Strict),
+        "accept-new" => Some(Checking::AcceptNew),
+        "no" | "false" | "off" => Some(Checking::Off),
+        _ => None,
+    });
+    let user_files = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"];
+    let global_files = ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"];
+    let named = values.all("GlobalKnownHostsFile");
+    if named.iter().any(|path| path.contains(['%', '$'])) {
+        return Err("ssh expands no tokens in GlobalKnownHostsFile".into());
+    }
+    Ok(Trust {
+        alias: values.one("HostKeyAlias").map(str::to_ascii_lowercase),
+        checking: checking?.unwrap_or(Checking::Strict),
+        user_files: paths(values, "UserKnownHostsFile", &user_files)?,
+        global_files: paths(values, "GlobalKnownHostsFile", &global_files)?,
+        hash: values.flag("HashKnownHosts", false)?,
+    })
+}
+
+fn login(values: &Values) -> Result<Login, String> {
+    let prompts = values.parsed("NumberOfPasswordPrompts", |n| n.parse::<u32>().ok())? != Some(0);
+    let interactive = values.flag("KbdInteractiveAuthentication", true)?;
+    let password = values.flag("PasswordAuthentication", true)?;
+    let gssapi = values.flag("GSSAPIAuthentication", false)?;
+    let known = [
+        ("gssapi-with-mic", gssapi),
+        ("publickey", values.flag("PubkeyAuthentication", true)?),
+        ("keyboard-interactive", interactive && prompts),
+        ("password", password && prompts),
+    ];
+    let enabled = known.iter().filter(|(_, on)| *on).map(|(name, _)| *name);
+    let mut methods: Vec<_> = enabled.collect();
+    if let Some(preferred) = values.one("PreferredAuthentications") {
+        let rank = |method: &&str| preferred.split(',').position(|name| name == *method);
+        methods.retain(|method| rank(method).is_some());
+        methods.sort_by_key(rank);
+    }
+
+    let usual = [
+        "~/.ssh/id_rsa",
+        "~/.ssh/id_ecdsa",
+        "~/.ssh/id_ecdsa_sk",
+        "~/.ssh/id_ed25519",
+        "~/.ssh/id_ed25519_sk",
+    ];
+    let first = values.destination.identity_file.as_ref();
+    let first = first.map(|path| match path.strip_prefix("~") {
+        Ok(rest) => values.local.home.join(rest),
+        Err(_) => path.clone(),
+    });
+    let usual: &[&str] = if first.is_some() { &[] } else { &usual };
+    let mut identity_files = paths(values, "IdentityFile", usual)?;
+    identity_files.retain(|path| Some(path) != first.as_ref());
+
+    let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
+    let agent = match values.one("IdentityAgent") {
+        None | Some("SSH_AUTH_SOCK") => variable("SSH_AUTH_SOCK"),
+        Some("none") => None,
+        Some(name) if name.starts_with('$') && !name.starts_with("${") => variable(&name[1..]),
+        Some(path) => Some(values.path(path)?),
+    };
+    Ok(Login {
+        methods,
+        identities_named: first.is_some() || values.one("IdentityFile").is_some(),
+        identity_files: first.into_iter().chain(identity_files).collect(),
+        identities_only: values.flag("IdentitiesOnly", false)?,
+        certificate_files: paths(values, "CertificateFile", &[])?,
+        agent,
+        batch: values.flag("BatchMode", false)?,
+    })
+}
+
+/// What `SendEnv` and `SetEnv` offer to the server.
+fn environment(values: &Values) -> Vec<(String, String)> {
+    let mut patterns = Vec::new();
+    for &wanted in values.all("SendEnv") {
+        match wanted.strip_prefix('-') {
+            Some(removed) => patterns.retain(|&earlier| !pattern::matches(removed, earlier)),
+            None => patterns.push(wanted),
+        }
+    }
+    let own = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.into_string().ok()?;
+        let sent = patterns.iter().any(|sent| pattern::matches(sent, &name));
+        Some((name, value.into_string().ok().filter(|_| sent)?))
+    });
+    let set = values.all("SetEnv").iter();
+    let set = set.filter_map(|pair| pair.split_once('='));
+    own.chain(set.map(|(name, value)| (name.into(), value.into())))
+        .collect()
+}
+
+fn prefers_ssh(values: &Values) -> Option<String> {
+    if values.flag("ForwardAgent", false) != Ok(false) {
+        return Some("ssh_config sets ForwardAgent".into());
+    }
+    // A master's login may have taken a second factor that can't be repeated.
+    match values.path(values.some("ControlPath")?) {
+        Ok(path) => {
+            let socket = path.metadata().ok()?.file_type().is_socket();
+            socket.then(|| format!("a ControlMaster listens at {path:?}"))
+        }
+        Err(reason) => Some(reason),
+    }
+}

@@ -1,0 +1,127 @@
+//! A TCP connection to whichever of a name's addresses answers first.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+
+use crate::ssh::config::{Family, Settings};
+use crate::ssh::deadline::Deadline;
+use crate::{ErrorKind, Failure};
+
+/// How long one address has to itself before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub(super) fn dial(settings: &Settings, deadline: &Deadline) -> Result<OwnedFd, Failure> {
+    let mut addresses = resolve(settings, deadline)?;
+    addresses.retain(|address| match settings.family {
+        Family::Any => true,
+        Family::V4 => address.is_ipv4(),
+        Family::V6 => address.is_ipv6(),
+    });
+    race(&addresses, deadline)?.map_err(|error| {
+        let (host, port) = (&settings.host, settings.port);
+        let message = format!(
+            "can't connect to {host} port {port}: {error}; check the address, and that an SSH \
+             server listens there"
+        );
+        Failure::new(ErrorKind::Connect, message)
+    })
+}
+
+fn resolve(settings: &Settings, deadline: &Deadline) -> Result<Vec<SocketAddr>, Failure> {
+    if let Ok(address) = settings.host.parse::<IpAddr>() {
+        return Ok(vec![(address, settings.port).into()]);
+    }
+    // The resolver takes no timeout, so it is left behind on a thread if it is slow.
+    let (sender, receiver) = mpsc::channel();
+    let place = (settings.host.clone(), settings.port);
+    let resolver = std::thread::Builder::new().spawn(move || sender.send(place.to_socket_addrs()));
+    resolver.map_err(super::link::broken)?;
+    let found = receiver.recv_timeout(deadline.left());
+    let found = found.map_err(|_| deadline.missed("the name to be resolved"))?;
+    found.map(Iterator::collect).map_err(|error| {
+        let host = &settings.host;
+        let message = format!("can't resolve {host:?}: {error}; check the name and ssh_config");
+        Failure::new(ErrorKind::Connect, message)
+    })
+}
+
+fn race(addresses: &[SocketAddr], deadline: &Deadline) -> Result<io::Result<OwnedFd>, Failure> {
+    let mut untried = addresses.iter();
+    let mut pending = Vec::new();
+    let mut last_error = io::Error::other("it has no address of the configured AddressFamily");
+    loop {
+        match untried.next().map(begin) {
+            Some(Ok(socket)) => pending.push(socket),
+            Some(Err(error)) => {
+                last_error = error.into();
+                continue;
+            }
+            None if pending.is_empty() => return Ok(Err(last_error)),
+            None => {}
+        }
+        deadline.check("a TCP connection")?;
+        let wait = match untried.len() {
+            0 => deadline.left(),
+            _ => deadline.left().min(HEAD_START),
+        };
+        let watched = pending.iter().map(|fd| PollFd::new(fd, PollFlags::OUT));
+        let mut watched: Vec<_> = watched.collect();
+        match poll(&mut watched, Timespec::try_from(wait).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Ok(Err(error.into())),
+        }
+        if let Some(index) = watched.iter().position(|fd| !fd.revents().is_empty()) {
+            let socket = pending.remove(index);
+            match sockopt::socket_error(&socket).flatten() {
+                Ok(()) => return Ok(Ok(socket)),
+                Err(error) => last_error = error.into(),
+            }
+        }
+    }
+}
+
+fn begin(address: &SocketAddr) -> rustix::io::Result<OwnedFd> {
+    let family = match address {
+        SocketAddr::V4(_) => AddressFamily::INET,
+        SocketAddr::V6(_) => AddressFamily::INET6,
+    };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    match rustix::net::connect(&socket, address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_later_address_wins_over_a_refusing_one_and_a_silent_one() {
+        let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
+        // A port that is connected from, and not listened on, refuses.
+        let (silent, good) = (listen(), listen());
+        rustix::net::listen(&silent, 0).unwrap();
+        let fills_the_backlog = TcpStream::connect(silent.local_addr().unwrap()).unwrap();
+        let addresses = [
+            fills_the_backlog.local_addr(),
+            silent.local_addr(),
+            good.local_addr(),
+        ];
+        let addresses = addresses.map(Result::unwrap);
+        let deadline = Deadline::after(Duration::from_secs(60));
+        let socket = TcpStream::from(race(&addresses, &deadline).unwrap().unwrap());
+        assert_eq!(socket.peer_addr().unwrap(), addresses[2]);
+    }
+}

@@ -1,0 +1,152 @@
+//! The keys to offer a host, in the order that ssh would offer them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::agent::Agent;
+use super::key_file::{KeyFile, Unusable, can_sign};
+use crate::Failure;
+use crate::ssh::blob::Blob;
+use crate::ssh::config::Login;
+use crate::ssh::deadline::Deadline;
+use crate::ssh::files::Cache;
+
+#[derive(Default)]
+pub(in crate::ssh) struct KeyFiles(Cache<KeyFile>);
+
+#[derive(Clone)]
+pub(super) struct Candidate {
+    /// The key or certificate to offer, unless it takes a passphrase to tell.
+    pub(super) public: Option<Blob>,
+    pub(super) holder: Holder,
+}
+
+/// Who can sign for a candidate.
+#[derive(Clone)]
+pub(super) enum Holder {
+    /// The agent at this path, which knows the key as this blob.
+    Agent(PathBuf, Blob),
+    File(PathBuf, Arc<KeyFile>),
+}
+
+#[derive(Default)]
+pub(super) struct Keyring {
+    pub(super) candidates: Vec<Candidate>,
+    /// Why keys were left out, for the message if no other works.
+    pub(super) notes: Vec<String>,
+    /// A key that was left out and that ssh may be able to use.
+    pub(super) foreign: Option<String>,
+}
+
+impl KeyFiles {
+    fn get(&self, path: &Path, suffix: &str) -> Result<Option<Arc<KeyFile>>, Failure> {
+        let mut path = path.as_os_str().to_owned();
+        path.push(suffix);
+        self.0.get(Path::new(&path), KeyFile::read)
+    }
+
+    fn public(&self, path: &Path, suffix: &str) -> Result<Option<Blob>, Failure> {
+        Ok(self.get(path, suffix)?.and_then(|file| file.public.clone()))
+    }
+
+    /// A security key that ssh_config names, and so means to be used.
+    pub(super) fn named_security_key(&self, login: &Login) -> Result<Option<String>, Failure> {
+        for path in login
+            .identity_files
+            .iter()
+            .filter(|_| login.identities_named)
+        {
+            if self
+                .public(path, "")?
+                .is_some_and(|key| key.kind().starts_with("sk-"))
+            {
+                return Ok(Some(format!("{path:?} is a security key")));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn keyring(&self, login: &Login, deadline: &Deadline) -> Result<Keyring, Failure> {
+        let mut ring = Keyring::default();
+        if !login.methods.contains(&"publickey") {
+            return Ok(ring);
+        }
+        // Keys and certificates that ssh_config names, and the private keys among them.
+        let (mut named, mut files) = (Vec::new(), Vec::new());
+        for path in &login.identity_files {
+            let file = self.get(path, "")?;
+            let public = match file.as_ref().and_then(|file| file.public.clone()) {
+                Some(public) => Some(public),
+                None => self.public(path, ".pub")?,
+            };
+            named.extend(public.clone());
+            if login.certificate_files.is_empty() {
+                named.extend(self.public(path, "-cert.pub")?);
+            }
+            match file.map(|file| (file.flaw(), file)) {
+                Some((None, file)) => files.push(Candidate {
+                    public,
+                    holder: Holder::File(path.clone(), file),
+                }),
+                Some((Some(flaw), _)) => ring.note(path, flaw),
+                None if login.identities_named => ring.notes.push(format!("can't read {path:?}")),
+                None => {}
+            }
+        }
+        for path in &login.certificate_files {
+            named.extend(self.public(path, "")?);
+        }
+
+        let held = ring.agent_keys(login, deadline);
+        let is_named = |key: &&Candidate| key.public.as_ref().is_some_and(|k| named.contains(k));
+        let (first, others): (Vec<_>, Vec<_>) = held.iter().partition(is_named);
+        let others = others.into_iter().filter(|_| !login.identities_only);
+        let certificates = named.iter().filter(|key| key.is_certificate());
+        let certified = certificates.filter_map(|certificate| {
+            let key = Some(certificate.plain());
+            let signer = held.iter().chain(&files).find(|held| held.public == key)?;
+            Some(Candidate {
+                public: Some(certificate.clone()),
+                holder: signer.holder.clone(),
+            })
+        });
+        let from_agent = first.into_iter().chain(others).cloned();
+        for candidate in from_agent.chain(files.iter().cloned()).chain(certified) {
+            let same = |other: &Candidate| other.public == candidate.public;
+            match &candidate.public {
+                Some(key) if !can_sign(key) => {
+                    ring.foreign = Some(format!("only ssh can use {}", key.fingerprint()));
+                }
+                Some(_) if ring.candidates.iter().any(same) => {}
+                _ => ring.candidates.push(candidate),
+            }
+        }
+        Ok(ring)
+    }
+}
+
+impl Keyring {
+    pub(super) fn note(&mut self, path: &Path, flaw: Unusable) {
+        let note = format!("{path:?} {flaw}");
+        if flaw == Unusable::Foreign {
+            self.foreign = Some(note.clone());
+        }
+        self.notes.push(note);
+    }
+
+    fn agent_keys(&mut self, login: &Login, deadline: &Deadline) -> Vec<Candidate> {
+        let Some(path) = &login.agent else {
+            return Vec::new();
+        };
+        let keys = Agent(path).keys(deadline).unwrap_or_else(|error| {
+            let note = format!("the agent at {path:?} gave no keys: {error}");
+            self.notes.push(note);
+            Vec::new()
+        });
+        let candidate = |key: Blob| Candidate {
+            public: Some(key.clone()),
+            holder: Holder::Agent(path.clone(), key),
+        };
+        keys.into_iter().map(candidate).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! A libssh2 session on its wire.
+
+use std::io::{self, Read, Write};
+
+use ssh2::{Channel, Error, ErrorCode, Session};
+
+use super::ffi::Plug;
+use super::wire::Wire;
+use crate::ssh::deadline::Deadline;
+use crate::{ErrorKind, Failure};
+
+/// Far more than any login takes.
+const MAX_LOGIN_BYTES: u64 = 4 << 20;
+
+pub(super) struct Link {
+    pub(super) session: Session,
+    plug: Plug,
+    pub(super) wire: Wire,
+}
+
+pub(super) fn would_block(error: &Error) -> bool {
+    error.code() == ErrorCode::Session(libssh2_sys::LIBSSH2_ERROR_EAGAIN)
+}
+
+pub(super) fn broken(error: impl std::fmt::Display) -> Failure {
+    let message = format!("the SSH connection failed: {error}; try again, or see `ssh -v`");
+    Failure::new(ErrorKind::Connect, message)
+}
+
+impl Link {
+    pub(super) fn new(wire: Wire) -> Result<Self, Failure> {
+        let mut session = Session::new().map_err(broken)?;
+        session.set_blocking(false);
+        Ok(Self {
+            plug: Plug::fit(&mut session),
+            session,
+            wire,
+        })
+    }
+
+    /// Calls libssh2, which can send but sees nothing new arrive.
+    pub(super) fn call<T>(&mut self, call: impl FnOnce(&mut Session) -> T) -> T {
+        self.plug.lend(&mut self.wire, || call(&mut self.session))
+    }
+
+    /// Calls libssh2, which first takes in what has arrived.
+    pub(super) fn pull<T>(&mut self, call: impl FnOnce(&mut Session) -> T) -> T {
+        self.wire.admit();
+        let result = self.call(call);
+        self.wire.bar();
+        result
+    }
+
+    /// Repeats a call until libssh2 has the server's answer, good or bad.
+    pub(super) fn complete<T>(
+        &mut self,
+        deadline: &Deadline,
+        awaited: &str,
+        mut call: impl FnMut(&mut Session) -> Result<T, Error>,
+    ) -> Result<Result<T, Error>, Failure> {
+        loop {
+            let before = self.wire.received;
+            match self.pull(&mut call) {
+                Err(error) if would_block(&error) => {}
+                answer => return Ok(answer),
+            }
+            // A failed send shows itself as the end of what arrives.
+            let _ = self.wire.flush();
+            if self.wire.ended {
+                return Err(self.wire.explain());
+            }
+            if self.wire.received > MAX_LOGIN_BYTES {
+                return Err(broken("the server sends without end"));
+            }
+            deadline.check(awaited)?;
+            if self.wire.received == before
+                && let Some(readiness) = self.wire.readiness()
+            {
+                self.wire.hurry();
+                readiness.wait(Some(deadline.end())).map_err(broken)?;
+            }
+        }
+    }
+
+    /// Reads what libssh2 holds for one of a channel's streams.
+    pub(super) fn read(&mut self, stream: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+        self.call(|_| stream.read(buffer))
+    }
+
+    /// Queues up to `limit` bytes for a channel, from `*done` on, which it advances.
+    ///
+    /// `WouldBlock` means that libssh2 is changing keys, and must be offered the same bytes again.
+    pub(super) fn write(
+        &mut self,
+        channel: &mut Channel,
+        bytes: &[u8],
+        done: &mut usize,
+        limit: usize,
+    ) -> io::Result<()> {
+        while *done < bytes.len()
+            && self.wire.queued() < limit
+            && channel.write_window().remaining > 0
+        {
+            match self.call(|_| channel.write(&bytes[*done..]))? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                count => *done += count,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.wire.received > 0 && !self.wire.ended {
+            let _ = self.call(|session| session.disconnect(None, "done", None));
+            let _ = self.wire.flush();
+        }
+    }
+}

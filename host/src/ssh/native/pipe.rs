@@ -1,0 +1,166 @@
+//! A command's streams on a libssh2 channel.
+
+use std::io::{self, ErrorKind::WouldBlock, Read};
+
+use ssh2::{Channel, ErrorCode};
+
+use super::link::{Link, broken, would_block};
+use crate::ssh::deadline::Deadline;
+use crate::transport::{Pipe, Readiness};
+use crate::{ErrorKind, Failure};
+
+/// How much is encrypted for one send.
+const BATCH: usize = 128 << 10;
+
+/// Only reading stdout takes anything off the socket, so a writer never steals a wake-up.
+pub(super) struct ChannelPipe {
+    channel: Channel,
+    link: Link,
+    /// Bytes that libssh2 took in a write that then returned `WouldBlock`.
+    taken: usize,
+    /// The last write waits for the socket and not for the server.
+    congested: bool,
+    stdout_ended: bool,
+    /// What had been received when stderr, and when stdin, last had to wait.
+    stderr_mark: u64,
+    stdin_mark: u64,
+}
+
+impl ChannelPipe {
+    pub(super) fn start(
+        mut link: Link,
+        line: &str,
+        environment: &[(String, String)],
+        deadline: &Deadline,
+    ) -> Result<Self, Failure> {
+        let awaited = "the server to start a command";
+        let refused = |error: ssh2::Error| match error.code() {
+            ErrorCode::Session(
+                libssh2_sys::LIBSSH2_ERROR_CHANNEL_FAILURE
+                | libssh2_sys::LIBSSH2_ERROR_CHANNEL_REQUEST_DENIED,
+            ) => {
+                let message = format!(
+                    "the server let us in and would run no command ({}); check that \
+                     `ssh HOST true` works",
+                    error.message()
+                );
+                Failure::new(ErrorKind::Login, message)
+            }
+            _ => broken(error),
+        };
+        let channel = link.complete(deadline, awaited, |session| session.channel_session());
+        let mut channel = channel?.map_err(refused)?;
+        for (index, (name, value)) in environment.iter().enumerate() {
+            // The command leaves right behind the last variable, which saves a round trip.
+            let mut unsent = index + 1 == environment.len();
+            // As with ssh, a variable that the server turns down is no error.
+            let _ = link.complete(deadline, awaited, |_| {
+                channel_setenv(&mut channel, name, value, line, &mut unsent)
+            })?;
+        }
+        let started = link.complete(deadline, awaited, |_| channel.exec(line));
+        started?.map_err(refused)?;
+        Ok(Self {
+            channel,
+            link,
+            taken: 0,
+            congested: false,
+            stdout_ended: false,
+            stderr_mark: 0,
+            stdin_mark: 0,
+        })
+    }
+
+    fn read_stream(&mut self, id: i32, buffer: &mut [u8], pulls: bool) -> io::Result<usize> {
+        let mut stream = self.channel.stream(id);
+        let blocked =
+            |result: &io::Result<usize>| matches!(result, Err(e) if e.kind() == WouldBlock);
+        let mut result = self.link.read(&mut stream, buffer);
+        if pulls && blocked(&result) {
+            result = self.link.pull(|_| stream.read(buffer));
+        }
+        // Reading makes libssh2 widen the window, and answer the server's requests.
+        let _ = self.link.wire.flush();
+        if blocked(&result) && self.link.wire.ended {
+            return Ok(0);
+        }
+        result
+    }
+}
+
+/// Sets a variable and, once, sends the command without waiting for the answer to that.
+fn channel_setenv(
+    channel: &mut Channel,
+    name: &str,
+    value: &str,
+    line: &str,
+    unsent: &mut bool,
+) -> Result<(), ssh2::Error> {
+    let result = channel.setenv(name, value);
+    if result.as_ref().is_err_and(would_block) && std::mem::take(unsent) {
+        // Neither request has left the queue, so no answer can be mistaken for this one's.
+        let _ = channel.exec(line);
+    }
+    result
+}
+
+impl Pipe for ChannelPipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let result = self.read_stream(0, buffer, true);
+        self.stdout_ended |= matches!(result, Ok(0));
+        result
+    }
+
+    fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let result = self.read_stream(ssh2::EXTENDED_DATA_STDERR, buffer, self.stdout_ended);
+        self.stderr_mark = self.link.wire.received;
+        result
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.link.wire.ended {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        self.stdin_mark = self.link.wire.received;
+        self.congested = true;
+        self.link.wire.flush()?;
+        let queued = self
+            .link
+            .write(&mut self.channel, bytes, &mut self.taken, BATCH);
+        self.link.wire.flush()?;
+        self.congested = false;
+        queued?;
+        match std::mem::take(&mut self.taken) {
+            0 if !bytes.is_empty() => Err(WouldBlock.into()),
+            count => Ok(count),
+        }
+    }
+
+    fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
+        let wire = &mut self.link.wire;
+        let writable = match self.congested {
+            true => wire.queued() == 0,
+            false => wire.received != self.stdin_mark,
+        };
+        let stderr_may_wait =
+            wire.received != std::mem::replace(&mut self.stderr_mark, wire.received);
+        if stderr_may_wait || unwritten && writable {
+            return None;
+        }
+        wire.readiness()
+    }
+
+    fn explain(&mut self, stderr: &str) -> Failure {
+        if self.link.wire.ended && !self.channel.eof() {
+            return broken("the server closed it before the command started");
+        }
+        crate::ssh::shell_ended(stderr)
+    }
+}
+
+impl Drop for ChannelPipe {
+    fn drop(&mut self) {
+        // The link's own drop sends this.
+        let _ = self.link.call(|_| self.channel.send_eof());
+    }
+}

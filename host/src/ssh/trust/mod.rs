@@ -1,0 +1,286 @@
+//! Whether to trust a host's key, with the verdicts of OpenSSH.
+
+mod index;
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+use super::blob::{self, Blob, CERTIFICATE};
+use super::config::{Checking, List, Settings};
+use super::files::{self, Cache};
+use super::{Pace, Setback};
+use crate::{ErrorKind, Failure};
+use index::{Entry, Hashed, Index, Marker};
+
+const MAX_FILE: u64 = 256 << 20;
+/// Up to this many hashed names, trying them all costs less than a millisecond.
+const FEW_HASHED: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct KnownHosts(Cache<RwLock<Index>>);
+
+/// What the known_hosts files say about one host.
+pub(super) struct Records<'a> {
+    store: &'a KnownHosts,
+    settings: &'a Settings,
+    /// The host's name in the files.
+    name: String,
+    files: Vec<(&'a Path, Arc<RwLock<Index>>)>,
+    entries: Vec<(&'a Path, Entry)>,
+    /// Hashed names are not yet among the entries.
+    partial: bool,
+    /// How much of the file that takes new keys had been read.
+    seen: usize,
+}
+
+/// How far a host is trusted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trusted {
+    Fully,
+    /// Its key is wrong and checking is off. Like ssh, send it no password.
+    WithoutPasswords,
+}
+
+enum Verdict {
+    Known,
+    Unknown,
+    /// With the place of the line that says so.
+    Changed(String),
+    Revoked(String),
+}
+
+fn read(index: &RwLock<Index>) -> RwLockReadGuard<'_, Index> {
+    index.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl KnownHosts {
+    /// Whether a certificate authority vouches for the host, which only ssh can check.
+    pub(super) fn has_authority(&self, settings: &Settings) -> Result<bool, Failure> {
+        let records = self.load(settings, 0)?;
+        let bare = records.bare_name();
+        let bare = bare.map(|name| records.lookup(name, Hashed::None));
+        let mut entries = records.entries.iter().chain(bare.iter().flatten());
+        Ok(entries.any(|(_, entry)| entry.marker == Marker::Authority))
+    }
+
+    /// At a quick pace, many hashed names are left until the server's key narrows them down.
+    pub(super) fn records<'a>(
+        &'a self,
+        settings: &'a Settings,
+        pace: Pace,
+    ) -> Result<Records<'a>, Failure> {
+        match pace {
+            Pace::Quick => self.load(settings, FEW_HASHED),
+            Pace::Careful => self.load(settings, usize::MAX),
+        }
+    }
+
+    fn load<'a>(
+        &'a self,
+        settings: &'a Settings,
+        max_hashed: usize,
+    ) -> Result<Records<'a>, Failure> {
+        let trust = &settings.trust;
+        let mut records = Records {
+            store: self,
+            settings,
+            name: match (&trust.alias, settings.port) {
+                (Some(alias), _) => alias.clone(),
+                (None, 22) => settings.host.clone(),
+                (None, port) => format!("[{}]:{port}", settings.host),
+            },
+            files: Vec::new(),
+            entries: Vec::new(),
+            partial: false,
+            seen: 0,
+        };
+        let parse = |file: &File| Ok(RwLock::new(Index::parse(&files::read(file, MAX_FILE)?)));
+        let mut hashed_names = 0;
+        for path in trust.user_files.iter().chain(&trust.global_files) {
+            if let Some(index) = self.0.get(path, parse)? {
+                hashed_names += read(&index).hashed_names();
+                if trust.user_files.first() == Some(path) {
+                    records.seen = read(&index).len();
+                }
+                records.files.push((path, index));
+            }
+        }
+        records.partial = hashed_names > max_hashed;
+        let hashed = if records.partial {
+            Hashed::None
+        } else {
+            Hashed::All
+        };
+        records.entries = records.lookup(&records.name, hashed);
+        Ok(records)
+    }
+}
+
+impl<'a> Records<'a> {
+    fn lookup(&self, name: &str, hashed: Hashed) -> Vec<(&'a Path, Entry)> {
+        let in_file = |&(path, ref index): &(&'a Path, Arc<RwLock<Index>>)| {
+            let entries = read(index).lookup(name, hashed);
+            entries.into_iter().map(move |entry| (path, entry))
+        };
+        self.files.iter().flat_map(in_file).collect()
+    }
+
+    fn has(&self, marker: Marker) -> bool {
+        self.entries.iter().any(|(_, entry)| entry.marker == marker)
+    }
+
+    /// ssh also accepts a key that is listed without a port, if the port has no entry of its own.
+    fn bare_name(&self) -> Option<&str> {
+        let settings = self.settings;
+        (settings.trust.alias.is_none() && settings.port != 22).then_some(&settings.host)
+    }
+
+    /// The host key algorithms to ask for, those of recorded keys first.
+    pub(super) fn algorithms(&self) -> List {
+        let algorithms = &self.settings.algorithms;
+        let mut list = algorithms.host_keys.clone();
+        // A revoked key may be the authority behind a certificate, so we need to learn of any.
+        list.retain(|name| !name.ends_with(CERTIFICATE) || self.has(Marker::Revoked));
+        if !algorithms.host_keys_ordered {
+            list.sort_by_key(|name| {
+                let kind = blob::key_type(name.trim_end_matches(CERTIFICATE));
+                !self
+                    .entries
+                    .iter()
+                    .any(|(_, entry)| entry.marker == Marker::Plain && entry.key.kind() == kind)
+            });
+        }
+        list
+    }
+
+    /// Judges the key that the server proved to have, and records it if it is new and welcome.
+    pub(super) fn verify(mut self, key: &Blob) -> Result<Trusted, Setback> {
+        if key.is_certificate() {
+            return Err(Setback::NeedsSsh("the host has a certificate".into()));
+        }
+        if key.is_rsa_below(self.settings.min_rsa_bits) {
+            let bits = self.settings.min_rsa_bits;
+            return Err(refusal(format!(
+                "the host's RSA key is shorter than the {bits} bits of RequiredRSASize; give the \
+                 server a stronger key"
+            )));
+        }
+        if self.partial {
+            let with_key = self.lookup(&self.name, Hashed::WithKey(key));
+            if let Verdict::Known = judge(&with_key, key) {
+                return Ok(Trusted::Fully);
+            }
+            let asked = self.algorithms();
+            self.entries = self.lookup(&self.name, Hashed::All);
+            let changed = matches!(judge(&self.entries, key), Verdict::Changed(_));
+            let same_type = |(_, entry): &(_, Entry)| entry.key.kind() == key.kind();
+            if changed && asked != self.algorithms() && !self.entries.iter().any(same_type) {
+                // The server was never asked for the type of key that is on record.
+                return Err(Setback::Hasty);
+            }
+        }
+        let checking = self.settings.trust.checking;
+        let mut verdict = judge(&self.entries, key);
+        if let (Verdict::Unknown, Some(name)) = (&verdict, self.bare_name())
+            && let Verdict::Known = judge(&self.lookup(name, Hashed::WithKey(key)), key)
+        {
+            verdict = Verdict::Known;
+        }
+        if let (Verdict::Unknown, Some(path)) = (&verdict, self.settings.trust.user_files.first())
+            && checking != Checking::Strict
+        {
+            verdict = self.learn(path, key).unwrap_or_else(|error| {
+                tracing::warn!("can't add {}'s key to {path:?}: {error}", self.name);
+                Verdict::Known
+            });
+        }
+        let (name, shown) = (&self.name, key.fingerprint());
+        match verdict {
+            Verdict::Known => Ok(Trusted::Fully),
+            Verdict::Unknown if checking == Checking::Off => Ok(Trusted::Fully),
+            _ if checking == Checking::Off => Ok(Trusted::WithoutPasswords),
+            Verdict::Unknown => Err(refusal(format!(
+                "the host key of {name} is not known: {shown}; {HOW_TO_ACCEPT}"
+            ))),
+            Verdict::Changed(place) => Err(refusal(format!(
+                "the host key of {name} has changed: it is now {shown}, unlike {place}; someone \
+                 may be intercepting the connection. If the change is genuine, remove the old \
+                 key with `ssh-keygen -R '{name}'` and accept the new one"
+            ))),
+            Verdict::Revoked(place) => Err(refusal(format!(
+                "the host key of {name}, {shown}, is revoked by {place}; the server needs a new key"
+            ))),
+        }
+    }
+
+    /// Appends the key, unless another connection has recorded one for this host meanwhile.
+    fn learn(&self, path: &Path, key: &Blob) -> io::Result<Verdict> {
+        if let Some(folder) = path.parent().filter(|folder| folder.ends_with(".ssh")) {
+            let _ = DirBuilder::new().mode(0o700).create(folder);
+        }
+        let mut options = File::options();
+        let options = options.read(true).append(true).create(true);
+        let mut file = options.mode(0o644).open(path)?;
+        // Where there are no locks, one appending write still keeps the line whole.
+        let _ = file.lock();
+        let length = file.metadata()?.len();
+        let last_seen = length.min(self.seen as u64).saturating_sub(1);
+        file.seek(SeekFrom::Start(last_seen))?;
+        let tail = files::read(&file, MAX_FILE)?;
+        let recent = Index::parse(&tail).lookup(&self.name, Hashed::All);
+        if !recent.is_empty() {
+            let records = self.store.records(self.settings, Pace::Careful);
+            match judge(&records.map_err(io::Error::other)?.entries, key) {
+                Verdict::Unknown => {}
+                verdict => return Ok(verdict),
+            }
+        }
+        let mut name = self.name.clone();
+        if self.settings.trust.hash {
+            let mut salt = [0; 20];
+            openssl::rand::rand_bytes(&mut salt)?;
+            name = index::hash_name(&name, &salt);
+        }
+        let unended = tail.last().is_some_and(|&byte| byte != b'\n');
+        let start = if unended { "\n" } else { "" };
+        let line = format!("{start}{name} {} {}\n", key.kind(), key.base64());
+        self.store.0.append(path, &file, line.as_bytes(), |index| {
+            let mut index = index.write().unwrap_or_else(PoisonError::into_inner);
+            index.extend(&line);
+        })?;
+        tracing::info!("added {} for {} to {path:?}", key.fingerprint(), self.name);
+        Ok(Verdict::Known)
+    }
+}
+
+pub(super) const HOW_TO_ACCEPT: &str = "if that is the host's key, accept it by logging in once \
+    with ssh, or set `StrictHostKeyChecking accept-new` in ssh_config";
+
+fn refusal(message: String) -> Setback {
+    Failure::new(ErrorKind::HostKey, message).into()
+}
+
+fn judge(entries: &[(&Path, Entry)], key: &Blob) -> Verdict {
+    let marked = |marker| {
+        entries
+            .iter()
+            .filter(move |(_, entry)| entry.marker == marker)
+    };
+    let place = |(path, entry): &(&Path, Entry)| format!("line {} of {path:?}", entry.line);
+    if let Some(found) = marked(Marker::Revoked).find(|(_, entry)| entry.key.plain() == *key) {
+        return Verdict::Revoked(place(found));
+    }
+    if marked(Marker::Plain).any(|(_, entry)| entry.key == *key) {
+        return Verdict::Known;
+    }
+    let other = marked(Marker::Plain).min_by_key(|(_, entry)| entry.key.kind() != key.kind());
+    other.map_or(Verdict::Unknown, |found| Verdict::Changed(place(found)))
+}
+
+/// Parses `bytes` as known_hosts, and counts the entries for `name`.
+pub(super) fn count_entries(bytes: &[u8], name: &str) -> usize {
+    Index::parse(bytes).lookup(name, Hashed::All).len()
+}
