@@ -50,6 +50,11 @@ impl<'a> Secrets<'a> {
         }
     }
 
+    /// Whether a person is there to be asked.
+    pub(super) fn is_attended(&self) -> bool {
+        self.prompt.is_some()
+    }
+
     /// Whether there is any way to come by a password.
     pub(super) fn has_source(&self) -> bool {
         self.prompt.is_some() || self.sources.password.is_some()

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 
 use super::askpass::Askpass;
 use super::deadline::Deadline;
@@ -14,8 +13,6 @@ use crate::transport::{Pipe, ProcessPipe, Readiness};
 use crate::{ErrorKind, Failure};
 
 const MAX_STDERR: usize = 64 << 10;
-/// How long a child that has closed its output gets to say why.
-const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// These keep ssh_config from putting anything but the command's own bytes on the pipe, from
 /// leaving a master process behind, and from silencing the errors that we classify.
@@ -25,7 +22,7 @@ const OPTIONS: [&str; 7] = [
     "-oClearAllForwardings=yes",
     "-oControlMaster=no",
     "-oEscapeChar=none",
-    "-oLogLevel=ERROR",
+    "-oLogLevel=INFO",
     "-oPermitLocalCommand=no",
 ];
 
@@ -81,44 +78,49 @@ pub(super) fn proxy(text: &str, secrets: Secrets, deadline: &Deadline) -> Result
     Started::spawn(command, explain, unstarted, secrets, deadline)
 }
 
-/// OpenSSH's messages are never translated.
+/// OpenSSH's messages are never translated. The last lines decide, as a banner may come first.
 fn classify(who: &str, stderr: &str) -> Failure {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
-    let (kind, next) = if says(&["HAS CHANGED", "REVOKED"]) && says(&["verification failed"]) {
-        let next = "if the change is genuine, remove the old key with `ssh-keygen -R`";
-        (ErrorKind::HostKey, next)
-    } else if says(&["Host key verification failed", "Bad server host key"]) {
-        (ErrorKind::HostKey, HOW_TO_ACCEPT)
-    } else if says(&[
+    const HOST_KEY: &[&str] = &["Host key verification failed", "Bad server host key"];
+    const LOGIN: &[&str] = &[
         "Permission denied (",
         "authentication failures",
         "request failed on",
-    ]) {
-        (
-            ErrorKind::Login,
-            "check the user and the key, or give a password",
-        )
-    } else if says(&[
+    ];
+    const CONFIG: &[&str] = &[
         "bad configuration option",
         "Bad owner or permissions",
         "Can't open user config",
         "command-line",
         "environment variable",
         "jumphost loop",
+        " line ",
         "not found",
         "percent_",
         "Unable to negotiate",
-    ]) || stderr.contains(" line ")
-    {
+    ];
+    let lines = stderr
+        .lines()
+        .map(|line| line.trim_matches(['@', ' ', '\r']));
+    let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
+    let last = |count: usize| lines[lines.len().saturating_sub(count)..].join(" ");
+    let says = |count, phrases: &[&str]| phrases.iter().any(|phrase| last(count).contains(phrase));
+    // Each jump host on the way adds two lines about the lost connection.
+    let (kind, next) = if says(8, HOST_KEY) && says(20, &["HAS CHANGED", "REVOKED", "revoked"]) {
+        let next = "if the change is genuine, remove the old key with `ssh-keygen -R`";
+        (ErrorKind::HostKey, next)
+    } else if says(8, HOST_KEY) {
+        (ErrorKind::HostKey, HOW_TO_ACCEPT)
+    } else if says(8, LOGIN) || says(1, &["open failed"]) {
+        (
+            ErrorKind::Login,
+            "check the user and the key, or give a password",
+        )
+    } else if says(1, CONFIG) || says(8, &["Unable to negotiate"]) {
         (ErrorKind::Config, "check ssh_config")
     } else {
         (ErrorKind::Connect, "check that `ssh HOST true` works")
     };
-    let lines = stderr
-        .lines()
-        .map(|line| line.trim_matches(['@', ' ', '\r']));
-    let said: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
-    let said: String = said.join(" ").chars().take(1500).collect();
+    let said: String = last(20).chars().take(2000).collect();
     let message = match said.is_empty() {
         true => format!("{who} lost the connection before the login was complete; {next}"),
         false => format!("{who} failed, saying {said:?}; {next}"),
@@ -179,28 +181,18 @@ impl Started {
                 stderr: stderr.into(),
             });
         }
-        last_words(&mut pipe, &mut stderr);
+        // It has said why by the time that it closes its output.
+        while let Ok(count @ 1..) = pipe.read_stderr(&mut buffer)
+            && stderr.len() < MAX_STDERR
+        {
+            stderr.extend(&buffer[..count]);
+        }
         let mut failure = pipe.explain(&String::from_utf8_lossy(&stderr));
         if let Some(key) = askpass.and_then(|askpass| askpass.unknown_key) {
             let message = format!("the host key is not known: {key}; {HOW_TO_ACCEPT}");
             failure = Failure::new(ErrorKind::HostKey, message);
         }
         Err(failure)
-    }
-}
-
-fn last_words(pipe: &mut ProcessPipe, stderr: &mut Vec<u8>) {
-    let deadline = Deadline::after(LAST_WORDS);
-    let mut buffer = [0; 4096];
-    while !deadline.left().is_zero() && stderr.len() < MAX_STDERR {
-        match pipe.read_stderr(&mut buffer) {
-            Ok(count @ 1..) => stderr.extend(&buffer[..count]),
-            // The closed stdout is always ready, so there is nothing to wait on.
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            Ok(0) | Err(_) => return,
-        }
     }
 }
 

@@ -45,6 +45,8 @@ pub(in crate::ssh) struct Algorithms {
     /// The user fixed the order of `host_keys`, so known_hosts has no say in it.
     pub host_keys_ordered: bool,
     pub user_keys: List,
+    /// `PubkeyAcceptedAlgorithms` asks for RSA with SHA-1, which only ssh can sign with.
+    pub wants_sha1: bool,
 }
 
 impl Algorithms {
@@ -59,7 +61,9 @@ impl Algorithms {
             Ok(names)
         };
         let host_keys = values.one("HostKeyAlgorithms");
+        let user_keys = values.one("PubkeyAcceptedAlgorithms");
         Ok(Self {
+            wants_sha1: !assemble(user_keys, "", &vec!["ssh-rsa"]).is_empty(),
             kex: list("KexAlgorithms", KEX, kex)?,
             ciphers: list("Ciphers", CIPHERS, ciphers)?,
             macs: list("MACs", MACS, macs)?,

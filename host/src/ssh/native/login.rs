@@ -1,23 +1,26 @@
 //! Logging in: keys first, then one attempt with a password.
 
 use std::ffi::CString;
+use std::time::Duration;
 
 use secrecy::ExposeSecret;
-use ssh2::{KeyboardInteractivePrompt, MethodType, Prompt};
+use ssh2::MethodType;
 
 use super::agent::Agent;
+use super::dialogue::Dialogue;
 use super::ffi;
 use super::keyring::{Candidate, Holder, Keyring};
 use super::link::{Link, broken};
 use crate::ssh::blob::{self, Blob, CERTIFICATE};
 use crate::ssh::config::Settings;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::secrets::{NO_PASSWORD, Secrets, asks_for_password};
+use crate::ssh::secrets::{NO_PASSWORD, Secrets};
 use crate::ssh::trust::Trusted;
 use crate::ssh::{Pace, Setback};
 use crate::{ErrorKind, Failure};
 
 const AWAITED: &str = "the login";
+const CONFIRMATION: Duration = Duration::from_secs(60);
 
 pub(super) struct Login<'a> {
     pub(super) link: &'a mut Link,
@@ -39,6 +42,15 @@ struct Progress {
     /// What the server has turned down.
     rejected: Vec<String>,
     password_sent: bool,
+}
+
+impl Progress {
+    fn offers(&self, method: &str) -> bool {
+        match &self.offered {
+            Some(list) => list.split(',').any(|name| name == method),
+            None => method == "publickey",
+        }
+    }
 }
 
 /// What came of an attempt that did not complete the login.
@@ -87,19 +99,21 @@ impl Login<'_> {
         let mut methods = self.settings.login.methods.clone();
         let gssapi = methods.contains(&"gssapi-with-mic");
         methods.retain(|method| *method != "gssapi-with-mic");
-        let mut keys = std::mem::take(&mut self.keyring.candidates).into_iter();
+        let candidates = std::mem::take(&mut self.keyring.candidates);
+        let mut keys = candidates.iter();
         if !quick {
             self.ask_for_methods(progress)?;
         }
         while !self.link.session.authenticated() {
             if progress.offered.is_none() && keys.len() == 0 {
                 self.ask_for_methods(progress)?;
+                if !progress.offers("publickey") {
+                    // Their turn may come after another factor.
+                    keys = candidates.iter();
+                }
                 continue;
             }
-            let offers = |method: &str| match &progress.offered {
-                Some(list) => list.split(',').any(|name| name == method),
-                None => method == "publickey",
-            };
+            let offers = |method| progress.offers(method);
             let method = methods.iter().copied().find(|method| offers(method));
             if method != Some("publickey") && self.may_defer && !progress.password_sent {
                 if gssapi && offers("gssapi-with-mic") {
@@ -112,7 +126,7 @@ impl Login<'_> {
             let step = match method {
                 None => return Ok(()),
                 Some("publickey") => match keys.next() {
-                    Some(key) => self.offer(&key, progress)?,
+                    Some(key) => self.offer(key, progress)?,
                     None => Step::Exhausted,
                 },
                 Some(_) if !self.may_send_password() => Step::Exhausted,
@@ -157,6 +171,9 @@ impl Login<'_> {
         let accepted = self.settings.algorithms.user_keys.iter();
         let fitting = accepted.filter(|name| blob::key_type(name) == public.kind());
         let algorithms: Vec<_> = fitting.map(|n| n.trim_end_matches(CERTIFICATE)).collect();
+        if self.settings.algorithms.wants_sha1 && public.plain().kind() == "ssh-rsa" {
+            self.keyring.foreign = Some("PubkeyAcceptedAlgorithms has ssh-rsa".into());
+        }
         if algorithms.is_empty() || public.is_rsa_below(self.settings.min_rsa_bits) {
             let note = format!("ssh_config rules out {}", public.fingerprint());
             self.keyring.notes.push(note);
@@ -302,7 +319,13 @@ fn sign(
             return signature.map_err(|flaw| keyring.note(path, flaw)).ok();
         }
         (Some(algorithm), Holder::Agent(path, held)) => {
-            match Agent(path).sign(held, algorithm, data, deadline) {
+            // The agent may be asking the user to confirm.
+            let sign = |deadline: &_| Agent(path).sign(held, algorithm, data, deadline);
+            let signature = match secrets.is_attended() {
+                true => deadline.paused(|| sign(&Deadline::after(CONFIRMATION))),
+                false => sign(deadline),
+            };
+            match signature {
                 Ok(signature) => return Some(signature),
                 // A key that is restricted to some hosts signs only for ssh itself.
                 Err(error) => format!("the agent gave no signature ({error}) for"),
@@ -313,37 +336,4 @@ fn sign(
     keyring.notes.push(note.clone());
     keyring.foreign = Some(note);
     None
-}
-
-struct Dialogue<'a> {
-    settings: &'a Settings,
-    secrets: Secrets<'a>,
-    answered: bool,
-    password_sent: bool,
-    unanswered: Option<String>,
-}
-
-impl KeyboardInteractivePrompt for Dialogue<'_> {
-    fn prompt(&mut self, _: &str, instructions: &str, questions: &[Prompt]) -> Vec<String> {
-        let Settings { user, host, .. } = self.settings;
-        let mut answers = Vec::new();
-        for Prompt { text, .. } in questions {
-            let answer = if !asks_for_password(text) {
-                let question = format!("{instructions} {text}");
-                self.secrets
-                    .other(&format!("({user}@{host}) {}", question.trim_start()))
-            } else if std::mem::replace(&mut self.password_sent, true) {
-                None
-            } else {
-                self.secrets.password(user, host)
-            };
-            let Some(answer) = answer else {
-                self.unanswered = Some(text.to_string());
-                return Vec::new();
-            };
-            self.answered = true;
-            answers.push(answer.expose_secret().to_owned());
-        }
-        answers
-    }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod dial;
+mod dialogue;
 mod ffi;
 mod jump;
 mod key_file;
@@ -179,7 +180,7 @@ fn handshake(
         Err(error)
             if error.code() == ErrorCode::Session(libssh2_sys::LIBSSH2_ERROR_KEX_FAILURE) =>
         {
-            let reason = "the server has none of the algorithms that libssh2 may use";
+            let reason = "libssh2 and the server agree on no algorithms";
             return Err(Setback::NeedsSsh(reason.into()));
         }
         Err(error) => return Err(broken(error.message()).into()),

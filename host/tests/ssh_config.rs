@@ -1,0 +1,123 @@
+//! What `Client` makes of ssh_config, as far as that needs neither ssh nor a server.
+
+use std::io::Write;
+
+use bsup_host::ssh::{Client, Description, Destination, Transport, fuzz};
+use bsup_host::{ErrorKind, Failure};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+/// Describes `web` under `config`, in which `SELF` stands for the file's own path.
+fn describe(config: &str) -> Result<Description, Failure> {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let config = config.replace("SELF", file.path().to_str().unwrap());
+    let isolated = "Host *\nUser app\nUserKnownHostsFile none\nGlobalKnownHostsFile none\n\
+                    IdentityFile none";
+    write!(file, "{config}\n{isolated}").unwrap();
+    let client = Client::default().config_file(file.path());
+    client.transport(Transport::Ssh2).describe(&"web".parse()?)
+}
+
+#[test]
+fn ssh2_refuses_a_setting_that_it_cannot_honour_and_names_it() {
+    for setting in [
+        "BindAddress 10.0.0.1",
+        "CanonicalizeHostname yes",
+        "CheckHostIP yes",
+        "Ciphers rot13",
+        "GSSAPIKeyExchange yes",
+        "HostKeyAlgorithms ssh-ed25519-cert-v01@openssh.com",
+        "KexAlgorithms sntrup761x25519-sha512@openssh.com",
+        "KnownHostsCommand /bin/lookup",
+        "MACs umac-128-etm@openssh.com",
+        "PKCS11Provider /lib/card.so",
+        "PubkeyAuthentication host-bound",
+        "RekeyLimit default 1h",
+        "RevokedHostKeys /etc/ssh/revoked",
+        "StrictHostKeyChecking maybe",
+        "VerifyHostKeyDNS yes",
+    ] {
+        let failure = describe(setting).unwrap_err();
+        assert_eq!(failure.kind, ErrorKind::Config);
+        let keyword = setting.split(' ').next().unwrap();
+        assert!(failure.message.contains(keyword), "{failure}");
+        assert!(describe(&format!("Host other\n{setting}")).is_ok());
+    }
+}
+
+#[test]
+fn what_is_not_understood_is_never_passed_over() {
+    for config in [
+        "Host other\nFutureSafeguard yes",
+        "Match localnetwork 10.0.0.0/8",
+        "Host \"a",
+    ] {
+        let failure = describe(config).unwrap_err();
+        assert!(failure.message.contains(" line "), "{failure}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let saved = describe("\u{feff}Host web \r\n\tPort 23\r\n").unwrap();
+    assert_eq!(saved.port, 23);
+    assert_eq!(saved, describe("Host web\nPort 23").unwrap());
+}
+
+#[test]
+fn a_file_that_includes_itself_is_missing_or_never_ends_is_refused() {
+    let failure = describe("Include SELF SELF SELF").unwrap_err();
+    assert!(failure.message.contains("includes itself"), "{failure}");
+    for path in ["/no/such/file", "/dev/zero"] {
+        let client = Client::default().config_file(path);
+        let failure = client.describe(&"web".parse().unwrap()).unwrap_err();
+        assert!(failure.message.contains(path), "{failure}");
+    }
+}
+
+#[test]
+fn a_name_that_a_shell_or_ssh_would_act_on_is_refused() {
+    for host in ["-oProxyCommand=id", "a;id", "$(id)", "a b", ""] {
+        let destination = Destination {
+            host: host.into(),
+            ..Destination::default()
+        };
+        let client = Client::default().config_file("none");
+        let failure = client.describe(&destination).unwrap_err();
+        assert_eq!(failure.kind, ErrorKind::InvalidRequest);
+    }
+}
+
+/// Text made of `pieces`, which are separated by `~`.
+fn soup(pieces: &'static str) -> impl Strategy<Value = String> {
+    let piece = select(pieces.split('~').collect::<Vec<_>>());
+    prop::collection::vec(piece, 0..30).prop_map(|pieces| pieces.concat())
+}
+
+const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f";
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn nothing_later_in_ssh_config_overrules_the_first_value(rest in soup(
+        "\nHost ~\nMatch ~\nPort ~\nHostName ~\nIdentityFile ~\nCiphers ~\nConnectTimeout ~\
+         \nProxyJump ~final ~exec ~host ~ ~*~!~\"~\\~%~%h~${~}~=~,~+~#~é~7~web"
+    )) {
+        let resolved = fuzz::ssh_config(format!("Port 23\n{rest}").as_bytes(), "app@web");
+        prop_assert!(resolved.is_none_or(|(_, _, port)| port == 23));
+    }
+
+    #[test]
+    fn no_junk_in_known_hosts_hides_a_good_line(junk in soup(
+        "\n~\r~ ~web~*~!~,~|1|~|~@revoked ~@~#~ssh-ed25519 ~ssh-rsa ~AAAA~=~é~\0"
+    )) {
+        let text = format!("{junk}\nweb {KEY}\n{junk}");
+        prop_assert_eq!(fuzz::known_hosts(text.as_bytes(), "web"), 1);
+    }
+}
