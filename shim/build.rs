@@ -1,9 +1,6 @@
-//! Links the supervisor with no C runtime, and tells dependents where its sources are.
+//! Tells the build script of bsup-host where these sources are.
 
 fn main() {
-    for argument in ["-nostartfiles", "-nostdlib", "-static", "-no-pie"] {
-        println!("cargo::rustc-link-arg-bins={argument}");
-    }
     println!("cargo::metadata=sources={}", env!("CARGO_MANIFEST_DIR"));
     println!("cargo::rerun-if-changed=build.rs");
 }

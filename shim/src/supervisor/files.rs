@@ -1,0 +1,44 @@
+//! Small steps on files and directories.
+
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{AtFlags, Mode, OFlags, RawDir, Statx, StatxFlags, openat, statx};
+use rustix::io::{Errno, Result};
+
+pub fn open(directory: BorrowedFd, path: &CStr, flags: OFlags) -> Result<OwnedFd> {
+    let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
+    openat(directory, path, flags, Mode::RUSR | Mode::WUSR)
+}
+
+pub fn open_directory(directory: BorrowedFd, path: &CStr) -> Result<OwnedFd> {
+    open(directory, path, OFlags::DIRECTORY)
+}
+
+/// The status of `path`, or of `at` itself if the path is empty.
+pub fn status(at: BorrowedFd, path: &CStr, flags: AtFlags) -> Result<Statx> {
+    statx(
+        at,
+        path,
+        flags | AtFlags::EMPTY_PATH,
+        StatxFlags::BASIC_STATS,
+    )
+}
+
+pub fn each_entry(directory: &OwnedFd, visit: &mut dyn FnMut(&CStr)) {
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let mut entries = RawDir::new(directory.as_fd(), &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        visit(entry.file_name());
+    }
+}
+
+/// Writes everything to a blocking descriptor.
+pub fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> Result<()> {
+    while !bytes.is_empty() {
+        let count = rustix::io::write(fd, bytes)?;
+        bytes = bytes.get(count..).filter(|_| count > 0).ok_or(Errno::IO)?;
+    }
+    Ok(())
+}

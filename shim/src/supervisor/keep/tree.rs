@@ -1,0 +1,228 @@
+//! Finding and signalling the descendants of this process.
+
+use bsup::Step;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{AtFlags, CWD, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, getpid, kill_process, pidfd_send_signal};
+
+use super::{During, Failure};
+use crate::files;
+use crate::sys::Mapping;
+use crate::text::{Path, number};
+
+/// One walk sees this many processes. Killing repeats until none is left.
+const CAPACITY: usize = 1 << 17;
+
+/// Identifies an open file across processes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FileId(u64, u32, u32);
+
+impl FileId {
+    pub fn of(at: BorrowedFd, path: &core::ffi::CStr) -> Option<Self> {
+        // Asking a dead file server would hang.
+        let file = files::status(at, path, AtFlags::STATX_DONT_SYNC).ok()?;
+        Some(Self(file.stx_ino, file.stx_dev_major, file.stx_dev_minor))
+    }
+}
+
+/// A descendant, as `/proc` showed it a moment ago.
+pub struct Process {
+    pub pid: Pid,
+    pub group: Option<Pid>,
+    /// It is a child of this process, so its ids can't be reused until we reap it.
+    pub is_child: bool,
+    /// It is more than a zombie.
+    pub alive: bool,
+    pub name: heapless::Vec<u8, 16>,
+    parent: u32,
+    threads: u32,
+    directory: OwnedFd,
+}
+
+impl Process {
+    fn inspect(pid: u32) -> Option<Self> {
+        let mut path = Path::new();
+        let directory =
+            files::open_directory(CWD, path.push(b"/proc/").push_number(pid).finish()).ok()?;
+        let mut line = [core::mem::MaybeUninit::uninit(); 512];
+        let stat = files::open(directory.as_fd(), c"stat", OFlags::RDONLY).ok()?;
+        let (line, _) = rustix::io::read(stat, &mut line).ok()?;
+        // "pid (name) state parent group ...", where the name may hold anything.
+        let name_start = line.iter().position(|&byte| byte == b'(')? + 1;
+        let name_end = line.iter().rposition(|&byte| byte == b')')?;
+        let mut fields = line.get(name_end + 2..)?.split(|&byte| byte == b' ');
+        let zombie = matches!(fields.next()?, b"Z" | b"X");
+        let mut field = |skip| fields.nth(skip).and_then(number);
+        let (parent, group, threads) = (field(0)?, field(0)?, field(14)?);
+        Some(Self {
+            pid: Pid::from_raw(pid as i32)?,
+            group: Pid::from_raw(group as i32),
+            is_child: false,
+            // A process whose first thread has exited looks like a zombie while its others run.
+            alive: !zombie || threads > 1,
+            name: heapless::Vec::from_slice(line.get(name_start..name_end)?).unwrap_or_default(),
+            parent,
+            threads,
+            directory,
+        })
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // Its directory names this very process, even if the id has since been reused (Linux 5.1).
+        if self.is_child
+            || !matches!(
+                pidfd_send_signal(&self.directory, signal),
+                Ok(()) | Err(Errno::SRCH)
+            )
+        {
+            let _ = kill_process(self.pid, signal);
+        }
+    }
+
+    /// Whether it has one of `files` open. One that can't be inspected has not.
+    pub fn holds(&self, files: &[Option<FileId>]) -> bool {
+        let mut found = false;
+        if let Ok(open) = files::open_directory(self.directory.as_fd(), c"fd") {
+            files::each_entry(&open, &mut |name| {
+                let id = FileId::of(open.as_fd(), name);
+                found |= id.is_some() && files.contains(&id);
+            });
+        }
+        found
+    }
+}
+
+pub struct Tree {
+    /// The id of each process found, and of its parent.
+    queue: Mapping<[u32; 2]>,
+    len: usize,
+    /// The kernel lists each thread's children. Without that, all of `/proc` is read.
+    lists_children: bool,
+}
+
+impl Tree {
+    pub fn new() -> Result<Self, Failure> {
+        // The /proc of another PID namespace would name other processes than ours.
+        let mut link = [core::mem::MaybeUninit::uninit(); 16];
+        let (own_id, _) =
+            rustix::fs::readlinkat_raw(CWD, c"/proc/self", &mut link).during(Step::Proc)?;
+        if number(own_id) != Some(own_pid()) {
+            return Err((Step::Proc, Errno::SRCH));
+        }
+        Ok(Self {
+            queue: Mapping::new(CAPACITY).during(Step::Fork)?,
+            len: 0,
+            lists_children: files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).is_ok(),
+        })
+    }
+
+    /// Visits each descendant, parents first. A process's children are noted before it is visited.
+    ///
+    /// A child that can't be inspected gets the signal `hidden` in place of a visit.
+    pub fn walk(&mut self, hidden: Option<Signal>, visit: &mut dyn FnMut(&Process)) {
+        let own = own_pid();
+        self.len = 0;
+        let mut next = 0;
+        // A process whose parent exits during the walk becomes our child, so there is a second look.
+        for second_look in [false, true] {
+            if !self.lists_children {
+                self.scan(own);
+            } else if let Some(process) = Process::inspect(own).filter(|_| self.len < 2048) {
+                self.note_children(&process, second_look);
+            }
+            while let Some(&[pid, parent]) = self.queue[..self.len].get(next) {
+                next += 1;
+                let Some(mut process) = Process::inspect(pid) else {
+                    // `hidepid` hides a child that is undumpable, or that has another uid.
+                    if let (Some(signal), true) = (hidden, parent == own) {
+                        let _ = Pid::from_raw(pid as i32).map(|child| kill_process(child, signal));
+                    }
+                    continue;
+                };
+                process.is_child = process.parent == own;
+                // With any other parent, the id has been reused.
+                if process.is_child || process.parent == parent || self.has(process.parent) {
+                    if self.lists_children {
+                        self.note_children(&process, false);
+                    }
+                    visit(&process);
+                }
+            }
+        }
+    }
+
+    fn has(&self, pid: u32) -> bool {
+        self.queue[..self.len]
+            .iter()
+            .any(|[known, _]| *known == pid)
+    }
+
+    fn note(&mut self, pid: u32, parent: u32) {
+        if let Some(entry) = self.queue.get_mut(self.len) {
+            *entry = [pid, parent];
+            self.len += 1;
+        }
+    }
+
+    fn note_children(&mut self, process: &Process, only_new: bool) {
+        let parent = process.pid.as_raw_nonzero().get() as u32;
+        let mut read_list = |thread: u32| {
+            let mut path = Path::new();
+            let path = path
+                .push(b"task/")
+                .push_number(thread)
+                .push(b"/children")
+                .finish();
+            let Ok(list) = files::open(process.directory.as_fd(), path, OFlags::RDONLY) else {
+                return;
+            };
+            let mut buffer = [core::mem::MaybeUninit::uninit(); 4096];
+            let mut child = 0;
+            while let Ok((bytes @ [_, ..], _)) = rustix::io::read(&list, &mut buffer) {
+                for &byte in &*bytes {
+                    if byte.is_ascii_digit() {
+                        child = child * 10 + u32::from(byte - b'0');
+                    } else {
+                        if !(only_new && self.has(child)) {
+                            self.note(child, parent);
+                        }
+                        child = 0;
+                    }
+                }
+            }
+        };
+        if process.threads <= 1 {
+            read_list(parent);
+        } else if let Ok(threads) = files::open_directory(process.directory.as_fd(), c"task") {
+            files::each_entry(&threads, &mut |name| {
+                number(name.to_bytes()).map_or((), &mut read_list)
+            });
+        }
+    }
+
+    /// Notes every process whose parent is known. Ids wrap around, so a pass may miss some.
+    fn scan(&mut self, own: u32) {
+        for _pass in 0..8 {
+            let before = self.len;
+            let Ok(all) = files::open_directory(CWD, c"/proc") else {
+                return;
+            };
+            files::each_entry(&all, &mut |name| {
+                let unknown = number(name.to_bytes()).filter(|&pid| !self.has(pid));
+                if let Some((pid, process)) = unknown.zip(unknown.and_then(Process::inspect))
+                    && (process.parent == own || self.has(process.parent))
+                {
+                    self.note(pid, process.parent);
+                }
+            });
+            if self.len == before {
+                return;
+            }
+        }
+    }
+}
+
+fn own_pid() -> u32 {
+    getpid().as_raw_nonzero().get() as u32
+}

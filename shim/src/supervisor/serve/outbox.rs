@@ -1,0 +1,153 @@
+//! Frames on their way to the controller. Writing never blocks.
+
+use crate::sys::stdout;
+use bsup::{HEADER_LEN, MAX_CONTROL, Slot, Stream, ToController, header};
+use rustix::fd::{BorrowedFd, OwnedFd};
+use rustix::io::{Errno, Result};
+use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, splice};
+
+use super::ends::{self, BULK_PIPE};
+use crate::sys::Mapping;
+
+const CAPACITY: usize = 32 * 1024;
+
+pub struct Outbox {
+    buffer: Mapping<u8>,
+    written: usize,
+    filled: usize,
+    /// Bulk output passes through this pipe uncopied. It tells us each frame's length beforehand,
+    /// and no command can take bytes back out of it.
+    relay: Option<(OwnedFd, OwnedFd)>,
+    /// Bytes in the relay, which follow those in the buffer.
+    relayed: usize,
+    /// A write has failed, and all that follows is dropped.
+    broken: bool,
+}
+
+impl Outbox {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            buffer: Mapping::unforked(CAPACITY)?,
+            written: 0,
+            filled: 0,
+            relay: None,
+            relayed: 0,
+            broken: false,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.filled == 0 && self.relayed == 0
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken
+    }
+
+    /// The payload that the next frame may have. It is 0, or enough for any control frame.
+    pub fn room(&self) -> usize {
+        let room = (CAPACITY - self.filled).saturating_sub(HEADER_LEN);
+        if self.relayed > 0 || room < MAX_CONTROL {
+            0
+        } else {
+            room
+        }
+    }
+
+    pub fn push_raw(&mut self, bytes: &[u8]) {
+        self.buffer[self.filled..][..bytes.len()].copy_from_slice(bytes);
+        self.filled += bytes.len();
+    }
+
+    /// Queues a message if there is room, and says whether there was.
+    pub fn push(&mut self, slot: Slot, message: &ToController) -> bool {
+        let fits = self.room() > 0;
+        if fits {
+            message.encode(slot, &mut |header, payload| {
+                self.push_raw(&header);
+                self.push_raw(payload);
+            });
+        }
+        fits
+    }
+
+    /// Makes a frame of up to `most` bytes from `source`, which must be a pipe if `bulk`.
+    pub fn forward(
+        &mut self,
+        slot: Slot,
+        stream: Stream,
+        source: BorrowedFd,
+        most: usize,
+        bulk: bool,
+    ) -> Result<usize> {
+        if bulk && self.relay.is_none() {
+            self.relay = pipe_with(PipeFlags::CLOEXEC).ok();
+            self.relay.iter().for_each(|(_, relay)| ends::grow(relay));
+        }
+        let relay = self.relay.as_ref().filter(|_| bulk);
+        let (count, buffered) = match relay {
+            Some((_, relay)) => {
+                self.relayed = splice(
+                    source,
+                    None,
+                    relay,
+                    None,
+                    most.min(BULK_PIPE),
+                    SpliceFlags::NONBLOCK,
+                )?;
+                (self.relayed, 0)
+            }
+            None => {
+                let most = most.min(self.room());
+                let count =
+                    rustix::io::read(source, &mut self.buffer[self.filled + HEADER_LEN..][..most])?;
+                (count, count)
+            }
+        };
+        if count > 0 {
+            self.push_raw(&header(stream.kind(), slot, count));
+            self.filled += buffered;
+        }
+        Ok(count)
+    }
+
+    /// Writes what the controller will take now.
+    pub fn flush(&mut self) {
+        while !self.is_empty() && !self.broken {
+            match self.write_some() {
+                Ok(()) => {}
+                Err(Errno::AGAIN) => return,
+                Err(_) => self.broken = true,
+            }
+        }
+        if self.broken {
+            (self.filled, self.relayed, self.relay) = (0, 0, None);
+        }
+    }
+
+    fn write_some(&mut self) -> Result<()> {
+        if self.filled > 0 {
+            self.written += rustix::io::write(stdout(), &self.buffer[self.written..self.filled])?;
+            if self.written == self.filled {
+                (self.written, self.filled) = (0, 0);
+            }
+        } else if let Some((relay, _)) = &self.relay {
+            self.relayed -= match splice(
+                relay,
+                None,
+                stdout(),
+                None,
+                self.relayed,
+                SpliceFlags::NONBLOCK,
+            ) {
+                // Not every kind of file can be spliced to.
+                Err(Errno::INVAL) => {
+                    self.filled = rustix::io::read(relay, &mut self.buffer[..])?;
+                    self.filled
+                }
+                moved => moved?,
+            };
+        }
+        Ok(())
+    }
+}

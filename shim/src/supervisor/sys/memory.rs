@@ -1,0 +1,140 @@
+//! Memory straight from the kernel, in place of an allocator.
+
+use core::ops::{Deref, DerefMut};
+use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicU8, AtomicU32};
+
+use rustix::io::{Errno, Result};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+
+/// # Safety
+/// All zero bytes must be a valid value, and the type must need no drop.
+pub unsafe trait Zeroed {}
+// SAFETY: any bytes are an integer.
+unsafe impl Zeroed for u8 {}
+// SAFETY: any bytes are an integer.
+unsafe impl Zeroed for usize {}
+// SAFETY: any bytes are integers.
+unsafe impl Zeroed for [u32; 2] {}
+// SAFETY: a group id is a transparent integer.
+unsafe impl Zeroed for rustix::process::Gid {}
+// SAFETY: it holds only atomic integers.
+unsafe impl Zeroed for Board {}
+
+/// A slice that starts as zeros. A page costs nothing until it is touched.
+pub struct Mapping<T: Zeroed> {
+    start: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: a shared `Mapping` gives out only `&[T]`.
+unsafe impl<T: Zeroed + Sync> Sync for Mapping<T> {}
+
+impl<T: Zeroed> Mapping<T> {
+    pub const EMPTY: Self = Self {
+        start: NonNull::dangling(),
+        len: 0,
+    };
+
+    pub fn new(len: usize) -> Result<Self> {
+        Self::map(len, MapFlags::PRIVATE | MapFlags::NORESERVE)
+    }
+
+    /// Like `new`, for the server's own buffers, which would make its children look large.
+    pub fn unforked(len: usize) -> Result<Self> {
+        let mapping = Self::new(len)?;
+        // Only a fork can see the difference, and a child never returns to its parent's values.
+        mapping.advise(Advice::LinuxDontFork);
+        Ok(mapping)
+    }
+
+    fn map(len: usize, flags: MapFlags) -> Result<Self> {
+        if len == 0 {
+            return Ok(Self::EMPTY);
+        }
+        let bytes = len.checked_mul(size_of::<T>()).ok_or(Errno::NOMEM)?;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mmap_anonymous(null_mut(), bytes, access, flags) }?;
+        let start = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;
+        let mapping = Self { start, len };
+        if bytes >= 1 << 20 {
+            // One touch of a huge page would make 2 MiB resident.
+            mapping.advise(Advice::LinuxNoHugepage);
+        }
+        Ok(mapping)
+    }
+
+    fn advise(&self, advice: Advice) {
+        // SAFETY: the range is this mapping, and neither advice changes what it holds.
+        let _ = unsafe { madvise(self.start.as_ptr().cast(), size_of_val::<[T]>(self), advice) };
+    }
+
+    /// Makes room for `len` items, of any value. A small mapping is reused, and a large one is not.
+    pub fn fit(&mut self, len: usize) -> Result<()> {
+        let len = len.max(16 * 1024 / size_of::<T>());
+        if len != self.len {
+            *self = Self::new(len)?;
+        }
+        Ok(())
+    }
+}
+
+impl<T: Zeroed> Deref for Mapping<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping is aligned, initialised and ours until it is dropped.
+        unsafe { core::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T: Zeroed> DerefMut for Mapping<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as above; a shared mapping is never lent mutably, as `SharedBoard` hides it.
+        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T: Zeroed> Drop for Mapping<T> {
+    fn drop(&mut self) {
+        if self.len > 0 {
+            // SAFETY: the range is this mapping, and no borrow of it outlives it.
+            let _ = unsafe { munmap(self.start.as_ptr().cast(), size_of_val::<[T]>(self)) };
+        }
+    }
+}
+
+/// What the processes behind one run leave for each other, in case they can't say it.
+pub struct Board {
+    /// The command's process id, until it is reaped.
+    pub leader: AtomicU32,
+    /// The step that failed in the command's process, above a 16-bit error number.
+    pub failure: AtomicU32,
+    /// The permission bits of the file that a get read.
+    pub file_mode: AtomicU32,
+    /// The path of a put's temporary file, ending in a NUL.
+    pub scratch: [AtomicU8; 4096],
+}
+
+/// A [`Board`] that stays shared across `fork`.
+pub struct SharedBoard(Mapping<Board>);
+
+impl SharedBoard {
+    pub fn new() -> Result<Self> {
+        Mapping::map(1, MapFlags::SHARED).map(Self)
+    }
+
+    /// Keeps the board from processes that are forked from now on.
+    pub fn seclude(&self) {
+        self.0.advise(Advice::LinuxDontFork);
+    }
+}
+
+impl Deref for SharedBoard {
+    type Target = Board;
+
+    fn deref(&self) -> &Board {
+        &self.0[0]
+    }
+}

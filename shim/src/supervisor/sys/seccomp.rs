@@ -1,0 +1,147 @@
+//! Asking a supervisor before each new process, by seccomp's user notification (Linux 5.5).
+
+use linux_raw_sys::general as linux;
+use linux_raw_sys::ptrace::{
+    SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_ALLOW,
+    SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, SECCOMP_SET_MODE_FILTER,
+    SECCOMP_USER_NOTIF_FLAG_CONTINUE, seccomp_notif, seccomp_notif_resp, sock_filter, sock_fprog,
+};
+use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::io::{Errno, Result};
+use rustix::ioctl::opcode::read_write;
+
+use super::arch::{AUDIT_ARCH, COMPAT, Compat};
+use super::{opened, syscall};
+
+/// A number that no system call has, and that can't be mistaken for an x32 one.
+const ABSENT: u32 = 0x3fff_ffff;
+
+#[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
+const FORKS: [u32; 2] = [linux::__NR_fork, linux::__NR_vfork];
+#[cfg(not(any(target_arch = "x86_64", target_arch = "arm")))]
+const FORKS: [u32; 2] = [ABSENT; 2];
+
+const fn instruction(code: u16, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code, jt, jf, k }
+}
+
+/// The filter for one system call convention. It skips itself under any other.
+const fn section(abi: Compat) -> [sock_filter; 13] {
+    const LOAD: u16 = 0x20;
+    const AND: u16 = 0x54;
+    const IF_EQUAL: u16 = 0x15;
+    const IF_ANY_BIT: u16 = 0x45;
+    const RETURN: u16 = 0x06;
+    // Offsets in seccomp_data. Every supported CPU is little-endian.
+    const NUMBER: u32 = 0;
+    const ARCH: u32 = 4;
+    const FIRST_ARGUMENT: u32 = 16;
+    const X32_BIT: u32 = 0x4000_0000;
+    [
+        instruction(LOAD, ARCH, 0, 0),
+        instruction(IF_EQUAL, abi.audit_arch, 0, 11),
+        instruction(LOAD, NUMBER, 0, 0),
+        instruction(AND, !X32_BIT, 0, 0),
+        instruction(IF_EQUAL, abi.fork, 5, 0),
+        instruction(IF_EQUAL, abi.vfork, 4, 0),
+        // A filter can't see clone3's flags. C libraries fall back to clone.
+        instruction(IF_EQUAL, linux::__NR_clone3, 5, 0),
+        instruction(IF_EQUAL, abi.clone, 0, 3),
+        instruction(LOAD, FIRST_ARGUMENT, 0, 0),
+        instruction(IF_ANY_BIT, linux::CLONE_THREAD, 1, 0),
+        instruction(RETURN, SECCOMP_RET_USER_NOTIF, 0, 0),
+        instruction(RETURN, SECCOMP_RET_ALLOW, 0, 0),
+        NO_SUCH_CALL,
+    ]
+}
+
+const NO_SUCH_CALL: sock_filter =
+    instruction(0x06, SECCOMP_RET_ERRNO | linux_raw_sys::errno::ENOSYS, 0, 0);
+
+#[repr(C)]
+struct Filter([[sock_filter; 13]; 2], sock_filter);
+
+static FILTER: Filter = Filter(
+    [
+        section(Compat {
+            audit_arch: AUDIT_ARCH,
+            fork: FORKS[0],
+            vfork: FORKS[1],
+            clone: linux::__NR_clone,
+        }),
+        section(match COMPAT {
+            Some(compat) => compat,
+            None => Compat {
+                audit_arch: 0,
+                fork: ABSENT,
+                vfork: ABSENT,
+                clone: ABSENT,
+            },
+        }),
+    ],
+    NO_SUCH_CALL,
+);
+
+/// Makes this process and its descendants wait for an answer before each fork.
+pub fn intercept_forks() -> Result<OwnedFd> {
+    let program = sock_fprog {
+        len: (size_of::<Filter>() / size_of::<sock_filter>()) as u16,
+        filter: (&raw const FILTER).cast_mut().cast(),
+    };
+    let flags = (SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW) as usize;
+    let call = [
+        SECCOMP_SET_MODE_FILTER as usize,
+        flags,
+        &raw const program as usize,
+    ];
+    // SAFETY: the kernel reads the program, and returns a new descriptor.
+    let listener = unsafe { opened(syscall(linux::__NR_seccomp, call)?) };
+    // Before 5.5 a listener can't let a call go on: the flag is invalid, not the id unknown.
+    match answer(&listener, Fork(0), true) {
+        Err(Errno::NOENT) => Ok(listener),
+        _ => Err(Errno::NOSYS),
+    }
+}
+
+/// A process that is waiting to fork.
+pub struct Fork(u64);
+
+/// Takes the next question. Call it only when the listener is readable.
+pub fn next_fork(listener: &OwnedFd) -> Result<Fork> {
+    let mut question = [0u64; size_of::<seccomp_notif>() / 8];
+    let request = read_write::<seccomp_notif>(b'!', 0) as usize;
+    let call = [
+        listener.as_raw_fd() as usize,
+        request,
+        &raw mut question as usize,
+    ];
+    // SAFETY: the kernel writes one seccomp_notif, whose first field is the id.
+    unsafe { syscall(linux::__NR_ioctl, call) }?;
+    Ok(Fork(question[0]))
+}
+
+/// Lets the fork go on, or fails it with `EAGAIN`.
+pub fn answer(listener: &OwnedFd, fork: Fork, allow: bool) -> Result<()> {
+    let answer = seccomp_notif_resp {
+        id: fork.0,
+        val: 0,
+        error: if allow {
+            0
+        } else {
+            -Errno::AGAIN.raw_os_error()
+        },
+        flags: if allow {
+            SECCOMP_USER_NOTIF_FLAG_CONTINUE
+        } else {
+            0
+        },
+    };
+    let request = read_write::<seccomp_notif_resp>(b'!', 1) as usize;
+    let call = [
+        listener.as_raw_fd() as usize,
+        request,
+        &raw const answer as usize,
+    ];
+    // SAFETY: the kernel reads one seccomp_notif_resp.
+    unsafe { syscall(linux::__NR_ioctl, call) }.map(drop)
+}
