@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum ErrorKind {
     /// No connection could be made. Trying again may help.
     Connect,
+    /// The server hung up before the login, as one that sheds load does. Trying again should help.
+    Dropped,
     /// The SSH configuration can't be read, or can't be honoured by the chosen transport.
     Config,
     /// The host's key is unknown, changed or revoked.
@@ -79,4 +81,12 @@ impl Failure {
         let message = message.into();
         Self { kind, message }
     }
+}
+
+/// The end of some remote text, quoted so that it can't drive a terminal or pose as our words.
+pub(crate) fn quoted(bytes: &[u8]) -> String {
+    const MOST: usize = 800;
+    let bytes = bytes.trim_ascii();
+    let end = &bytes[bytes.len().saturating_sub(MOST)..];
+    format!("{:?}", String::from_utf8_lossy(end))
 }

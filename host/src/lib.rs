@@ -1,9 +1,72 @@
-//! Run commands within limits that the target enforces.
+//! Run commands within limits that the target enforces: locally, under sudo and over SSH.
+//!
+//! A [`Host`] places a tiny supervisor on the target and keeps a connection to it. The supervisor
+//! owns each command's deadline and its whole process tree, and frames the true result.
+//!
+//! ```
+//! use std::time::Duration;
+//! use bsup_host::{Capture, Host, Timeout};
+//!
+//! let host = Host::local(); // or Host::ssh("deploy@web01")?
+//! let report = host
+//!     .command("tr", Timeout::after(Duration::from_secs(30)))
+//!     .args(["a-z", "A-Z"])
+//!     .input("hello")
+//!     .stderr(Capture::tail(16 * 1024))
+//!     .run()?;
+//! assert!(report.ok());
+//! assert_eq!(report.stdout, b"HELLO");
+//! # Ok::<(), bsup_host::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | run a command and collect its output | [`Command::run`], [`Command::run_async`] |
+//! | talk to a command while it runs | [`Command::spawn`], [`Child`] |
+//! | send dependent steps in one round trip | [`run_chain`], [`Command::after`] |
+//! | copy a file | [`Host::put`], [`Host::get`] |
+//! | write deploy code that can be tested without a host | [`Executor`] |
+#![warn(missing_docs)]
 
+mod canceller;
+mod child;
+mod command;
+mod engine;
+mod error;
+mod executor;
 mod failure;
+mod host;
+mod install;
+mod job;
+mod launch;
+mod options;
+#[cfg(feature = "test-support")]
+mod recording;
+mod report;
 pub mod ssh;
+mod streams;
 pub mod targets;
 mod transport;
 
+pub use canceller::Canceller;
+pub use child::{Child, Control};
+pub use command::{Command, run_chain, run_chain_async};
+pub use error::Error;
+pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError};
 pub use failure::{ErrorKind, Failure};
+pub use host::Host;
+pub use install::INSTALLED_SHIM;
+pub use launch::Shims;
+pub use options::{Capture, Identity, Leftovers, OnDisconnect, OutputStream, Pty, Timeout};
+#[cfg(feature = "test-support")]
+pub use recording::{RecordedCall, RecordingExecutor, ScriptedRun};
+pub use report::{Check, Limit, Outcome, Report};
 pub use secrecy::SecretString;
+pub use streams::{ChildOutput, ChildStdin};
+
+/// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -4,6 +4,7 @@ mod process;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -37,6 +38,9 @@ pub(crate) trait Pipe: Send {
 
     /// Why the pipe ended before the transport reached the target, given what it wrote.
     fn explain(&mut self, stderr: &str) -> Failure;
+
+    /// Closes the pipe and lets the program take its time to end, where a drop would not.
+    fn release(self: Box<Self>) {}
 }
 
 /// Descriptors to wait on. They are shared, so that the wait need not borrow the pipe.
@@ -62,5 +66,33 @@ impl Readiness {
             Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+/// Ends another thread's wait. Clones are the same bell.
+#[derive(Clone)]
+pub(crate) struct Bell {
+    heard: Arc<OwnedFd>,
+    rung: Arc<UnixStream>,
+}
+
+impl Bell {
+    pub(crate) fn new() -> io::Result<Self> {
+        let (heard, rung) = UnixStream::pair()?;
+        heard.set_nonblocking(true)?;
+        rung.set_nonblocking(true)?;
+        let (heard, rung) = (Arc::new(heard.into()), Arc::new(rung));
+        Ok(Self { heard, rung })
+    }
+
+    pub(crate) fn ring(&self) {
+        // If the socket is full, the bell is ringing already.
+        let _ = rustix::io::write(&self.rung, &[0]);
+    }
+
+    /// Waits for `ready`, the bell or the deadline.
+    pub(crate) fn wait_or(&self, ready: Readiness, deadline: Instant) {
+        let _ = ready.or(&self.heard, false).wait(Some(deadline));
+        let _ = rustix::io::read(&self.heard, &mut [0; 256]);
     }
 }

@@ -103,10 +103,14 @@ impl ProcessPipe {
         }
         let status = child.try_wait().ok().flatten();
         if status.is_none() {
-            let _ = std::thread::Builder::new().spawn(move || child.wait());
+            reap_later(child);
         }
         status
     }
+}
+
+fn reap_later(mut child: Child) {
+    let _ = std::thread::Builder::new().spawn(move || child.wait());
 }
 
 impl Pipe for ProcessPipe {
@@ -137,6 +141,10 @@ impl Pipe for ProcessPipe {
     fn explain(&mut self, stderr: &str) -> Failure {
         let status = self.end();
         (self.explain)(stderr, status)
+    }
+
+    fn release(mut self: Box<Self>) {
+        self.child.take().into_iter().for_each(reap_later);
     }
 }
 

@@ -1,0 +1,102 @@
+//! Builds a shim for each Linux CPU that the toolchain has, and embeds it with its hash.
+
+use std::env;
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sha2::{Digest, Sha256};
+
+/// Each CPU's name in `bsup::Cpu`, and the targets that can build its shim. No libc is linked.
+const TARGETS: [(&str, [&str; 2]); 4] = [
+    (
+        "X86_64",
+        ["x86_64-unknown-linux-gnu", "x86_64-unknown-linux-musl"],
+    ),
+    (
+        "Aarch64",
+        ["aarch64-unknown-linux-gnu", "aarch64-unknown-linux-musl"],
+    ),
+    (
+        "Armv7",
+        [
+            "armv7-unknown-linux-gnueabihf",
+            "armv7-unknown-linux-musleabihf",
+        ],
+    ),
+    (
+        "Riscv64",
+        [
+            "riscv64gc-unknown-linux-gnu",
+            "riscv64gc-unknown-linux-musl",
+        ],
+    ),
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let sources = PathBuf::from(env::var("DEP_BSUP_SOURCES")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let sysroot = Command::new(env::var("RUSTC")?)
+        .args(["--print", "sysroot"])
+        .output()?;
+    let libraries = Path::new(String::from_utf8(sysroot.stdout)?.trim_end()).join("lib/rustlib");
+    for watched in ["src", "build.rs", "Cargo.toml", "rustflags"] {
+        println!(
+            "cargo::rerun-if-changed={}",
+            sources.join(watched).display()
+        );
+    }
+    // `rustup target add` makes a folder here.
+    println!("cargo::rerun-if-changed={}", libraries.display());
+
+    let mut table = String::from("&[");
+    for (cpu, targets) in TARGETS {
+        let installed = |target: &&str| libraries.join(target).join("lib").is_dir();
+        if let Some(target) = targets.into_iter().find(installed) {
+            let shim = build_shim(&sources, target, &out)?;
+            let hash = Sha256::digest(std::fs::read(&shim)?);
+            write!(
+                table,
+                "(Cpu::{cpu}, \"{hash:x}\", include_bytes!({shim:?})),"
+            )?;
+        }
+    }
+    Ok(std::fs::write(out.join("shims.rs"), table + "]")?)
+}
+
+/// The same sources and toolchain give the same bytes, whatever the outer build's settings.
+fn build_shim(sources: &Path, target: &str, out: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    let flags = std::fs::read_to_string(sources.join("rustflags"))?;
+    let flags = flags.lines().filter(|line| !line.starts_with('#'));
+    let mut build = escargot::CargoBuild::new()
+        .manifest_path(sources.join("Cargo.toml"))
+        .package("bsup")
+        .bin("bsup")
+        .features("supervisor")
+        .arg("--locked")
+        .release()
+        .target(target)
+        .target_dir(out.join("shim"))
+        // Under clippy, this would lint the shim in place of compiling it.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            flags.collect::<Vec<_>>().join("\x1f"),
+        )
+        .env("CARGO_INCREMENTAL", "0");
+    // A packaged crate has no workspace to take a profile from.
+    for (key, value) in [
+        ("OPT_LEVEL", "z"),
+        ("LTO", "fat"),
+        ("CODEGEN_UNITS", "1"),
+        ("PANIC", "abort"),
+        ("STRIP", "true"),
+        ("DEBUG", "false"),
+        ("DEBUG_ASSERTIONS", "false"),
+        ("OVERFLOW_CHECKS", "false"),
+    ] {
+        build = build.env(format!("CARGO_PROFILE_RELEASE_{key}"), value);
+    }
+    Ok(build.run()?.path().to_owned())
+}

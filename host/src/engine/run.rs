@@ -1,0 +1,430 @@
+//! One run, as its handles and its connection both see it.
+
+use std::fmt;
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
+
+use bsup::{Field, Slot, Stream, WINDOW};
+
+use super::link::Shared;
+use super::{Effects, Link, Lookup, Sink};
+use crate::job::{Job, SharedBytes};
+use crate::{ErrorKind, Failure, Outcome, Report, lock};
+
+/// How much piped input may wait here for the shim's credit.
+const INPUT_BUFFER: usize = 256 * 1024;
+
+/// Credit goes back in steps of this size.
+pub(super) const CREDIT_STEP: u64 = WINDOW / 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    Graceful,
+    Now,
+}
+
+/// Where a run's input comes from.
+pub(crate) enum Source {
+    Bytes(SharedBytes),
+    /// A regular file, which never keeps a reader waiting.
+    File(File),
+    /// The caller's writes.
+    Piped,
+    /// The shim for the target's CPU.
+    Shim,
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::Bytes(Arc::new([]))
+    }
+}
+
+/// All that is settled before a run is queued.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) job: Job,
+    pub(crate) source: Source,
+    pub(crate) sink: Option<Sink>,
+    pub(crate) live: bool,
+    pub(crate) lookup: Option<Lookup>,
+}
+
+pub(crate) struct Run {
+    pub(super) job: Job,
+    pub(super) source: Source,
+    pub(super) lookup: Option<Lookup>,
+    pub(super) link: Arc<Shared>,
+    span: tracing::Span,
+    state: Mutex<State>,
+}
+
+pub(super) enum Stage {
+    /// Its request has not been given to a connection.
+    Waiting,
+    Sent(Slot),
+    /// With the number of connections that its link had lost by then.
+    Ended(Box<Report>, u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum InputEnd {
+    Open,
+    /// The writer has gone, and the caller has yet to show that it means to go on.
+    Dropped,
+    Ended,
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub(super) bytes: Vec<u8>,
+    /// Bytes that have been dealt with, and not yet credited to the shim.
+    pub(super) uncredited: u64,
+    pub(super) discarded: bool,
+    pub(super) reader: Option<Waker>,
+}
+
+#[derive(Clone)]
+pub(super) struct Before {
+    pub(super) run: Arc<Run>,
+    pub(super) must_succeed: bool,
+    /// The connections that its link had lost when the chain was made.
+    losses: u64,
+}
+
+pub(super) struct State {
+    pub(super) stage: Stage,
+    pub(super) live: bool,
+    pub(super) outputs: [Output; 2],
+    pub(super) sink: Option<Sink>,
+    pub(super) input: Vec<u8>,
+    pub(super) input_end: InputEnd,
+    pub(super) input_offered: u64,
+    pub(super) writer: Option<Waker>,
+    pub(super) cancel: Option<Urgency>,
+    /// Why it was cancelled, if not simply because the caller asked.
+    pub(super) cancel_reason: Option<Failure>,
+    pub(super) signals: Vec<u8>,
+    pub(super) before: Option<Before>,
+    /// Runs that wait for this one, and are in no queue.
+    pub(super) followers: Vec<Arc<Run>>,
+    waiters: Vec<Waker>,
+}
+
+impl Before {
+    /// Why the follower must be skipped, if that is settled.
+    pub(super) fn obstacle(&self) -> Option<Failure> {
+        let failed = matches!(&self.run.state().stage, Stage::Ended(report, _) if !report.ok());
+        let reason = if failed && self.must_succeed {
+            super::verdict::AFTER_FAILURE
+        } else if self.run.link.losses() != self.losses {
+            "not attempted, because the connection was lost earlier in its chain; check the host \
+             before you go on"
+        } else {
+            return None;
+        };
+        Some(Failure::new(ErrorKind::Skipped, reason))
+    }
+}
+
+impl Run {
+    pub(crate) fn new(link: &Link, plan: Plan, after: Option<(&Arc<Run>, bool)>) -> Arc<Self> {
+        let link = Arc::clone(link.shared());
+        let before = after.map(|(run, must_succeed)| Before {
+            run: Arc::clone(run),
+            must_succeed,
+            losses: match run.state().stage {
+                Stage::Ended(_, losses) if must_succeed => losses,
+                _ => run.link.losses(),
+            },
+        });
+        let program = plan.job.first(Field::Argument);
+        let state = State {
+            stage: Stage::Waiting,
+            live: plan.live,
+            outputs: Default::default(),
+            sink: plan.sink,
+            input: Vec::new(),
+            input_end: InputEnd::Open,
+            input_offered: 0,
+            writer: None,
+            cancel: None,
+            cancel_reason: None,
+            signals: Vec::new(),
+            before,
+            followers: Vec::new(),
+            waiters: Vec::new(),
+        };
+        Arc::new(Self {
+            span: tracing::info_span!("run", host = link.name(), ?program),
+            job: plan.job,
+            source: plan.source,
+            lookup: plan.lookup,
+            link,
+            state: Mutex::new(state),
+        })
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub(crate) fn submit(self: &Arc<Self>) {
+        self.enqueue(&mut Effects::default());
+    }
+
+    /// Queues the run, or leaves it with its predecessor until it can follow.
+    pub(super) fn enqueue(self: &Arc<Self>, effects: &mut Effects) {
+        let before = match &*self.state() {
+            State {
+                stage: Stage::Waiting,
+                before,
+                ..
+            } => before.clone(),
+            _ => return,
+        };
+        if let Some(before) = before {
+            let mut earlier = before.run.state();
+            match earlier.stage {
+                Stage::Ended(..) => drop(earlier),
+                Stage::Sent(_) if Arc::ptr_eq(&before.run.link, &self.link) => drop(earlier),
+                Stage::Sent(_) | Stage::Waiting => return earlier.followers.push(Arc::clone(self)),
+            }
+            if let Some(obstacle) = before.obstacle() {
+                return self.end_unsent(Outcome::Skipped, obstacle, effects);
+            }
+        }
+        self.link.enqueue(self, effects);
+    }
+
+    /// Ends the run if its request has not left.
+    pub(crate) fn refuse(&self, outcome: Outcome, failure: Failure) {
+        self.end_unsent(outcome, failure, &mut Effects::default());
+    }
+
+    pub(super) fn end_unsent(&self, outcome: Outcome, failure: Failure, effects: &mut Effects) {
+        let mut state = self.state();
+        if let Stage::Waiting = state.stage {
+            self.end(&mut state, Report::new("", outcome, Some(failure)), effects);
+        }
+    }
+
+    /// Records the result, naming the host in it. Only the first counts.
+    pub(super) fn end(&self, state: &mut State, mut report: Report, effects: &mut Effects) {
+        if let Stage::Ended(..) = state.stage {
+            return;
+        }
+        report.host = self.link.name().into();
+        if let Some(error) = &mut report.error {
+            error.message = format!("{}: {}", report.host, error.message);
+        }
+        tracing::info!(parent: &self.span, outcome = %report.outcome, code = report.code, wall = ?report.wall, "ended");
+        state.stage = Stage::Ended(Box::new(report), self.link.losses());
+        (state.before, state.sink, state.input) = (None, None, Vec::new());
+        effects.released.append(&mut state.followers);
+        effects.wakers.append(&mut state.waiters);
+        effects.wakers.extend(state.writer.take());
+        effects.wakers.extend(
+            state
+                .outputs
+                .iter_mut()
+                .filter_map(|output| output.reader.take()),
+        );
+    }
+
+    /// The result, if there is one. `take_output` moves collected output into it.
+    pub(crate) fn report(&self, take_output: bool) -> Option<Report> {
+        let mut state = self.attend();
+        let Stage::Ended(report, _) = &state.stage else {
+            return None;
+        };
+        let mut report = Report::clone(report);
+        if take_output && !state.live {
+            [report.stdout, report.stderr] = state
+                .outputs
+                .each_mut()
+                .map(|output| std::mem::take(&mut output.bytes));
+        }
+        Some(report)
+    }
+
+    /// Locks the state for a caller that is waiting on the run, which ends a dropped input.
+    fn attend(&self) -> MutexGuard<'_, State> {
+        let state = self.state();
+        if state.input_end != InputEnd::Dropped {
+            return state;
+        }
+        drop(state);
+        self.end_input();
+        self.state()
+    }
+
+    pub(crate) fn poll_end(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.attend();
+        if let Stage::Ended(..) = state.stage {
+            return Poll::Ready(());
+        }
+        if !state
+            .waiters
+            .iter()
+            .any(|waiter| waiter.will_wake(context.waker()))
+        {
+            state.waiters.push(context.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub(crate) fn cancel(&self, urgency: Urgency, reason: Option<Failure>) {
+        let mut effects = Effects::default();
+        let mut state = self.state();
+        match state.stage {
+            Stage::Ended(..) => {}
+            Stage::Waiting => {
+                let unsent = || Failure::new(ErrorKind::Cancelled, "cancelled before it started");
+                let report =
+                    Report::new("", Outcome::Cancelled, Some(reason.unwrap_or_else(unsent)));
+                self.end(&mut state, report, &mut effects);
+            }
+            Stage::Sent(_) => {
+                state.stop(urgency, reason);
+                drop(state);
+                self.link.nudge();
+            }
+        }
+    }
+
+    /// Changes the state, then has the connection act on it.
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state();
+        change(&mut state);
+        self.nudge(state);
+    }
+
+    fn nudge(&self, state: MutexGuard<'_, State>) {
+        let sent = matches!(state.stage, Stage::Sent(_));
+        drop(state);
+        if sent {
+            self.link.nudge();
+        }
+    }
+
+    pub(crate) fn signal(&self, number: u8) {
+        self.change(|state| {
+            // As in the kernel, a signal that is already pending is not queued again.
+            if !state.signals.contains(&number) {
+                state.signals.push(number);
+            }
+        });
+    }
+
+    pub(crate) fn poll_write(
+        &self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut state = self.state();
+        if matches!(state.stage, Stage::Ended(..)) || state.input_end != InputEnd::Open {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        let count = bytes.len().min(INPUT_BUFFER - state.input.len());
+        if count == 0 && !bytes.is_empty() {
+            state.writer = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        state.input.extend_from_slice(&bytes[..count]);
+        state.input_offered += count as u64;
+        self.nudge(state);
+        Poll::Ready(Ok(count))
+    }
+
+    pub(crate) fn end_input(&self) {
+        self.change(|state| state.input_end = InputEnd::Ended);
+    }
+
+    pub(crate) fn drop_input(&self) {
+        let mut effects = Effects::default();
+        let mut state = self.state();
+        if state.input_end == InputEnd::Open {
+            state.input_end = InputEnd::Dropped;
+            // Whoever is still waiting will look again, and so end it.
+            effects.wakers.append(&mut state.waiters);
+            effects.wakers.extend(
+                state
+                    .outputs
+                    .iter_mut()
+                    .filter_map(|output| output.reader.take()),
+            );
+        }
+    }
+
+    pub(crate) fn fail_input(&self, error: &io::Error) {
+        if self.state().input_end != InputEnd::Ended {
+            self.cancel(Urgency::Graceful, Some(input_failure(error)));
+        }
+    }
+
+    /// Swaps the stream's new bytes into the empty `taken`. It stays empty at the stream's end.
+    pub(crate) fn poll_output(
+        &self,
+        context: &mut Context<'_>,
+        stream: Stream,
+        taken: &mut Vec<u8>,
+    ) -> Poll<()> {
+        let mut state = self.attend();
+        let ended = matches!(state.stage, Stage::Ended(..));
+        let prepaid = self.is_prepaid(stream);
+        let output = &mut state.outputs[stream as usize];
+        if output.bytes.is_empty() && !ended {
+            output.reader = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        std::mem::swap(&mut output.bytes, taken);
+        output.uncredited += if prepaid { 0 } else { taken.len() as u64 };
+        if output.uncredited >= CREDIT_STEP {
+            self.nudge(state);
+        }
+        Poll::Ready(())
+    }
+
+    pub(crate) fn discard_output(&self, stream: Stream) {
+        self.change(|state| {
+            let output = &mut state.outputs[stream as usize];
+            let unread = std::mem::take(&mut output.bytes).len() as u64;
+            output.uncredited += if self.is_prepaid(stream) { 0 } else { unread };
+            output.discarded = true;
+        });
+    }
+
+    /// A tail is bounded and comes ahead of the result, so it never waits for its reader.
+    pub(super) fn is_prepaid(&self, stream: Stream) -> bool {
+        matches!(self.job.request.keep[stream as usize], bsup::Keep::Tail(_))
+    }
+}
+
+impl State {
+    /// Has the connection cancel the run.
+    pub(super) fn stop(&mut self, urgency: Urgency, reason: Option<Failure>) {
+        if self.cancel.is_none() {
+            self.cancel_reason = reason;
+        }
+        self.cancel = self.cancel.max(Some(urgency));
+    }
+}
+
+pub(super) fn input_failure(error: &io::Error) -> Failure {
+    let reason = format!("stopped, because its input could not be read to the end: {error}");
+    Failure::new(ErrorKind::Input, reason)
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:?} on {}",
+            self.job.first(Field::Argument),
+            self.link.name()
+        )
+    }
+}

@@ -1,0 +1,220 @@
+//! A machine to run commands on, and the connections to it.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use crate::engine::{Link, Timing};
+use crate::job::Task;
+use crate::launch::{Launcher, Route, ShimSource};
+use crate::{Command, Failure, Identity, Shims, Timeout, lock, ssh};
+
+/// A machine to run commands on.
+///
+/// It connects on first use and keeps one connection for each identity, which its clones share.
+/// A connection closes when the last clone and the last running command are dropped, after five
+/// idle minutes and, between runs, once it is an hour old.
+///
+/// The methods that take `self` change a setting, and return a host with no connection yet.
+#[derive(Clone)]
+pub struct Host(Arc<Inner>);
+
+struct Inner {
+    settings: Settings,
+    links: Mutex<HashMap<Identity, Arc<Link>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) name: String,
+    pub(crate) launcher: Launcher,
+    pub(crate) timing: Timing,
+}
+
+impl Host {
+    fn new(name: String, route: Route) -> Self {
+        let timing = Timing::for_route(&route);
+        let launcher = Launcher::new(route);
+        Self::with(Settings {
+            name,
+            launcher,
+            timing,
+        })
+    }
+
+    fn with(settings: Settings) -> Self {
+        let links = Mutex::default();
+        Self(Arc::new(Inner { settings, links }))
+    }
+
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.0.settings.clone();
+        change(&mut settings);
+        Self::with(settings)
+    }
+
+    /// This machine. Its name is `local`.
+    pub fn local() -> Self {
+        Self::new("local".into(), Route::Local)
+    }
+
+    /// This machine, for a caller that is already root and has nobody to ask for a password.
+    ///
+    /// [`Identity::Root`] needs no sudo, an account is reached by `sudo -n -u`, and
+    /// [`Identity::Operator`] is refused.
+    pub fn in_daemon() -> Self {
+        Self::new("local".into(), Route::InDaemon)
+    }
+
+    /// `[user@]host[:port]`, reached as ssh_config says.
+    pub fn ssh(destination: &str) -> Result<Self, Failure> {
+        Ok(Self::ssh_with(
+            &ssh::Client::default(),
+            destination.parse()?,
+        ))
+    }
+
+    /// A destination reached through `client`, whose settings and secrets many hosts can share.
+    pub fn ssh_with(client: &ssh::Client, destination: ssh::Destination) -> Self {
+        Self::new(
+            destination.to_string(),
+            Route::Ssh(client.clone(), destination),
+        )
+    }
+
+    /// Whatever a command such as `docker exec -i web` reaches. `/bin/sh` is added as its last
+    /// word, and it must pass stdin and stdout through unchanged.
+    pub fn via(argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let argv: Vec<OsString> = argv.into_iter().map(|word| word.as_ref().into()).collect();
+        let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
+        Self::new(words.join(" "), Route::Via(argv))
+    }
+
+    /// The name that reports and messages use.
+    pub fn name(&self) -> &str {
+        &self.0.settings.name
+    }
+
+    /// Changes that name.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.change(|settings| settings.name = name.into())
+    }
+
+    /// The password to give sudo, only if it asks. Without one, sudo is told not to ask.
+    pub fn sudo_password(self, password: impl Into<SecretString>) -> Self {
+        self.change(|settings| settings.launcher.sudo_password = Some(password.into()))
+    }
+
+    /// Runs the shim that is installed at this path on the target, and places none.
+    ///
+    /// sudo then runs exactly that path with no arguments, so one sudoers line can allow it.
+    pub fn shim_path(self, path: impl Into<PathBuf>) -> Self {
+        let argv = vec![path.into().into_os_string()];
+        self.change(|settings| settings.launcher.shim = ShimSource::Started(argv))
+    }
+
+    /// The shims to place, for targets with CPUs that this build has none for.
+    pub fn shims(self, shims: Shims) -> Self {
+        self.change(|settings| settings.launcher.shims = shims)
+    }
+
+    /// How long connecting and logging in may take. The default is 15 s.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.launcher.connect_timeout = timeout)
+    }
+
+    /// How long sudo may take, and then placing the shim. The default is 20 s.
+    pub fn elevate_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.launcher.elevate_timeout = timeout)
+    }
+
+    /// How long a run may wait for one of a connection's 128 slots. The default is 10 minutes.
+    pub fn slot_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.timing.slot_timeout = timeout)
+    }
+
+    /// How long a silence either end bears before it takes the other for lost.
+    ///
+    /// The default is 60 s, and none on this machine. [`Duration::MAX`] is none, and less than
+    /// 100 ms is 100 ms.
+    pub fn lease(self, lease: Duration) -> Self {
+        let lease = Timeout::after(lease.max(Duration::from_millis(100))).0;
+        self.change(|settings| settings.timing.lease = lease)
+    }
+
+    /// How long an unused connection stays open.
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.timing.idle_timeout = timeout)
+    }
+
+    /// The age past which a connection is replaced between runs, so that a changed sudo rule or
+    /// a revoked key takes effect.
+    pub fn max_age(self, age: Duration) -> Self {
+        self.change(|settings| settings.timing.max_age = age)
+    }
+
+    /// A command that runs `program`. A bare name is looked up in the command's own `PATH`.
+    pub fn command(&self, program: impl AsRef<OsStr>, timeout: Timeout) -> Command {
+        Command::new(self, Task::Execute, program.as_ref(), timeout)
+    }
+
+    /// A command that replaces the file `remote` with its [input](Command::input_file).
+    ///
+    /// It is atomic and durable: whatever happens, `remote` is the old file or the whole new one,
+    /// and no temporary file stays. The old file's mode, owner and ACL are kept, unless
+    /// [`mode`](Command::mode) or [`owner`](Command::owner) say otherwise. A `remote` that is a
+    /// symbolic link, a folder or a device is refused.
+    ///
+    /// ```
+    /// # use bsup_host::{Host, Timeout};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (there, here) = (folder.path().join("motd"), folder.path().join("copy"));
+    /// let host = Host::local();
+    /// assert!(host.put(&there, Timeout::NONE).input("hello\n").mode(0o644).run()?.ok());
+    /// assert!(host.get(&there, Timeout::NONE).save_as(&here).run()?.ok());
+    /// assert_eq!(std::fs::read(here)?, b"hello\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn put(&self, remote: impl AsRef<Path>, timeout: Timeout) -> Command {
+        Command::new(self, Task::Put, remote.as_ref().as_os_str(), timeout)
+    }
+
+    /// A command whose stdout is the regular file `remote`. See [`Command::save_as`].
+    pub fn get(&self, remote: impl AsRef<Path>, timeout: Timeout) -> Command {
+        Command::new(self, Task::Get, remote.as_ref().as_os_str(), timeout)
+    }
+
+    /// Closes every connection, and waits until that is done. Runs in progress become `unknown`,
+    /// and the target treats them as it does any lost controller. A later command reconnects.
+    pub fn close(&self) {
+        let links = std::mem::take(&mut *lock(&self.0.links));
+        let threads: Vec<_> = links
+            .values()
+            .filter_map(|link| link.disconnect())
+            .collect();
+        for thread in threads {
+            let _ = thread.join();
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn link(&self, identity: &Identity) -> Arc<Link> {
+        let mut links = lock(&self.0.links);
+        let open = || Arc::new(Link::new(self.0.settings.clone(), identity.clone()));
+        Arc::clone(links.entry(identity.clone()).or_insert_with(open))
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Host").field(&self.name()).finish()
+    }
+}

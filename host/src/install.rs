@@ -1,0 +1,72 @@
+//! Placing, installing and removing the shim ahead of any command.
+
+use std::time::Duration;
+
+use crate::job::{Input, Task};
+use crate::launch::CACHE_FOLDERS;
+use crate::{Command, Host, Identity, Timeout};
+
+/// Where [`Host::install`] puts the shim. The name holds the protocol's version, so that
+/// controllers of two versions can share a fleet.
+pub const INSTALLED_SHIM: &str = "/usr/local/libexec/bsup-1";
+const _: () = assert!(bsup::VERSION == 1);
+
+const INSTALL: &str = r#"set -e; umask 022; folder=${1%/*}; mkdir -p "$folder"
+while :; do
+  if [ -n "$(find "$folder/." -prune \( ! -user 0 -o -perm -020 -o -perm -002 \))" ]; then
+    echo "${folder:-/} can be changed by accounts other than root, who could replace the shim; mend that first" >&2
+    exit 1
+  fi
+  [ -n "$folder" ] || break; folder=${folder%/*}
+done
+trap 'rm -f "$1.$$"' EXIT; trap 'exit 1' TERM
+cat >"$1.$$"; chmod 755 "$1.$$"; "$1.$$" --version >/dev/null; sync "$1.$$" 2>/dev/null || sync
+mv -f "$1.$$" "$1"
+printf '%s ALL=(ALL) NOPASSWD: %s ""\n' "${SUDO_USER:-USER}" "$1""#;
+
+/// Removes only files with our names, and folders only once they are empty, so that a link which
+/// another account has planted can't turn root against anything else.
+const UNINSTALL: &str = r#"installed=${1%-*}; status=0
+sweep() { if [ -d "$1" ] && [ -w "$1" ] && [ ! -h "$1" ]; then rm -f "$1"/bsup-shim-* && rmdir "$1" 2>/dev/null; fi; }
+sweep "$HOME/.cache/bsup"
+if [ "$(id -u)" = 0 ]; then
+  { getent passwd ${SUDO_USER:+"$SUDO_USER"}; getent passwd; cat /etc/passwd; } 2>/dev/null | cut -d: -f6 |
+    while read -r home; do sweep "$home/.cache/bsup"; done
+fi
+for prefix in $2; do for folder in "$prefix"[0-9]*; do sweep "$folder"; done; done
+for file in "$installed"-[0-9]*; do
+  rm -f "$file" 2>/dev/null || { echo "$file is still installed; remove it as root, with --sudo" >&2; status=1; }
+done
+exit $status"#;
+
+impl Host {
+    /// A command that only connects, which places the shim for its identity. Its stdout is one
+    /// line that describes that shim.
+    pub fn place(&self) -> Command {
+        Command::new(self, Task::Place, "bsup".as_ref(), Timeout::NONE)
+    }
+
+    /// A command, run as root, that copies the shim to [`INSTALLED_SHIM`] for use with
+    /// [`shim_path`](Self::shim_path). Its stdout is the sudoers line that allows it.
+    pub fn install(&self) -> Command {
+        let mut command = self.script(INSTALL);
+        command
+            .identity(Identity::Root)
+            .set(|spec| spec.input = Some(Input::Shim));
+        command
+    }
+
+    /// A command that removes its identity's cached shims. As root it removes every account's,
+    /// and the installed ones too.
+    pub fn uninstall(&self) -> Command {
+        self.script(UNINSTALL)
+    }
+
+    fn script(&self, text: &str) -> Command {
+        let mut command = self.command("/bin/sh", Timeout::after(Duration::from_secs(60)));
+        command
+            .args(["-c", text, "sh", INSTALLED_SHIM, CACHE_FOLDERS])
+            .env_pass("SUDO_USER");
+        command
+    }
+}

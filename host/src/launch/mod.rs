@@ -1,0 +1,312 @@
+//! Getting from nothing to a running shim: transport, then sudo, then placement.
+
+mod line;
+mod local;
+mod shims;
+mod startup;
+
+use std::ffi::OsString;
+use std::io::ErrorKind::WouldBlock;
+use std::time::{Duration, Instant};
+
+use secrecy::zeroize::Zeroizing;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::engine::later;
+use crate::transport::{Bell, Pipe, ProcessPipe};
+use crate::{ErrorKind, Failure, Identity, ssh};
+pub(crate) use line::CACHE_FOLDERS;
+use line::Token;
+pub use shims::Shims;
+pub(crate) use startup::Greeting;
+use startup::{Event, Stage, Startup};
+
+/// How the target is reached.
+#[derive(Clone)]
+pub(crate) enum Route {
+    Local,
+    InDaemon,
+    Ssh(ssh::Client, ssh::Destination),
+    Via(Vec<OsString>),
+}
+
+impl Route {
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Self::Local | Self::InDaemon)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum ShimSource {
+    /// It is placed on first use, and cached.
+    Placed,
+    /// This command starts it.
+    Started(Vec<OsString>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Launcher {
+    route: Route,
+    pub(crate) shim: ShimSource,
+    pub(crate) shims: Shims,
+    pub(crate) sudo_password: Option<SecretString>,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) elevate_timeout: Duration,
+}
+
+/// A transport that has been opened, and where its start-up stands.
+struct Opened {
+    pipe: Box<dyn Pipe>,
+    /// It will say when it has reached the target.
+    announces: bool,
+    /// What to write to it first.
+    preamble: String,
+}
+
+impl Launcher {
+    pub(crate) fn new(route: Route) -> Self {
+        Self {
+            route,
+            shim: ShimSource::Placed,
+            shims: Shims::default(),
+            sudo_password: None,
+            connect_timeout: Duration::from_secs(15),
+            elevate_timeout: Duration::from_secs(20),
+        }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.route.is_local()
+    }
+
+    /// Starts a shim as `identity`. `interrupt` is asked whether to go on whenever `bell` rings.
+    pub(crate) fn launch(
+        &self,
+        host: &str,
+        identity: &Identity,
+        bell: &Bell,
+        interrupt: &dyn Fn() -> Result<(), Failure>,
+    ) -> Result<(Box<dyn Pipe>, Greeting), Failure> {
+        let mut span = tracing::info_span!("connect", host).entered();
+        let token = Token::new();
+        let sudo = self.sudo(identity, &token)?;
+        let elevated = !sudo.is_empty();
+        let Opened {
+            mut pipe,
+            announces,
+            preamble,
+        } = self.open(sudo, &token)?;
+        let mut startup = Startup::new(token, announces, elevated);
+        // It may hold the password.
+        let mut unwritten = Zeroizing::new(preamble.into_bytes());
+        let mut buffer = [0; 4096];
+        let mut stage = None;
+        let mut deadline = Instant::now();
+        loop {
+            if stage.replace(startup.stage()) != Some(startup.stage()) {
+                let patience = self.patience(startup.stage());
+                deadline = later(Instant::now(), patience);
+                span = match (startup.stage(), span.exit()) {
+                    (Stage::Connecting, span) => span,
+                    (Stage::Elevating, _) => tracing::info_span!("elevate", host, %identity),
+                    (Stage::Placing, _) => tracing::info_span!("place", host, %identity),
+                }
+                .entered();
+            }
+            if let Some(event) = startup.next_event()? {
+                match event {
+                    Event::Progress => {}
+                    Event::PasswordWanted => unwritten = self.password_line(),
+                    Event::ShimWanted(cpu) => {
+                        tracing::info!(?cpu, "sending the shim");
+                        unwritten = (*self.shims.image(cpu)?).as_ref().to_vec().into();
+                    }
+                    Event::Started(greeting) => {
+                        tracing::info!(shim = greeting.describe().trim_end(), "started");
+                        return Ok((pipe, greeting));
+                    }
+                }
+                continue;
+            }
+            while !unwritten.is_empty() {
+                match pipe.write(&unwritten) {
+                    Ok(count) => drop(unwritten.drain(..count)),
+                    Err(error) if error.kind() == WouldBlock => break,
+                    // The reads below will find the end, and the reason for it.
+                    Err(_) => unwritten.clear(),
+                }
+            }
+            let complaint = pipe.read_stderr(&mut buffer);
+            let complained = *complaint.as_ref().unwrap_or(&0);
+            startup.feed_stderr(&buffer[..complained]);
+            match pipe.read(&mut buffer) {
+                Ok(count @ 1..) => startup.feed_stdout(&buffer[..count]),
+                _ if complained > 0 => {}
+                Err(error) if error.kind() == WouldBlock => {
+                    if Instant::now() >= deadline {
+                        return Err(startup.timed_out(self.patience(startup.stage())));
+                    }
+                    if let Some(ready) = pipe.readiness(!unwritten.is_empty()) {
+                        bell.wait_or(ready, deadline);
+                    }
+                    interrupt()?;
+                }
+                end => {
+                    // A local socket is reset when its process exits with input unread.
+                    let cut = end.is_err() && matches!(self.route, Route::Ssh(..));
+                    // The reason may be a moment behind the end of stdout.
+                    let give_up = Instant::now() + Duration::from_millis(200);
+                    while Instant::now() < give_up {
+                        match pipe.read_stderr(&mut buffer) {
+                            Ok(count @ 1..) => startup.feed_stderr(&buffer[..count]),
+                            Err(error) if error.kind() == WouldBlock => {
+                                std::thread::sleep(Duration::from_millis(2))
+                            }
+                            _ => break,
+                        }
+                    }
+                    startup.next_event()?;
+                    return Err(match startup.stage() {
+                        Stage::Connecting => pipe.explain(&startup.stderr()),
+                        Stage::Elevating | Stage::Placing => {
+                            startup.ended(cut, self.sudo_password.is_some())
+                        }
+                    });
+                }
+            }
+        }
+    }
+
+    fn patience(&self, stage: Stage) -> Duration {
+        match stage {
+            Stage::Connecting => self.connect_timeout,
+            Stage::Elevating | Stage::Placing => self.elevate_timeout,
+        }
+    }
+
+    fn password_line(&self) -> Zeroizing<Vec<u8>> {
+        let password = self
+            .sudo_password
+            .as_ref()
+            .map_or("", ExposeSecret::expose_secret);
+        Zeroizing::new([password.as_bytes(), b"\n"].concat())
+    }
+
+    /// The words that lead to `identity`, if it takes any.
+    fn sudo(&self, identity: &Identity, token: &Token) -> Result<Vec<OsString>, Failure> {
+        let unavailable = |reason: &str| Err(Failure::new(ErrorKind::Identity, reason));
+        let in_daemon = matches!(self.route, Route::InDaemon);
+        let is_root = self.is_local() && rustix::process::geteuid().is_root();
+        let account = match identity {
+            _ if in_daemon && !is_root => {
+                return unavailable(
+                    "the in-daemon mode is for a caller that is root; use Host::local",
+                );
+            }
+            Identity::Operator if in_daemon => {
+                return unavailable("a daemon has no operator; run as root or as a named account");
+            }
+            Identity::Operator => return Ok(Vec::new()),
+            Identity::Root if is_root => return Ok(Vec::new()),
+            Identity::Root => "root",
+            Identity::Account(name)
+                if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) =>
+            {
+                return unavailable(&format!("{name:?} can't name an account; check the name"));
+            }
+            Identity::Account(name) => name,
+        };
+        let prompt = token.prompt_option();
+        let asking = match self.sudo_password.as_ref().filter(|_| !in_daemon) {
+            Some(password) if password.expose_secret().contains(['\n', '\r', '\0']) => {
+                let reason = "the sudo password holds a line break or a NUL, which sudo can't read; remove it";
+                return Err(Failure::new(ErrorKind::WrongPassword, reason));
+            }
+            Some(_) => &["-S", "-p", &prompt][..],
+            None => &["-n"],
+        };
+        let words = [&["sudo"], asking, &["-u", account, "--"]].concat();
+        Ok(words.into_iter().map(Into::into).collect())
+    }
+
+    fn open(&self, mut argv: Vec<OsString>, token: &Token) -> Result<Opened, Failure> {
+        let direct = argv.is_empty();
+        let opened = |pipe, announces, preamble| {
+            Ok(Opened {
+                pipe,
+                announces,
+                preamble,
+            })
+        };
+        match &self.shim {
+            ShimSource::Placed => {
+                // Where memory may not be executed, the shim is cached as on any other target.
+                if let Some(pipe) = (direct && self.is_local())
+                    .then(|| local::start(&self.shims))
+                    .flatten()
+                {
+                    return opened(Box::new(pipe), false, String::new());
+                }
+                argv.extend(
+                    ["/bin/sh", "-c", &line::placement(token, &self.shims)].map(Into::into),
+                );
+            }
+            ShimSource::Started(words) => argv.extend_from_slice(words),
+        }
+        match &self.route {
+            Route::Local | Route::InDaemon => {
+                let kind = if direct {
+                    ErrorKind::Placement
+                } else {
+                    ErrorKind::SudoRefused
+                };
+                opened(spawn(&argv, kind)?, false, String::new())
+            }
+            Route::Ssh(client, destination) => {
+                let pipe = client.open(
+                    destination,
+                    &line::for_shell(token, &argv)?,
+                    self.connect_timeout,
+                )?;
+                opened(pipe, true, String::new())
+            }
+            // A target with an installed shim need have no shell.
+            Route::Via(wrapper) if direct && matches!(self.shim, ShimSource::Started(_)) => opened(
+                spawn(&[&wrapper[..], &argv].concat(), ErrorKind::Config)?,
+                true,
+                String::new(),
+            ),
+            // The line goes by stdin, since some wrappers keep words apart and others join them.
+            Route::Via(wrapper) => {
+                let preamble = line::for_shell(token, &argv)? + "\n";
+                opened(
+                    spawn(
+                        &[&wrapper[..], &["/bin/sh".into()]].concat(),
+                        ErrorKind::Config,
+                    )?,
+                    true,
+                    preamble,
+                )
+            }
+        }
+    }
+}
+
+/// `kind` is what it means if the program is missing.
+fn spawn(argv: &[OsString], kind: ErrorKind) -> Result<Box<dyn Pipe>, Failure> {
+    let mut command = std::process::Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    let pipe = ProcessPipe::spawn(command).map_err(|error| {
+        let (kind, advice) = match error.kind() {
+            std::io::ErrorKind::NotFound | std::io::ErrorKind::PermissionDenied => {
+                (kind, "check that it is installed")
+            }
+            _ => (ErrorKind::Connect, "check this process's limits"),
+        };
+        Failure::new(
+            kind,
+            format!("can't start {:?}: {error}; {advice}", argv[0]),
+        )
+    })?;
+    Ok(Box::new(pipe))
+}

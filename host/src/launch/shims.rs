@@ -1,0 +1,143 @@
+//! The shims that can be placed, one for each CPU.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bsup::Cpu;
+use sha2::{Digest, Sha256};
+
+use crate::job::SharedBytes;
+use crate::{ErrorKind, Failure};
+
+const EMBEDDED: &[(Cpu, &str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shims.rs"));
+
+/// What a CPU is called.
+pub(crate) struct Names {
+    /// By us, in messages and file names.
+    pub(crate) ours: &'static str,
+    /// By `uname -m`, as a shell pattern.
+    pub(super) uname: &'static str,
+    /// By Rust.
+    rust: &'static str,
+    /// In an ELF header.
+    elf: u16,
+}
+
+pub(crate) fn names(cpu: Cpu) -> Names {
+    let (ours, uname, rust, elf) = match cpu {
+        Cpu::X86_64 => ("x86_64", "x86_64", "x86_64", 62),
+        Cpu::Aarch64 => ("aarch64", "aarch64", "aarch64", 183),
+        Cpu::Armv7 => ("armv7", "armv[78]l", "arm", 40),
+        Cpu::Riscv64 => ("riscv64", "riscv64", "riscv64", 243),
+    };
+    Names {
+        ours,
+        uname,
+        rust,
+        elf,
+    }
+}
+
+pub(super) fn own_cpu() -> Option<Cpu> {
+    Cpu::ALL
+        .iter()
+        .copied()
+        .find(|&cpu| names(cpu).rust == std::env::consts::ARCH)
+}
+
+#[derive(Clone)]
+pub(super) struct Shim {
+    pub(super) cpu: Cpu,
+    pub(super) sha256: String,
+    pub(super) image: SharedBytes,
+}
+
+/// The shims that a [`Host`](crate::Host) can place. The default is those embedded in this build:
+/// one for each Linux target that the Rust toolchain had.
+#[derive(Clone)]
+pub struct Shims(pub(super) Arc<[Shim]>);
+
+impl Default for Shims {
+    fn default() -> Self {
+        let shim = |&(cpu, sha256, image): &(Cpu, &str, &'static [u8])| Shim {
+            cpu,
+            sha256: sha256.into(),
+            image: Arc::new(image),
+        };
+        Self(EMBEDDED.iter().map(shim).collect())
+    }
+}
+
+impl Shims {
+    /// The embedded shims, and ahead of them those in `folder` that are named `bsup-x86_64`,
+    /// `bsup-aarch64`, `bsup-armv7` or `bsup-riscv64`.
+    pub fn with_folder(folder: impl AsRef<Path>) -> Result<Self, Failure> {
+        let folder = folder.as_ref();
+        let unusable = |reason: String| Failure::new(ErrorKind::Placement, reason);
+        let mut shims = Vec::new();
+        for &cpu in Cpu::ALL {
+            let Names { ours, elf, .. } = names(cpu);
+            let path = folder.join(format!("bsup-{ours}"));
+            let image = match std::fs::read(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                read => read.map_err(|error| {
+                    unusable(format!(
+                        "can't read {path:?}: {error}; check its permissions"
+                    ))
+                })?,
+            };
+            if !image.starts_with(b"\x7fELF") || image.get(18..20) != Some(&elf.to_le_bytes()) {
+                return Err(unusable(format!(
+                    "{path:?} is not a program for {ours}; take it from a release archive"
+                )));
+            }
+            let sha256 = format!("{:x}", Sha256::digest(&image));
+            shims.push(Shim {
+                cpu,
+                sha256,
+                image: Arc::new(image),
+            });
+        }
+        if shims.is_empty() {
+            return Err(unusable(format!(
+                "{folder:?} holds no shim, such as bsup-aarch64; name the shims folder of a release archive"
+            )));
+        }
+        let embedded = Self::default().0.to_vec();
+        let missing: Vec<_> = embedded
+            .into_iter()
+            .filter(|own| shims.iter().all(|shim| shim.cpu != own.cpu))
+            .collect();
+        Ok(Self(shims.into_iter().chain(missing).collect()))
+    }
+
+    /// Each shim's CPU, such as `x86_64`, and its bytes.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        self.0
+            .iter()
+            .map(|shim| (names(shim.cpu).ours, (*shim.image).as_ref()))
+    }
+
+    pub(crate) fn image(&self, cpu: Cpu) -> Result<SharedBytes, Failure> {
+        let shim = self.0.iter().find(|shim| shim.cpu == cpu);
+        shim.map(|shim| Arc::clone(&shim.image))
+            .ok_or_else(|| no_shim_for(names(cpu).ours))
+    }
+}
+
+pub(super) fn no_shim_for(cpu: &str) -> Failure {
+    let reason = format!(
+        "there is no shim for its CPU, {cpu}; for x86_64, aarch64, armv7 or riscv64, give one with \
+         --shim-dir, or add that Rust target and build again"
+    );
+    Failure::new(ErrorKind::Unsupported, reason)
+}
+
+impl fmt::Debug for Shims {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.iter().map(|(cpu, _)| cpu))
+            .finish()
+    }
+}

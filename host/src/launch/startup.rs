@@ -1,0 +1,306 @@
+//! Reading what a target prints before the shim's sentinel. It does no I/O and reads no clock.
+//!
+//! Messages from sudo are translated and may quote our command line, so only events count: our own
+//! markers, our own prompt, and the end of the stream.
+
+use std::time::Duration;
+
+use bsup::{Cpu, Nonce, Sentinel};
+use memchr::memmem::find;
+
+use super::line::Token;
+use super::shims::{names, no_shim_for};
+use crate::failure::quoted;
+use crate::{ErrorKind, Failure};
+
+/// How much a transport may print before the sentinel.
+const MAX_NOISE: usize = 64 * 1024;
+
+/// The placement script asks once for each folder that it tries.
+const MAX_UPLOADS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Connecting,
+    Elevating,
+    Placing,
+}
+
+pub(super) enum Event {
+    /// Nothing to do, though the stage may have changed.
+    Progress,
+    PasswordWanted,
+    ShimWanted(Cpu),
+    Started(Greeting),
+}
+
+/// A shim that has started.
+pub(crate) struct Greeting {
+    pub(crate) nonce: Nonce,
+    pub(crate) cpu: Cpu,
+    /// Where it is cached, if it is.
+    path: Option<String>,
+    /// What came after the sentinel.
+    pub(crate) following: Vec<u8>,
+}
+
+impl Greeting {
+    pub(crate) fn describe(&self) -> String {
+        let place = self
+            .path
+            .as_ref()
+            .map(|path| format!(" at {path}"))
+            .unwrap_or_default();
+        format!(
+            "{} shim, protocol {}{place}\n",
+            names(self.cpu).ours,
+            bsup::VERSION
+        )
+    }
+}
+
+/// What one stream has printed, less the markers and prompts that have been dealt with.
+#[derive(Default)]
+struct Noise(Vec<u8>);
+
+impl Noise {
+    fn take(&mut self, needle: &str) -> bool {
+        let found = find(&self.0, needle.as_bytes());
+        found
+            .map(|at| drop(self.0.drain(at..at + needle.len())))
+            .is_some()
+    }
+
+    /// Removes the first whole line that starts with `marker`, and returns the rest of it.
+    fn take_line(&mut self, marker: &str) -> Option<String> {
+        let start = find(&self.0, marker.as_bytes())?;
+        let end = start + memchr::memchr(b'\n', &self.0[start..])?;
+        let line = String::from_utf8_lossy(&self.0[start + marker.len()..end]).into_owned();
+        self.0.drain(start..=end);
+        Some(line)
+    }
+}
+
+pub(super) struct Startup {
+    token: Token,
+    stage: Stage,
+    elevated: bool,
+    stdout: Noise,
+    stderr: Noise,
+    printed: usize,
+    prompted: bool,
+    uploads: usize,
+    tried: Vec<String>,
+    path: Option<String>,
+}
+
+impl Startup {
+    /// `announces` says that a marker will show that the transport has reached the target.
+    pub(super) fn new(token: Token, announces: bool, elevated: bool) -> Self {
+        let mut startup = Self {
+            token,
+            stage: Stage::Connecting,
+            elevated,
+            stdout: Noise::default(),
+            stderr: Noise::default(),
+            printed: 0,
+            prompted: false,
+            uploads: 0,
+            tried: Vec::new(),
+            path: None,
+        };
+        if !announces {
+            startup.reached();
+        }
+        startup
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub(super) fn feed_stdout(&mut self, bytes: &[u8]) {
+        self.printed += bytes.len();
+        self.stdout.0.extend_from_slice(bytes);
+    }
+
+    pub(super) fn feed_stderr(&mut self, bytes: &[u8]) {
+        if self.printed <= MAX_NOISE {
+            self.stderr.0.extend_from_slice(bytes);
+        }
+        self.printed += bytes.len();
+    }
+
+    pub(super) fn stderr(&self) -> String {
+        String::from_utf8_lossy(&self.stderr.0).into_owned()
+    }
+
+    fn reached(&mut self) {
+        if self.stage == Stage::Connecting {
+            self.stage = if self.elevated {
+                Stage::Elevating
+            } else {
+                Stage::Placing
+            };
+        }
+    }
+
+    pub(super) fn next_event(&mut self) -> Result<Option<Event>, Failure> {
+        if let Some(line) = self.stdout.take_line(&self.token.marker()) {
+            return self.marked(&line).map(Some);
+        }
+        if let Some(at) = find(&self.stdout.0, &Sentinel::MAGIC)
+            && let Some(sentinel) = Sentinel::decode(&self.stdout.0[at..])
+        {
+            return self.greeted(sentinel, at).map(Some);
+        }
+        // Once sudo has let us through, nothing that follows may be given the password.
+        let prompt = self.token.prompt();
+        if self.elevated
+            && self.stage != Stage::Placing
+            && (self.stderr.take(&prompt) || self.stdout.take(&prompt))
+        {
+            self.reached();
+            if std::mem::replace(&mut self.prompted, true) {
+                let reason =
+                    "sudo rejected the password; it wants that of the account that logs in";
+                return Err(Failure::new(ErrorKind::WrongPassword, reason));
+            }
+            return Ok(Some(Event::PasswordWanted));
+        }
+        if self.printed > MAX_NOISE {
+            let (kind, culprit) = self.culprit();
+            let kind = if kind == ErrorKind::Connect {
+                ErrorKind::Login
+            } else {
+                kind
+            };
+            let reason = format!(
+                "{culprit} printed more than 64 KiB before the shim started{}; make it quieter",
+                self.said()
+            );
+            return Err(Failure::new(kind, reason));
+        }
+        Ok(None)
+    }
+
+    fn marked(&mut self, line: &str) -> Result<Event, Failure> {
+        let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
+        match word {
+            "in" => self.reached(),
+            "granted" => self.stage = Stage::Placing,
+            "tried" => self.tried.push(rest.into()),
+            "run" => self.path = Some(rest.escape_debug().to_string()),
+            "need" if self.uploads < MAX_UPLOADS => {
+                self.uploads += 1;
+                let cpu = Cpu::ALL.iter().find(|&&cpu| names(cpu).ours == rest);
+                return cpu
+                    .map(|&cpu| Event::ShimWanted(cpu))
+                    .ok_or_else(|| no_shim_for(&quoted(rest.as_bytes())));
+            }
+            "alien" => {
+                return Err(match rest.strip_prefix("Linux ") {
+                    Some(cpu) => no_shim_for(&quoted(cpu.as_bytes())),
+                    None => {
+                        let reason = format!(
+                            "it is {}, and the shim runs only on Linux; use plain ssh for this host",
+                            quoted(rest.as_bytes())
+                        );
+                        Failure::new(ErrorKind::Unsupported, reason)
+                    }
+                });
+            }
+            "nowhere" => {
+                let reason = format!(
+                    "no folder would hold the shim: tried {:?}{}; one must be this account's alone, with room, and not \
+                     mounted noexec, or use `bsupctl push --install` and --shim-path",
+                    self.tried,
+                    self.said()
+                );
+                return Err(Failure::new(ErrorKind::Placement, reason));
+            }
+            _ => {
+                let reason = format!(
+                    "the transport changed what passes through it, to {}; don't give it a terminal",
+                    quoted(line.as_bytes())
+                );
+                return Err(Failure::new(ErrorKind::Placement, reason));
+            }
+        }
+        Ok(Event::Progress)
+    }
+
+    fn greeted(&mut self, sentinel: Sentinel, at: usize) -> Result<Event, Failure> {
+        if sentinel.version != bsup::VERSION {
+            let reason = format!(
+                "the shim speaks protocol {} and this controller protocol {}; use the shim of this release, which \
+                 `bsupctl push --install` installs",
+                sentinel.version,
+                bsup::VERSION
+            );
+            return Err(Failure::new(ErrorKind::VersionMismatch, reason));
+        }
+        let unknown = |_| no_shim_for(&format!("number {}", sentinel.cpu));
+        Ok(Event::Started(Greeting {
+            nonce: sentinel.nonce,
+            cpu: u64::from(sentinel.cpu).try_into().map_err(unknown)?,
+            path: self.path.take(),
+            following: self.stdout.0.split_off(at + Sentinel::LEN),
+        }))
+    }
+
+    fn culprit(&self) -> (ErrorKind, &'static str) {
+        match self.stage {
+            Stage::Connecting => (ErrorKind::Connect, "the login"),
+            Stage::Elevating => (ErrorKind::SudoRefused, "sudo"),
+            Stage::Placing => (ErrorKind::Placement, "the shim's start"),
+        }
+    }
+
+    fn said(&self) -> String {
+        let text = [&self.stdout.0[..], &self.stderr.0].concat();
+        match text.trim_ascii() {
+            [] => String::new(),
+            text => format!(", saying {}", quoted(text)),
+        }
+    }
+
+    pub(super) fn timed_out(&self, patience: Duration) -> Failure {
+        let (kind, culprit) = self.culprit();
+        let reason = format!(
+            "{culprit} did not finish within {patience:?}{}; try it by hand, or allow more time",
+            self.said()
+        );
+        Failure::new(kind, reason)
+    }
+
+    /// Why the stream ended after the transport had reached the target.
+    pub(super) fn ended(&self, cut: bool, has_password: bool) -> Failure {
+        let said = self.said();
+        if cut {
+            return Failure::new(
+                ErrorKind::Connect,
+                format!("the connection was lost before the shim started{said}; try again"),
+            );
+        }
+        if self.stage == Stage::Placing {
+            let reason = format!(
+                "the shim did not start{said}; check its path, and that this account may execute it"
+            );
+            return Failure::new(ErrorKind::Placement, reason);
+        }
+        // The words only choose the advice. They are translated, so the other advice names it too.
+        let advice = if find(&self.stderr.0, b"tty").is_some() {
+            "sudoers has `Defaults requiretty`, and bsup uses no terminal: add `Defaults:USER !requiretty`"
+        } else if has_password {
+            "check with `sudo -l` that /bin/sh, or the installed shim, is allowed without requiretty"
+        } else {
+            "if it wants a password, give one (--ask-sudo-password); else check with `sudo -l` that /bin/sh, or the \
+             installed shim, is allowed without requiretty"
+        };
+        Failure::new(
+            ErrorKind::SudoRefused,
+            format!("sudo refused{said}; {advice}"),
+        )
+    }
+}

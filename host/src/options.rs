@@ -1,0 +1,143 @@
+//! The small values that describe a run.
+
+use std::fmt;
+use std::time::Duration;
+
+use bsup::Keep;
+
+/// A run's deadline, counted on the target from the command's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeout(pub(crate) Option<Duration>);
+
+impl Timeout {
+    /// No deadline.
+    pub const NONE: Self = Self(None);
+
+    /// Stops the run after this long. [`Duration::MAX`] is no deadline.
+    pub fn after(duration: Duration) -> Self {
+        Self((duration != Duration::MAX).then_some(duration))
+    }
+}
+
+impl From<Option<Duration>> for Timeout {
+    fn from(duration: Option<Duration>) -> Self {
+        duration.map_or(Self::NONE, Self::after)
+    }
+}
+
+/// Who a command runs as.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Identity {
+    /// Whoever logged in.
+    #[default]
+    Operator,
+    /// Root, through `sudo`.
+    Root,
+    /// Another account, through `sudo -u`.
+    Account(String),
+}
+
+impl Identity {
+    /// The named account.
+    pub fn account(name: impl Into<String>) -> Self {
+        Self::Account(name.into())
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operator => f.write_str("the operator"),
+            Self::Root => f.write_str("root"),
+            Self::Account(name) => write!(f, "{name:?}"),
+        }
+    }
+}
+
+/// How much of an output stream leaves the target. The rest is dropped there, and counted.
+///
+/// ```
+/// # use bsup_host::{Capture, Host, Timeout};
+/// let report = Host::local().command("seq", Timeout::NONE).arg("100").stdout(Capture::tail(4)).run()?;
+/// assert_eq!((&report.stdout[..], report.stdout_dropped), (&b"100\n"[..], 288));
+/// # Ok::<(), bsup_host::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capture(pub(crate) Keep);
+
+impl Capture {
+    /// The limit on each stream that is collected into a report, unless another is chosen.
+    pub const DEFAULT_LIMIT: u64 = 16 << 20;
+
+    /// Exactly this many bytes pass. One more stops the run as `over_limit`.
+    pub const fn limit(bytes: u64) -> Self {
+        Self(Keep::Limit(bytes))
+    }
+
+    /// The first bytes. The command goes on.
+    pub const fn head(bytes: u64) -> Self {
+        Self(Keep::Head(bytes))
+    }
+
+    /// The last bytes, up to 1 GiB, sent when the run ends.
+    pub const fn tail(bytes: u64) -> Self {
+        Self(Keep::Tail(bytes))
+    }
+
+    /// Everything. It is the default for [`spawn`](crate::Command::spawn), whose reader sets the
+    /// pace. Collected into a report, it takes as much memory as the command likes.
+    pub const fn stream() -> Self {
+        Self(Keep::All)
+    }
+}
+
+/// One of a command's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputStream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+impl fmt::Display for OutputStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        })
+    }
+}
+
+/// What becomes of descendants when a command ends by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Leftovers {
+    /// Those that let go of its output stay. Those that hold it past the drain are stopped, and
+    /// the run is then not `ok`.
+    #[default]
+    Keep,
+    /// All are stopped after the drain, and that is `ok`.
+    Kill,
+}
+
+/// What becomes of a run when the controller is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnDisconnect {
+    /// It is stopped.
+    #[default]
+    Stop,
+    /// If its input is complete, it goes on to its end or deadline, with its output dropped.
+    Finish,
+}
+
+/// Which of a command's streams are pseudo-terminals. Bytes pass through them unchanged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pty {
+    /// None: all three are pipes.
+    #[default]
+    None,
+    /// Stdout and stderr, each its own.
+    Output,
+    /// Stdin too.
+    InputAndOutput,
+}
