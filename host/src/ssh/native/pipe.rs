@@ -4,18 +4,21 @@ use std::io::{self, ErrorKind::WouldBlock, Read};
 
 use ssh2::{Channel, ErrorCode};
 
-use super::link::{Link, broken, would_block};
+use super::link::{Link, broken};
 use crate::ssh::deadline::Deadline;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
 
 /// How much is encrypted for one send.
 const BATCH: usize = 128 << 10;
+/// The most that libssh2 puts in a packet.
+const PACKET: usize = 32_700;
 
 /// Only reading stdout takes anything off the socket, so a writer never steals a wake-up.
 pub(super) struct ChannelPipe {
-    channel: Channel,
+    /// Goes first: a channel that is dropped loses a packet, after which no other can be sent.
     link: Link,
+    channel: Channel,
     /// Bytes that libssh2 took in a write that then returned `WouldBlock`.
     taken: usize,
     /// The last write waits for the socket and not for the server.
@@ -49,26 +52,32 @@ impl ChannelPipe {
             _ => broken(error),
         };
         let channel = link.complete(deadline, awaited, |session| session.channel_session());
-        let mut channel = channel?.map_err(refused)?;
-        for (index, (name, value)) in environment.iter().enumerate() {
-            // The command leaves right behind the last variable, which saves a round trip.
-            let mut unsent = index + 1 == environment.len();
-            // As with ssh, a variable that the server turns down is no error.
-            let _ = link.complete(deadline, awaited, |_| {
-                channel_setenv(&mut channel, name, value, line, &mut unsent)
-            })?;
-        }
-        let started = link.complete(deadline, awaited, |_| channel.exec(line));
-        started?.map_err(refused)?;
-        Ok(Self {
-            channel,
+        let mut pipe = Self {
+            channel: channel?.map_err(refused)?,
             link,
             taken: 0,
             congested: false,
             stdout_ended: false,
             stderr_mark: 0,
             stdin_mark: 0,
-        })
+        };
+        let Self { link, channel, .. } = &mut pipe;
+        for (index, (name, value)) in environment.iter().enumerate() {
+            let mut is_last = index + 1 == environment.len();
+            // As with ssh, a variable that the server turns down is no error.
+            let _ = link.complete(deadline, awaited, |_| {
+                let result = channel.setenv(name, value);
+                // The command leaves right behind the last variable, which saves a round trip.
+                // Both are still queued, so one's answer can't be taken for the other's.
+                if std::mem::take(&mut is_last) {
+                    let _ = channel.exec(line);
+                }
+                result
+            })?;
+        }
+        let started = link.complete(deadline, awaited, |_| channel.exec(line));
+        started?.map_err(refused)?;
+        Ok(pipe)
     }
 
     fn read_stream(&mut self, id: i32, buffer: &mut [u8], pulls: bool) -> io::Result<usize> {
@@ -88,22 +97,6 @@ impl ChannelPipe {
     }
 }
 
-/// Sets a variable and, once, sends the command without waiting for the answer to that.
-fn channel_setenv(
-    channel: &mut Channel,
-    name: &str,
-    value: &str,
-    line: &str,
-    unsent: &mut bool,
-) -> Result<(), ssh2::Error> {
-    let result = channel.setenv(name, value);
-    if result.as_ref().is_err_and(would_block) && std::mem::take(unsent) {
-        // Neither request has left the queue, so no answer can be mistaken for this one's.
-        let _ = channel.exec(line);
-    }
-    result
-}
-
 impl Pipe for ChannelPipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let result = self.read_stream(0, buffer, true);
@@ -121,6 +114,9 @@ impl Pipe for ChannelPipe {
         if self.link.wire.ended {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
+        // What would make a short last packet can join the caller's next bytes.
+        let whole = bytes.len() - bytes.len() % PACKET;
+        let bytes = if whole > 0 { &bytes[..whole] } else { bytes };
         self.stdin_mark = self.link.wire.received;
         self.congested = true;
         self.link.wire.flush()?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
-use ssh2::Channel;
+use ssh2::{Channel, Stream};
 
 use super::link::{Link, would_block};
 use crate::transport::Readiness;
@@ -67,9 +67,10 @@ impl Relay {
 }
 
 struct Pump {
+    /// Goes before the channels, so that it can still say goodbye.
+    link: Link,
     tunnels: Vec<Tunnel>,
     closing: Vec<Channel>,
-    link: Link,
     queue: Receiver<Request>,
     /// Gone once no more requests can come.
     bell: Option<Arc<OwnedFd>>,
@@ -93,9 +94,8 @@ impl Pump {
             let received = self.link.wire.received;
             let mut moved = self.take_request();
             // Any read takes in every channel's data, and an empty one consumes none of it.
-            let tunnels = self.tunnels.iter_mut().map(|tunnel| &mut tunnel.channel);
-            if let Some(channel) = tunnels.chain(&mut self.closing).next() {
-                let _ = self.link.pull(|_| channel.stderr().read(&mut []));
+            if let Some(mut stream) = self.reader() {
+                let _ = self.link.pull(|_| stream.read(&mut []));
             }
             moved |= self.open();
             let finished = self.tunnels.extract_if(.., |tunnel| {
@@ -105,7 +105,7 @@ impl Pump {
             });
             self.closing.extend(finished.map(|tunnel| tunnel.channel));
             self.closing.retain_mut(|channel| {
-                let closed = self.link.call(|_| channel.close());
+                let closed = self.link.pull(|_| channel.close());
                 closed.is_err_and(|error| would_block(&error))
             });
             let queued = self.link.wire.queued();
@@ -128,6 +128,12 @@ impl Pump {
                 return;
             }
         }
+    }
+
+    /// A stream on whose behalf libssh2 will still read.
+    fn reader(&self) -> Option<Stream> {
+        let open = self.tunnels.iter().find(|tunnel| !tunnel.channel.eof())?;
+        Some(open.channel.stderr())
     }
 
     fn take_request(&mut self) -> bool {
@@ -175,9 +181,8 @@ impl Pump {
     }
 
     fn wait(&mut self, until: Option<Instant>) -> io::Result<()> {
+        let reads = self.opening.is_some() || !self.closing.is_empty() || self.reader().is_some();
         let wire = &mut self.link.wire;
-        // libssh2 reads only on behalf of a channel.
-        let reads = self.opening.is_some() || self.tunnels.len() + self.closing.len() > 0;
         let mut readiness = Readiness::default();
         if reads && !wire.ended {
             wire.hurry();
