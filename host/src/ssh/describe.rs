@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::config::Route;
 use super::deadline::Deadline;
 use super::{Client, Destination, Setback, Transport, system};
+use crate::failure::quoted;
 use crate::{ErrorKind, Failure};
 
 /// For the command of a `Match exec`.
@@ -76,8 +77,8 @@ impl Client {
         let output = output.map_err(|error| system::unstarted(&reason, error));
         let output = output.map_err(|message| Failure::new(ErrorKind::Config, message))?;
         if !output.status.success() {
-            let said = String::from_utf8_lossy(output.stderr.trim_ascii());
-            let message = format!("ssh failed, saying {said:?}; check ssh_config");
+            let said = quoted(&output.stderr);
+            let message = format!("ssh failed, saying {said}; check ssh_config");
             return Err(Failure::new(ErrorKind::Config, message));
         }
         let text = String::from_utf8_lossy(&output.stdout);

@@ -7,8 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::lock;
-use crate::{ErrorKind, Failure};
+use crate::{ErrorKind, Failure, lock};
 
 /// Reads what is left of a file, and refuses more than `limit` bytes.
 pub(super) fn read(file: &File, limit: u64) -> io::Result<Vec<u8>> {

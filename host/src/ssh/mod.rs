@@ -16,13 +16,14 @@ mod trust;
 use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use secrecy::SecretString;
 
+use crate::failure::quoted;
 use crate::transport::Pipe;
-use crate::{ErrorKind, Failure};
+use crate::{ErrorKind, Failure, lock};
 use config::Config;
 use deadline::Deadline;
 use native::Plan;
@@ -229,11 +230,6 @@ impl Setback {
     }
 }
 
-/// A panic in the caller's prompt leaves nothing half done, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A command from ssh_config, run by the user's shell as ssh runs it.
 fn shell(text: &str) -> Command {
     let program = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
@@ -244,9 +240,9 @@ fn shell(text: &str) -> Command {
 
 fn shell_ended(stderr: &str) -> Failure {
     let message = format!(
-        "the login succeeded, and its shell ended without running our command, saying {:?}; \
+        "the login succeeded, and its shell ended without running our command, saying {}; \
          check the account's shell and any ForceCommand",
-        stderr.trim()
+        quoted(stderr.as_bytes())
     );
     Failure::new(ErrorKind::Login, message)
 }

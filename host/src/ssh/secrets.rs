@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use secrecy::SecretString;
 
 use super::deadline::Deadline;
-use super::lock;
+use crate::lock;
 
 pub(super) const NO_PASSWORD: &str =
     "no password was given, which takes a terminal or --ask-password";

@@ -86,6 +86,12 @@ fn classify(who: &str, stderr: &str) -> Failure {
         "authentication failures",
         "request failed on",
     ];
+    const DROPPED: &[&str] = &[
+        "Connection closed by",
+        "Connection reset by",
+        "_exchange_identification: ",
+        "Permanently added",
+    ];
     const CONFIG: &[&str] = &[
         "bad configuration option",
         "Bad owner or permissions",
@@ -104,6 +110,8 @@ fn classify(who: &str, stderr: &str) -> Failure {
     let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
     let last = |count: usize| lines[lines.len().saturating_sub(count)..].join(" ");
     let says = |count, phrases: &[&str]| phrases.iter().any(|phrase| last(count).contains(phrase));
+    // A proxy that has a complaint of its own also ends in a closed connection.
+    let dropped = |line: &&str| DROPPED.iter().any(|phrase| line.contains(phrase));
     // Each jump host on the way adds two lines about the lost connection.
     let (kind, next) = if says(8, HOST_KEY) && says(20, &["HAS CHANGED", "REVOKED", "revoked"]) {
         let next = "if the change is genuine, remove the old key with `ssh-keygen -R`";
@@ -117,6 +125,11 @@ fn classify(who: &str, stderr: &str) -> Failure {
         )
     } else if says(1, CONFIG) || says(8, &["Unable to negotiate"]) {
         (ErrorKind::Config, "check ssh_config")
+    } else if lines.iter().all(dropped) && !lines.is_empty() {
+        (
+            ErrorKind::Dropped,
+            "the server may be over its MaxStartups, so try again",
+        )
     } else {
         (ErrorKind::Connect, "check that `ssh HOST true` works")
     };
@@ -223,5 +236,9 @@ impl Pipe for Started {
 
     fn explain(&mut self, stderr: &str) -> Failure {
         self.pipe.explain(stderr)
+    }
+
+    fn release(self: Box<Self>) {
+        Box::new(self.pipe).release();
     }
 }

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use super::link::{Link, broken};
 use super::relay::Relay;
 use super::wire::Wire;
+use crate::ssh::Setback;
 use crate::ssh::config::Settings;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::{Setback, lock};
-use crate::{ErrorKind, Failure};
+use crate::{ErrorKind, Failure, lock};
 
 /// libssh2 opens one channel at a time. A target that has not answered the jump host within this
 /// time keeps that connection to itself, and those behind it go on with another.

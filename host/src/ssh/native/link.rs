@@ -1,6 +1,7 @@
 //! A libssh2 session on its wire.
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use ssh2::{Channel, Error, ErrorCode, Session};
 
@@ -11,6 +12,9 @@ use crate::{ErrorKind, Failure};
 
 /// Far more than any login takes.
 const MAX_LOGIN_BYTES: u64 = 4 << 20;
+
+/// How long a server gets to pass on a closed channel's last bytes, which it drops if we hang up.
+pub(super) const HANDOVER: Duration = Duration::from_millis(500);
 
 pub(super) struct Link {
     pub(super) session: Session,

@@ -78,7 +78,7 @@ impl Login<'_> {
             Ok(()) if self.link.session.authenticated() => Ok(()),
             Ok(()) => Err(self.failure(&progress).into()),
             Err(Setback::Failed(failure))
-                if failure.kind == ErrorKind::Connect
+                if matches!(failure.kind, ErrorKind::Connect | ErrorKind::Dropped)
                     && !progress.rejected.is_empty()
                     && !self.deadline.left().is_zero() =>
             {

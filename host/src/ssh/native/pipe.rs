@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind::WouldBlock, Read};
 
 use ssh2::{Channel, ErrorCode};
 
-use super::link::{Link, broken};
+use super::link::{HANDOVER, Link, broken};
 use crate::ssh::deadline::Deadline;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
@@ -91,7 +91,7 @@ impl ChannelPipe {
         // Reading makes libssh2 widen the window, and answer the server's requests.
         let _ = self.link.wire.flush();
         if blocked(&result) && self.link.wire.ended {
-            return Ok(0);
+            return Err(io::ErrorKind::ConnectionReset.into());
         }
         result
     }
@@ -151,6 +151,24 @@ impl Pipe for ChannelPipe {
             return broken("the server closed it before the command started");
         }
         crate::ssh::shell_ended(stderr)
+    }
+
+    fn release(mut self: Box<Self>) {
+        let deadline = Deadline::after(HANDOVER);
+        let _ = self.link.call(|_| self.channel.send_eof());
+        let mut discarded = [0; 4096];
+        while !deadline.left().is_zero() {
+            let _ = self.read_stderr(&mut discarded);
+            match self.read(&mut discarded) {
+                Ok(1..) => {}
+                Err(error) if error.kind() == WouldBlock => {
+                    if let Some(readiness) = self.readiness(false) {
+                        let _ = readiness.wait(Some(deadline.end()));
+                    }
+                }
+                Ok(0) | Err(_) => return,
+            }
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 use ssh2::{Channel, Stream};
 
-use super::link::{Link, would_block};
+use super::link::{HANDOVER, Link, would_block};
 use crate::transport::Readiness;
 
 /// How long a connection with no target on it is kept for the next.
@@ -119,12 +119,17 @@ impl Pump {
             }
 
             let idle = self.tunnels.is_empty() && (self.opening.is_none() || self.bell.is_none());
+            let linger = match &self.bell {
+                Some(_) => LINGER,
+                None if self.closing.is_empty() || self.link.wire.ended => Duration::ZERO,
+                None => HANDOVER,
+            };
             if !idle {
                 last_used = Instant::now();
-            } else if self.bell.is_none() || last_used.elapsed() >= LINGER {
+            } else if last_used.elapsed() >= linger {
                 return;
             }
-            if !moved && self.wait(idle.then(|| last_used + LINGER)).is_err() {
+            if !moved && self.wait(idle.then(|| last_used + linger)).is_err() {
                 return;
             }
         }

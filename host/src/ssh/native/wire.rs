@@ -169,6 +169,6 @@ impl Pipe for Socket {
     fn explain(&mut self, _: &str) -> Failure {
         let message = "the server closed the connection before the login was complete; it may be \
                        over its MaxStartups, so try again or lower the fan-out";
-        Failure::new(ErrorKind::Connect, message)
+        Failure::new(ErrorKind::Dropped, message)
     }
 }
