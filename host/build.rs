@@ -41,7 +41,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .args(["--print", "sysroot"])
         .output()?;
     let libraries = Path::new(String::from_utf8(sysroot.stdout)?.trim_end()).join("lib/rustlib");
-    for watched in ["src", "build.rs", "Cargo.toml", "rustflags"] {
+    for watched in ["src", "build.rs", "Cargo.toml", "rustflags", "link.ld"] {
         println!(
             "cargo::rerun-if-changed={}",
             sources.join(watched).display()

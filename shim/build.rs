@@ -1,6 +1,8 @@
-//! Tells the build script of bsup-host where these sources are.
+//! Adds the supervisor's linker script, and tells the build script of bsup-host where we are.
 
 fn main() {
-    println!("cargo::metadata=sources={}", env!("CARGO_MANIFEST_DIR"));
-    println!("cargo::rerun-if-changed=build.rs");
+    let sources = std::env::var("CARGO_MANIFEST_DIR").expect("cargo sets it");
+    println!("cargo::rustc-link-arg-bins=--script={sources}/link.ld");
+    println!("cargo::metadata=sources={sources}");
+    println!("cargo::rerun-if-changed=link.ld");
 }

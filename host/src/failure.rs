@@ -33,6 +33,12 @@ pub enum ErrorKind {
     InvalidRequest,
     /// There is no such program.
     NotFound,
+    /// The program exists, and can't be executed.
+    Execute,
+    /// The root directory could not be changed.
+    Chroot,
+    /// The account does not exist, or could not be changed to.
+    Account,
     /// Some other step of starting the command failed.
     Start,
     /// No slot on the connection came free in time.

@@ -43,6 +43,7 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl Reader<'_> {
     /// The next word.
+    #[inline(never)]
     pub fn word(&mut self) -> Result<u64, Malformed> {
         let (word, rest) = self.0.split_first_chunk().ok_or(Malformed)?;
         self.0 = rest;

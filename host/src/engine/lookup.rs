@@ -68,7 +68,7 @@ impl Lookup {
                 self.name,
                 quoted(&said)
             );
-            Failure::new(ErrorKind::Start, reason)
+            Failure::new(ErrorKind::Account, reason)
         }))
     }
 

@@ -128,7 +128,7 @@ fn stopped(job: &Job, why: Stop, report: &mut Report) {
 }
 
 fn failed(job: &Job, step: Step, errno: u16) -> Failure {
-    use ErrorKind::{File, NotFound, Start, Unsupported};
+    use ErrorKind::{Account, Chroot, Execute, File, NotFound, Start, Unsupported};
 
     let error = io::Error::from_raw_os_error(errno.into());
     let subject = job.first(Field::Argument);
@@ -157,7 +157,7 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
         (Step::Proc, _) => (
             Unsupported,
             format!(
-                "/proc does not show the shim's processes: {error}; mount the /proc of its PID namespace"
+                "the shim can't see its processes in /proc: {error}; mount the /proc of its PID namespace without hidepid, and allow statx"
             ),
         ),
         (Step::ProcessLimit, _) => (
@@ -167,14 +167,14 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
             ),
         ),
         (Step::Chroot, _) => (
-            Start,
+            Chroot,
             format!(
                 "can't chroot to {:?}: {error}; it needs root and an existing folder",
                 job.first(Field::Root)
             ),
         ),
         (Step::Account, _) => (
-            Start,
+            Account,
             format!("can't change account: {error}; it needs root"),
         ),
         (Step::Directory, _) => (
@@ -191,17 +191,17 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
             ),
         ),
         (Step::Execute, E2BIG) => (
-            Start,
+            Execute,
             format!("can't execute {subject:?}: {error}; send the data as input"),
         ),
         (Step::Execute, ENOEXEC) => (
-            Start,
+            Execute,
             format!(
                 "can't execute {subject:?}: {error}; a script needs a #! line, and a program the target's CPU"
             ),
         ),
         (Step::Execute, _) => (
-            Start,
+            Execute,
             format!(
                 "can't execute {subject:?}: {error}; check that it is a file that this account may execute"
             ),

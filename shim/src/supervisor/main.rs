@@ -66,6 +66,9 @@ fn main(mut arguments: Strings, environment: Strings) -> ! {
     if sys::close_above_stderr().is_err() {
         leave("bsup: /proc is not mounted; mount it\n", 1);
     }
+    if !sys::Instant::is_available() {
+        leave("bsup: clock_gettime failed; allow that system call\n", 1);
+    }
     match serve::serve(settings) {
         Ok(()) => sys::exit(0),
         Err(message) => leave(message, 1),

@@ -1,19 +1,19 @@
 //! Turning a request into a running command.
 
-use core::convert::Infallible;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::sys::{stderr, stdin, stdout};
 use bsup::{Action, Environment, Field, Request, Step, fields};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use rustix::io::Errno;
-use rustix::process::{Gid, Signal, Uid, chdir, chroot, set_parent_process_death_signal, setsid};
+use rustix::process::{
+    Gid, Pid, Signal, Uid, chdir, chroot, set_parent_process_death_signal, setsid,
+};
 use rustix::thread::{set_no_new_privs, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use super::{During, Failure, Post, transfer};
+use super::{During, Failure, transfer};
 use crate::orders::{self, Descriptors};
-use crate::sys::{self, Board, Mapping};
+use crate::sys::{self, Board, Mapping, Strings, stderr, stdin, stdout};
 use crate::text::{Path, number};
 
 const BASIC_VARIABLES: &[u8] = b"PATH HOME USER LOGNAME SHELL LANG TMPDIR TERM";
@@ -21,28 +21,33 @@ const BASIC_VARIABLES: &[u8] = b"PATH HOME USER LOGNAME SHELL LANG TMPDIR TERM";
 /// Where to look for a program when the command has no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
+/// Linux's limit on supplementary groups.
+const MAX_GROUPS: usize = 65536;
+
 /// Room for a transfer's buffer and a few paths. Nothing that runs there recurses deeply.
-pub const STACK_SIZE: usize = 128 * 1024;
+const STACK_SIZE: usize = 128 * 1024;
+
+/// The memory that a launch needs, kept from one run to the next.
+pub struct Workspace {
+    text: Mapping<u8>,
+    /// The addresses of the environment's strings, a zero, those of the arguments, and a zero.
+    table: Mapping<usize>,
+    groups: Mapping<Gid>,
+    stack: Mapping<u8>,
+}
 
 /// Everything that the command's process needs before it executes the program.
-pub struct Launch<'a> {
+struct Launch<'a> {
     request: &'a Request,
     board: &'a Board,
     text: &'a [u8],
-    arguments: &'a [usize],
     environment: &'a [usize],
+    arguments: &'a [usize],
     search_path: &'a [u8],
-    groups: Mapping<Gid>,
+    groups: &'a [Gid],
     streams: [RawFd; 3],
     /// Where to send the listener for forks.
     courier: Option<RawFd>,
-}
-
-/// The keeper's copies of descriptors, to be closed once the command's process has its own.
-pub struct Handles {
-    pub streams: [OwnedFd; 3],
-    /// The keeper's end and the command's end of [`Launch::courier`].
-    pub courier: Option<(OwnedFd, OwnedFd)>,
 }
 
 fn name_of(variable: &CStr) -> &[u8] {
@@ -53,78 +58,97 @@ fn name_of(variable: &CStr) -> &[u8] {
         .unwrap_or_default()
 }
 
-impl<'a> Launch<'a> {
-    /// `fds` are those of [`Order::Start`](orders::Order::Start). The last is left in `input`.
-    pub fn prepare<'board: 'a>(
-        post: &Post<'board>,
-        request: &'a Request,
-        fds: Descriptors,
-        input: &mut Option<OwnedFd>,
-        text: &'a mut Mapping<u8>,
-        table: &'a mut Mapping<usize>,
-    ) -> Result<(Self, Handles), Failure> {
-        let mut fds = fds.into_iter();
-        let mut next = || fds.next().ok_or((Step::Streams, Errno::MFILE));
-        let (text_file, streams) = (next()?, [next()?, next()?, next()?]);
-        *input = fds.next();
+impl Workspace {
+    pub const EMPTY: Self = Self {
+        text: Mapping::EMPTY,
+        table: Mapping::EMPTY,
+        groups: Mapping::EMPTY,
+        stack: Mapping::EMPTY,
+    };
 
-        text.fit(request.text_len as usize).during(Step::Request)?;
-        let len = rustix::io::pread(&text_file, &mut text[..], 0).during(Step::Request)?;
-        let text = text.get(..len).unwrap_or_default();
-        let inherited = post.settings.environment;
-        table
-            .fit(fields(text).count() + inherited.count() + 2)
-            .during(Step::Request)?;
-
-        let mut used = 0;
-        let mut push = |string: Option<&CStr>| {
-            table[used] = string.map_or(0, |string| string.as_ptr() as usize);
-            used += 1;
-            used
-        };
-        for argument in strings(text, Field::Argument) {
-            push(Some(argument));
-        }
-        let split = push(None);
-        let mut search_path = DEFAULT_PATH;
-        let passed = inherited.filter(|variable| passes(name_of(variable), request, text));
-        for variable in passed
-            .map(|variable| variable as &CStr)
-            .chain(strings(text, Field::Variable))
-        {
-            let bytes = variable.to_bytes();
-            search_path = bytes.strip_prefix(b"PATH=").unwrap_or(search_path);
-            if name_of(variable).len() < bytes.len() {
-                push(Some(variable));
-            }
-        }
-        push(None);
-        let (arguments, environment) = table.split_at(split);
-
-        let mut groups = Mapping::new(strings(text, Field::Group).count()).during(Step::Request)?;
-        for (group, digits) in groups.iter_mut().zip(strings(text, Field::Group)) {
-            let id = number(digits.to_bytes()).ok_or((Step::Account, Errno::INVAL))?;
-            *group = Gid::from_raw_unchecked(id);
-        }
-        let courier = request.max_procs.map(|_| orders::sockets());
-        let courier = courier.transpose().during(Step::ProcessLimit)?;
-        let launch = Self {
-            request,
-            board: post.board,
-            text,
-            arguments,
-            environment,
-            search_path,
-            groups,
-            streams: streams.each_ref().map(AsRawFd::as_raw_fd),
-            courier: courier.as_ref().map(|(_, theirs)| theirs.as_raw_fd()),
-        };
-        post.board.failure.store(0, Relaxed);
-        Ok((launch, Handles { streams, courier }))
+    /// Makes room for a request. A small one gives back the memory of a large one.
+    pub fn fit(&mut self, text_len: usize, inherited: Strings) -> Result<(), Errno> {
+        self.text.fit(text_len)?;
+        // Each string takes at least two bytes.
+        self.table.fit(text_len / 2 + inherited.count() + 2)?;
+        self.groups.fit(MAX_GROUPS)?;
+        self.stack.fit(STACK_SIZE)
     }
 
+    /// Starts the command, and has `watch` follow it.
+    ///
+    /// `fds` hold the request's text and the three streams, then any courier. They are closed as
+    /// soon as the command's process has its own.
+    pub fn launch(
+        &mut self,
+        request: &Request,
+        board: &Board,
+        inherited: Strings,
+        fds: Descriptors,
+        watch: &mut dyn FnMut(Pid),
+    ) -> Result<(), Failure> {
+        let [text_file, streams @ ..] = fds
+            .first_chunk::<4>()
+            .ok_or((Step::Streams, Errno::MFILE))?;
+        self.fit(request.text_len as usize, inherited)
+            .during(Step::Request)?;
+        let len = rustix::io::pread(text_file, &mut self.text[..], 0).during(Step::Request)?;
+        let text = self.text.get(..len).unwrap_or_default();
+
+        let (mut variables, mut arguments, mut groups) = (0, 0, 0);
+        let mut search_path = DEFAULT_PATH;
+        let passed = inherited.filter(|variable| passes(name_of(variable), request, text));
+        let mut strings = passed
+            .map(|variable| (Field::Variable, variable as &CStr))
+            .chain(fields(text));
+        for (field, string) in &mut strings as &mut dyn Iterator<Item = (Field, &CStr)> {
+            let bytes = string.to_bytes();
+            match field {
+                Field::Variable if name_of(string).len() < bytes.len() && arguments == 0 => {
+                    search_path = bytes.strip_prefix(b"PATH=").unwrap_or(search_path);
+                    self.table[variables] = bytes.as_ptr() as usize;
+                    variables += 1;
+                }
+                Field::Argument => {
+                    arguments += 1;
+                    self.table[variables + arguments] = bytes.as_ptr() as usize;
+                }
+                Field::Group => {
+                    let (group, id) = self
+                        .groups
+                        .get_mut(groups)
+                        .zip(number(bytes))
+                        .ok_or((Step::Account, Errno::INVAL))?;
+                    *group = Gid::from_raw_unchecked(id);
+                    groups += 1;
+                }
+                _ => {}
+            }
+        }
+        (self.table[variables], self.table[variables + arguments + 1]) = (0, 0);
+        let launch = Launch {
+            request,
+            board,
+            text,
+            environment: &self.table,
+            arguments: &self.table[variables + 1..],
+            search_path,
+            groups: &self.groups[..groups],
+            streams: streams.each_ref().map(AsRawFd::as_raw_fd),
+            courier: fds.get(4).map(OwnedFd::as_raw_fd),
+        };
+        board.failure.store(0, Relaxed);
+        let follow = |leader| {
+            drop(fds);
+            watch(leader);
+        };
+        sys::with_child(&mut self.stack, &|| launch.become_command(), follow).during(Step::Fork)
+    }
+}
+
+impl Launch<'_> {
     /// Runs in the command's process. A failure is left on the board for the keeper.
-    pub fn become_command(&self) {
+    fn become_command(&self) {
         if let Err((step, errno)) = self.try_become_command() {
             let failure = (step as u32) << 16 | errno.raw_os_error() as u32;
             self.board.failure.store(failure, Relaxed);
@@ -158,20 +182,20 @@ impl<'a> Launch<'a> {
             .first(Field::Argument)
             .ok_or((Step::Request, Errno::INVAL))?;
         match self.request.action {
-            Action::Execute => self.execute(subject).map(drop).during(Step::Execute),
+            Action::Execute => Err((Step::Execute, self.execute(subject))),
             Action::Put => transfer::put(subject, self.request, self.board),
             Action::Get => transfer::get(subject, self.board),
         }
     }
 
     fn first(&self, field: Field) -> Option<&CStr> {
-        strings(self.text, field).next()
+        find(self.text, field, None)
     }
 
     fn change_account(&self) -> Result<(), Errno> {
         let (uid, gid) = self.request.uid.zip(self.request.gid).ok_or(Errno::INVAL)?;
         let (uid, gid) = (Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid));
-        set_thread_groups(&self.groups)?;
+        set_thread_groups(self.groups)?;
         for stream in [stdin(), stdout(), stderr()] {
             // Lets the command open /dev/stdout and the like.
             let _ = rustix::fs::fchown(stream, Some(uid), Some(gid));
@@ -182,11 +206,11 @@ impl<'a> Launch<'a> {
     }
 
     /// Looks the program up as execvp(3) does, but never falls back to a shell.
-    fn execute(&self, program: &CStr) -> Result<Infallible, Errno> {
+    fn execute(&self, program: &CStr) -> Errno {
         sys::unblock_signals();
         let attempt = |path: &CStr| sys::execute(path, self.arguments, self.environment);
-        if program.is_empty() || program.to_bytes().iter().any(|&byte| byte == b'/') {
-            return Err(attempt(program));
+        if program.is_empty() || program.to_bytes().contains(&b'/') {
+            return attempt(program);
         }
         let mut reason = Errno::NOENT;
         for directory in self.search_path.split(|&byte| byte == b':') {
@@ -206,24 +230,30 @@ impl<'a> Launch<'a> {
                 // A directory that this account can't search hides no program from it.
                 Errno::ACCESS if rustix::fs::access(path, rustix::fs::Access::EXISTS).is_err() => {}
                 Errno::ACCESS => reason = Errno::ACCESS,
-                other => return Err(other),
+                other => return other,
             }
         }
-        Err(reason)
+        reason
     }
 }
 
-fn strings(text: &[u8], wanted: Field) -> impl Iterator<Item = &CStr> {
-    // Arguments come last, and there may be a great many.
-    let relevant =
-        move |(field, _): &(Field, _)| wanted == Field::Argument || *field != Field::Argument;
-    let found = fields(text).take_while(relevant);
-    found.filter_map(move |(field, string)| (field == wanted).then_some(string))
+/// The first string of a field or, given a name, the first with that name.
+fn find<'a>(text: &'a [u8], wanted: Field, name: Option<&[u8]>) -> Option<&'a CStr> {
+    for (field, string) in fields(text) {
+        if field == wanted && name.is_none_or(|name| name == name_of(string)) {
+            return Some(string);
+        }
+        // Arguments come last, and there may be a great many.
+        if field == Field::Argument {
+            break;
+        }
+    }
+    None
 }
 
 /// Whether a variable of the shim's own reaches the command.
 fn passes(name: &[u8], request: &Request, text: &[u8]) -> bool {
-    let named_as = |field| strings(text, field).any(|string| name_of(string) == name);
+    let named_as = |field| find(text, field, Some(name)).is_some();
     let by_default = match request.environment {
         Environment::Empty => false,
         Environment::Inherited => true,

@@ -22,8 +22,8 @@ use rustix::process::{
 
 use crate::Settings;
 use crate::orders::{Descriptors, Notice, Order};
-use crate::sys::{self, Board, Instant, Mapping, PollSet, SignalQueue};
-use launch::Launch;
+use crate::sys::{self, Board, Instant, PollSet, SignalQueue};
+use launch::Workspace;
 pub use transfer::remove_scratch;
 use tree::Tree;
 use watch::Watch;
@@ -113,21 +113,14 @@ impl Post<'_> {
         // The guard's has worked. SIGCONT also wakes a keeper that was stopped.
         let _ = adopt_orphans(self.settings);
         let _ = set_parent_process_death_signal(Some(Signal::CONT));
-        let (mut text, mut table, mut stack) = (Mapping::EMPTY, Mapping::EMPTY, Mapping::EMPTY);
-        while let Some((request, fds)) = self.await_start() {
-            let mut input = None;
-            let launch = Launch::prepare(self, &request, fds, &mut input, &mut text, &mut table);
-            let watched = launch.and_then(|(launch, handles)| {
-                stack.fit(launch::STACK_SIZE).during(Step::Request)?;
-                let watch = |leader| Watch::follow(self, &request, leader, handles, &mut input);
-                sys::with_child(&mut stack, &|| launch.become_command(), watch).during(Step::Fork)
-            });
-            let result = watched.unwrap_or_else(|failure| Finished::unstarted(failed(failure)));
+        let mut workspace = Workspace::EMPTY;
+        while let Some((request, mut fds)) = self.await_start() {
+            let mut input = if fds.is_full() { fds.pop() } else { None };
+            let result = Watch::launch(self, &request, &mut workspace, fds, &mut input);
             if !self.conclude(result) {
                 return hold_open(input);
             }
-            // Gives back the memory of a large request.
-            let _ = (text.fit(0), table.fit(0));
+            let _ = workspace.fit(0, self.settings.environment);
         }
     }
 

@@ -4,7 +4,7 @@ use bsup::Step;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getpid, kill_process, pidfd_send_signal};
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process, pidfd_send_signal};
 
 use super::{During, Failure};
 use crate::files;
@@ -110,10 +110,19 @@ impl Tree {
         if number(own_id) != Some(own_pid()) {
             return Err((Step::Proc, Errno::SRCH));
         }
+        // Without statx, no descendant would be seen to hold the output.
+        files::status(CWD, c"/proc", AtFlags::empty()).during(Step::Proc)?;
+        let lists_children =
+            files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).is_ok();
+        // The server is undumpable. If `hidepid` hides it, a scan would miss such descendants too.
+        if !lists_children && Process::inspect(Pid::as_raw(getppid()) as u32).is_none() {
+            return Err((Step::Proc, Errno::PERM));
+        }
+        let queue = Mapping::new(CAPACITY).during(Step::Fork)?;
         Ok(Self {
-            queue: Mapping::new(CAPACITY).during(Step::Fork)?,
+            queue,
             len: 0,
-            lists_children: files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).is_ok(),
+            lists_children,
         })
     }
 

@@ -8,10 +8,10 @@ use rustix::fd::{AsFd, OwnedFd};
 use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getppid, kill_process_group};
 
 use super::forks::ForkGate;
-use super::launch::Handles;
+use super::launch::Workspace;
 use super::tree::FileId;
-use super::{Post, SERVER, asks_to_stop};
-use crate::orders::{Descriptors, Notice, Order};
+use super::{During, Failure, Post, SERVER, asks_to_stop, failed};
+use crate::orders::{self, Descriptors, Notice, Order};
 use crate::sys::{self, Instant, PollSet, SignalQueue};
 
 /// How often to wake a server that the command may have stopped.
@@ -90,29 +90,47 @@ impl<'a, 'board> Watch<'a, 'board> {
         }
     }
 
-    /// Watches a command that has just been started.
-    pub fn follow(
+    /// Starts a command and watches it. `fds` are the first four of [`Order::Start`].
+    pub fn launch(
         post: &'a mut Post<'board>,
         request: &'a Request,
-        leader: Pid,
-        handles: Handles,
+        workspace: &mut Workspace,
+        fds: Descriptors,
         input: &'a mut Option<OwnedFd>,
     ) -> Finished {
-        post.board
-            .leader
-            .store(leader.as_raw_nonzero().get() as u32, Relaxed);
         let mut watch = Self::new(post, request, input);
-        watch.leader = Some(leader);
-        let Handles { streams, courier } = handles;
-        watch.outputs = [1, 2].map(|index| FileId::of(streams[index].as_fd(), c""));
-        drop(streams);
-        watch.forks = courier
-            .zip(request.max_procs)
-            .map(|((ours, _), limit)| ForkGate::new(ours, limit));
-        if request.cpu_ms.is_some() {
-            watch.sample_at = Instant::now().plus_ms(SAMPLE_MS);
+        if let Err(failure) = watch.try_launch(workspace, fds) {
+            watch.result.ending = failed(failure);
         }
-        watch.run()
+        watch.result
+    }
+
+    fn try_launch(
+        &mut self,
+        workspace: &mut Workspace,
+        mut fds: Descriptors,
+    ) -> Result<(), Failure> {
+        self.outputs = [2, 3].map(|index| FileId::of(fds.get(index)?.as_fd(), c""));
+        if let Some(limit) = self.request.max_procs {
+            let (ours, courier) = orders::sockets().during(Step::ProcessLimit)?;
+            self.forks = Some(ForkGate::new(ours, limit));
+            let _ = fds.push(courier);
+        }
+        let (request, board, inherited) = (
+            self.request,
+            self.post.board,
+            self.post.settings.environment,
+        );
+        workspace.launch(request, board, inherited, fds, &mut |leader| {
+            board
+                .leader
+                .store(leader.as_raw_nonzero().get() as u32, Relaxed);
+            self.leader = Some(leader);
+            if request.cpu_ms.is_some() {
+                self.sample_at = Instant::now().plus_ms(SAMPLE_MS);
+            }
+            self.run();
+        })
     }
 
     /// Ends whatever a lost keeper has left to the guard.
@@ -120,10 +138,11 @@ impl<'a, 'board> Watch<'a, 'board> {
         let (request, mut input) = (Request::default(), None);
         let mut watch = Watch::new(post, &request, &mut input);
         watch.stop(Stop::SupervisorLost, true);
-        watch.run()
+        watch.run();
+        watch.result
     }
 
-    fn run(mut self) -> Finished {
+    fn run(&mut self) {
         let mut rouse_at = Instant::now().plus_ms(ROUSE_MS);
         // Reaping comes before the clock, so that a command that has ended is not called late.
         while self.reap() {
@@ -148,7 +167,6 @@ impl<'a, 'board> Watch<'a, 'board> {
         } else if let Some(why) = self.stopped {
             self.result.ending = Ending::Stopped(why);
         }
-        self.result
     }
 
     /// Collects children that have ended. Returns whether the run goes on.

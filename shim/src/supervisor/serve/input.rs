@@ -5,9 +5,10 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Result, ioctl_fionread};
 
-use super::ends::{self, BULK_AFTER, Direction, END, ESCAPE};
+use super::ends::{self, BULK_AFTER, Direction};
 use super::outbox::Outbox;
 use super::ring::Ring;
+use crate::sys::terminal::{END, ESCAPE};
 
 /// A terminal cuts lines at 4,096 bytes, so input is handed over in smaller parts.
 const TYPED_AT_ONCE: usize = 1024;

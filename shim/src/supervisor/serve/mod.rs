@@ -44,8 +44,9 @@ enum Source {
     Output(Slot, Stream),
 }
 
-struct Server {
-    runs: heapless::Vec<Option<Run>, MAX_RUNS>,
+struct Server<'a> {
+    /// Indexed by slot.
+    runs: &'a mut heapless::Vec<Option<Run>, MAX_RUNS>,
     /// Whether each slot's last run was ok, for a follower that arrives after it has finished.
     was_ok: [bool; MAX_RUNS],
     pool: Pool,
@@ -68,9 +69,11 @@ pub fn serve(settings: Settings) -> Result<(), &'static str> {
     const NO_ROOM: &str = "bsup: out of memory or descriptors; raise this account's limits\n";
     let mut outbox = Outbox::new().map_err(|_| NO_ROOM)?;
     let mut buffer = Mapping::unforked(64 * 1024).map_err(|_| NO_ROOM)?;
+    // On the stack, all of it would be resident from the start.
+    let mut runs = Mapping::unforked(1).map_err(|_| NO_ROOM)?;
     let mut echo = Echo::greet(&mut outbox)?;
     let mut server = Server {
-        runs: heapless::Vec::new(),
+        runs: &mut runs[0],
         was_ok: [false; MAX_RUNS],
         pool: Pool::new(settings),
         outbox,
@@ -100,7 +103,7 @@ pub fn serve(settings: Settings) -> Result<(), &'static str> {
     server.complaint.map_or(Ok(()), Err)
 }
 
-impl Server {
+impl Server<'_> {
     fn run(&mut self, slot: Slot) -> Option<&mut Run> {
         self.runs.get_mut(slot.index())?.as_mut()
     }
@@ -113,6 +116,7 @@ impl Server {
     }
 
     /// Waits, and notes what has happened. Returns whether the controller has sent something.
+    #[inline(never)]
     fn wait(&mut self) -> bool {
         let now = Instant::now();
         let mut set = PollSet::<Source, { 3 + 4 * MAX_RUNS }>::new();
@@ -126,7 +130,7 @@ impl Server {
         } else {
             set.add(stdout(), PollFlags::OUT, Source::Outbox);
         }
-        for (slot, run) in Slot::all().zip(&self.runs) {
+        for (slot, run) in Slot::all().zip(&*self.runs) {
             let Some(run) = run else { continue };
             until = until.min(run.due(&self.outbox, now));
             for (&stream, output) in Stream::ALL.iter().zip(&run.outputs) {
@@ -175,6 +179,7 @@ impl Server {
         }
     }
 
+    #[inline(never)]
     fn listen(&mut self, buffer: &mut [u8], echo: &mut Echo, decoder: &mut Decoder) {
         let count = match rustix::io::read(stdin(), &mut *buffer) {
             Err(Errno::AGAIN) => return,
@@ -259,6 +264,7 @@ impl Server {
             .for_each(|run| run.close(why));
     }
 
+    #[inline(never)]
     fn advance(&mut self, turn: usize, scratch: &mut [u8]) {
         let now = Instant::now();
         if self.closing.is_some() && !self.closing_announced {

@@ -1,5 +1,6 @@
 //! Memory straight from the kernel, in place of an allocator.
 
+use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicU8, AtomicU32};
@@ -8,7 +9,7 @@ use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 /// # Safety
-/// All zero bytes must be a valid value, and the type must need no drop.
+/// All zero bytes must be a valid value.
 pub unsafe trait Zeroed {}
 // SAFETY: any bytes are an integer.
 unsafe impl Zeroed for u8 {}
@@ -18,8 +19,27 @@ unsafe impl Zeroed for usize {}
 unsafe impl Zeroed for [u32; 2] {}
 // SAFETY: a group id is a transparent integer.
 unsafe impl Zeroed for rustix::process::Gid {}
+// SAFETY: it is a length and uninitialised items. What is pushed later is leaked, not dropped.
+unsafe impl<T, const N: usize> Zeroed for heapless::Vec<T, N> {}
 // SAFETY: it holds only atomic integers.
 unsafe impl Zeroed for Board {}
+
+#[inline(never)]
+fn map(bytes: usize, flags: MapFlags) -> Result<NonNull<c_void>> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks the address, so nothing is replaced.
+    let start = unsafe { mmap_anonymous(null_mut(), bytes, access, flags) }?;
+    let start = NonNull::new(start).ok_or(Errno::NOMEM)?;
+    // One touch of a huge page would make 2 MiB resident.
+    advise(start, bytes, Advice::LinuxNoHugepage);
+    Ok(start)
+}
+
+#[inline(never)]
+fn advise(start: NonNull<c_void>, bytes: usize, advice: Advice) {
+    // SAFETY: the advice given here changes nothing that this process can read.
+    let _ = unsafe { madvise(start.as_ptr(), bytes, advice) };
+}
 
 /// A slice that starts as zeros. A page costs nothing until it is touched.
 pub struct Mapping<T: Zeroed> {
@@ -49,25 +69,15 @@ impl<T: Zeroed> Mapping<T> {
     }
 
     fn map(len: usize, flags: MapFlags) -> Result<Self> {
-        if len == 0 {
-            return Ok(Self::EMPTY);
-        }
-        let bytes = len.checked_mul(size_of::<T>()).ok_or(Errno::NOMEM)?;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let start = unsafe { mmap_anonymous(null_mut(), bytes, access, flags) }?;
-        let start = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;
-        let mapping = Self { start, len };
-        if bytes >= 1 << 20 {
-            // One touch of a huge page would make 2 MiB resident.
-            mapping.advise(Advice::LinuxNoHugepage);
-        }
-        Ok(mapping)
+        let start = match len {
+            0 => NonNull::dangling(),
+            _ => map(len.saturating_mul(size_of::<T>()), flags)?.cast(),
+        };
+        Ok(Self { start, len })
     }
 
     fn advise(&self, advice: Advice) {
-        // SAFETY: the range is this mapping, and neither advice changes what it holds.
-        let _ = unsafe { madvise(self.start.as_ptr().cast(), size_of_val::<[T]>(self), advice) };
+        advise(self.start.cast(), size_of::<T>() * self.len, advice);
     }
 
     /// Makes room for `len` items, of any value. A small mapping is reused, and a large one is not.
@@ -97,6 +107,7 @@ impl<T: Zeroed> DerefMut for Mapping<T> {
 }
 
 impl<T: Zeroed> Drop for Mapping<T> {
+    #[inline(never)]
     fn drop(&mut self) {
         if self.len > 0 {
             // SAFETY: the range is this mapping, and no borrow of it outlives it.

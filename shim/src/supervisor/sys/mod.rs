@@ -7,6 +7,7 @@ mod poll;
 mod process;
 mod runtime;
 pub mod seccomp;
+pub mod terminal;
 
 use linux_raw_sys::general as linux;
 use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};

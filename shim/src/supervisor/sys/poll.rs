@@ -38,6 +38,11 @@ pub struct Instant(u64);
 impl Instant {
     pub const NEVER: Self = Self(u64::MAX);
 
+    /// A 32-bit kernel can be built without the calls that [`now`](Self::now) and polling use.
+    pub fn is_available() -> bool {
+        read_clock(linux::CLOCK_MONOTONIC as i32).is_some()
+    }
+
     pub fn now() -> Self {
         Self(read_clock(linux::CLOCK_MONOTONIC as i32).unwrap_or(0))
     }
@@ -53,6 +58,29 @@ impl Instant {
     pub fn us_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
+}
+
+#[inline(never)]
+fn poll(fds: &mut [linux::pollfd], until: Instant) {
+    let left = until.us_since(Instant::now()).min(3_600_000_000);
+    // Linux lets a poll run late by up to 0.5%. Waking early keeps a deadline exact.
+    let left = left - left / 128;
+    let mut time: Timespec = [
+        (left / 1_000_000) as usize,
+        (left % 1_000_000 * 1000) as usize,
+    ];
+    let timeout = if until == Instant::NEVER {
+        0
+    } else {
+        &raw mut time as usize
+    };
+    // SAFETY: the kernel writes only to those entries and the timespec.
+    let _ = unsafe {
+        syscall(
+            linux::__NR_ppoll,
+            [fds.as_mut_ptr() as usize, fds.len(), timeout],
+        )
+    };
 }
 
 /// Up to `N` descriptors to wait on, each with a tag that says what it is.
@@ -81,20 +109,7 @@ impl<Tag: Copy, const N: usize> PollSet<Tag, N> {
 
     /// Waits for a descriptor or for `until`, and yields those that are ready. It may return early.
     pub fn wait(&mut self, until: Instant) -> impl Iterator<Item = (Tag, PollFlags)> {
-        let mut timeout: Timespec = [0; 2];
-        let timeout = if until == Instant::NEVER {
-            0
-        } else {
-            let left = until.us_since(Instant::now()).min(3_600_000_000);
-            // Linux lets a poll run late by up to 0.5%. Waking early keeps a deadline exact.
-            let left = left - left / 128;
-            timeout[0] = (left / 1_000_000) as usize;
-            timeout[1] = (left % 1_000_000 * 1000) as usize;
-            &raw mut timeout as usize
-        };
-        let (fds, len) = (self.fds.as_mut_ptr() as usize, self.fds.len());
-        // SAFETY: the kernel writes only to those `len` entries and the timespec.
-        let _ = unsafe { syscall(linux::__NR_ppoll, [fds, len, timeout]) };
+        poll(&mut self.fds, until);
         let ready = self
             .tags
             .iter()

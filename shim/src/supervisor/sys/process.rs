@@ -53,7 +53,8 @@ pub fn with_child<T>(
     let top = stack.as_mut_ptr_range().end as usize & !15;
     let data = (&raw const child).cast();
     // SAFETY: the stack is borrowed and `child` is `Sync`. Both last until this function returns,
-    // and by then the process has been reaped, or killed so that it runs no further.
+    // and by then the process has been reaped or killed. A keeper with an unreaped child exits
+    // without reusing either.
     let start = |flags: u32| checked(unsafe { arch::clone(flags as usize, top, entry, data) });
     let pid = match start(linux::CLONE_VM | linux::SIGCHLD) {
         // Emulators share memory only between threads.
