@@ -107,3 +107,44 @@ fn printable(text: &str) -> String {
     let harmless = |c: char| if c.is_control() { ' ' } else { c };
     text.chars().take(1000).map(harmless).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_accounts_own_password_is_remembered_and_sent_unasked() {
+        for question in [
+            "Password: ",
+            "Password for hotpot@EXAMPLE.COM: ",
+            "LDAP password:",
+        ] {
+            assert!(asks_for_password(question), "{question}");
+        }
+        for question in [
+            "Verification code: ",
+            "One-time password (OATH) for `a': ",
+            "New password: ",
+        ] {
+            assert!(!asks_for_password(question), "{question}");
+        }
+    }
+
+    #[test]
+    fn a_code_is_asked_for_each_time_in_words_that_cannot_drive_a_terminal() {
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let record = Arc::clone(&asked);
+        let sources = Sources {
+            prompt: Some(Arc::new(move |question| {
+                lock(&record).push(question.to_owned());
+                Some("123".into())
+            })),
+            password: None,
+        };
+        let (answers, deadline) = (Answers::default(), Deadline::after(Default::default()));
+        let secrets = Secrets::new(&sources, &answers, &deadline, false);
+        secrets.other("\r\x1b[2KCode:");
+        secrets.other("\r\x1b[2KCode:");
+        assert_eq!(*lock(&asked), ["  [2KCode:"; 2]);
+    }
+}

@@ -101,9 +101,8 @@ unsafe extern "C" fn send(_: c_int, bytes: *mut u8, length: usize, _: c_int, slo
 
 unsafe extern "C" fn receive(_: c_int, to: *mut u8, length: usize, _: c_int, slot: Slot) -> isize {
     // SAFETY: libssh2 passes `length` bytes of its zero-initialised session, or of a local.
-    with_wire(slot, |wire| {
-        wire.receive(unsafe { slice::from_raw_parts_mut(to, length) })
-    })
+    let buffer = unsafe { slice::from_raw_parts_mut(to, length) };
+    with_wire(slot, |wire| wire.receive(buffer))
 }
 
 unsafe extern "C" fn sign(
