@@ -241,7 +241,7 @@ impl Command {
     }
 
     /// Starts only once `previous` has ended. On the same connection the request is sent ahead,
-    /// so that it costs no round trip. It is skipped if that connection is lost first.
+    /// so that it costs no round trip. It is skipped if that connection is lost while it waits.
     pub fn after(&mut self, previous: &Control) -> &mut Self {
         self.after = Some((previous.clone(), false));
         self

@@ -333,7 +333,7 @@ impl Connection {
         while self.session.out.len() > 0 {
             match self.pipe.write(self.session.out.offer()) {
                 Ok(count) => self.session.out.advance(count),
-                Err(error) if error.kind() == WouldBlock => return Ok(self.read(now, effects)?),
+                Err(error) if error.kind() == WouldBlock => return self.read(now, effects),
                 // What the shim sent before it went still counts.
                 Err(error) => {
                     return if self.read(now, effects)? {

@@ -17,7 +17,7 @@ use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_child_subreaper,
-    set_parent_process_death_signal,
+    set_parent_process_death_signal, setsid,
 };
 
 use crate::Settings;
@@ -62,6 +62,8 @@ struct Post<'a> {
 
 /// The life of a guard, which the server has just forked.
 pub fn guard(socket: &OwnedFd, board: &Board, settings: Settings) {
+    // A signal to the server's group must not take all three at once.
+    let _ = setsid();
     if sys::keep_only([socket.as_raw_fd(); 3], true).is_err() {
         return;
     }

@@ -74,9 +74,11 @@ impl Output {
     }
 
     pub fn notice(&mut self, events: PollFlags) {
+        // A poll says that a pipe is empty only if it was asked about input.
+        let empty = !self.readable && !events.contains(PollFlags::IN);
         self.readable = true;
         self.hung_up = events.contains(PollFlags::HUP);
-        if self.hung_up && !self.terminal && !events.contains(PollFlags::IN) {
+        if self.hung_up && empty && !self.terminal {
             self.source = None;
         }
     }
