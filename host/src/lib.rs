@@ -35,6 +35,7 @@ mod engine;
 mod error;
 mod executor;
 mod failure;
+pub mod fleet;
 mod host;
 mod install;
 mod job;

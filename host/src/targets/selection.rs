@@ -97,21 +97,33 @@ impl Selection {
         let mut seen = HashSet::new();
         let mut targets = Vec::new();
         for named in &self.named {
-            let name = named.to_string();
-            let identity = (named.host.to_lowercase(), &named.user, named.port);
-            if self.excludes(&named.host, named) || !seen.insert(identity) {
-                continue;
-            }
-            let destination = match &self.inventory {
-                Some(inventory) => inventory.resolve(named)?,
-                None => named.clone(),
-            };
-            let by_alias = self.excludes(&named.host, &destination);
-            if !by_alias && !self.excludes(&destination.host, &destination) {
-                targets.push(Target { name, destination });
+            if seen.insert((named.host.to_lowercase(), &named.user, named.port)) {
+                targets.extend(self.unless_excluded(named)?);
             }
         }
         Ok(targets)
+    }
+
+    /// One host, `[user@]host[:port]`, whether or not it was chosen. An excluded one is an error.
+    pub fn look_up(&self, name: &str) -> Result<Target> {
+        let named = name.trim().parse().map_err(TargetError::new)?;
+        let excluded = || TargetError(format!("{name} is excluded; choose another host"));
+        self.unless_excluded(&named)?.ok_or_else(excluded)
+    }
+
+    fn unless_excluded(&self, named: &Destination) -> Result<Option<Target>> {
+        // This comes first, so that a host which can't be resolved can still be left out.
+        if self.excludes(&named.host, named) {
+            return Ok(None);
+        }
+        let destination = match &self.inventory {
+            Some(inventory) => inventory.resolve(named)?,
+            None => named.clone(),
+        };
+        let excluded = self.excludes(&named.host, &destination)
+            || self.excludes(&destination.host, &destination);
+        let name = named.to_string();
+        Ok((!excluded).then_some(Target { name, destination }))
     }
 
     fn excludes(&self, host: &str, login: &Destination) -> bool {

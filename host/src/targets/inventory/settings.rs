@@ -10,7 +10,7 @@ enum Key {
     Address,
     Port,
     User,
-    KeyFile,
+    IdentityFile,
     Connection,
     SshArguments,
 }
@@ -59,7 +59,7 @@ impl Settings {
             "host" => Key::Address,
             "port" => Key::Port,
             "user" => Key::User,
-            "private_key_file" => Key::KeyFile,
+            "private_key_file" => Key::IdentityFile,
             "connection" => Key::Connection,
             "args" | "common_args" | "extra_args" => Key::SshArguments,
             "group_priority" if source == Source::Group => {
@@ -151,7 +151,7 @@ impl Settings {
             host: host.trim_matches(['[', ']']).to_owned(),
             user: named.user.clone().or(plain(Key::User)?.map(str::to_owned)),
             port: named.port.or(port.transpose()?),
-            identity_file: plain(Key::KeyFile)?.map(expand_home),
+            identity_file: plain(Key::IdentityFile)?.map(expand_home),
         };
         let checked = destination.check();
         checked.map_err(|why| format!("has the login {:?}: {why}", destination.to_string()))?;

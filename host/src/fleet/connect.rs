@@ -1,0 +1,80 @@
+//! Connecting ahead of a command, so that trying again can't repeat anything.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use crate::{Canceller, Command, Error, ErrorKind};
+
+/// How long a server that sheds connections is given to catch up.
+const PATIENCE_WHEN_DROPPED: Duration = Duration::from_secs(30);
+
+/// Other failures get this many attempts, and only while they come quickly: never after a timeout.
+const QUICK_ATTEMPTS: u32 = 3;
+const QUICK: Duration = Duration::from_millis(500);
+
+/// Pauses that double from a tenth of a second to a second.
+pub(super) fn pause_after(attempts: u32) -> Duration {
+    Duration::from_millis(50 << attempts.min(5)).min(Duration::from_secs(1))
+}
+
+/// Opens the connection that `command` will use.
+pub(super) fn connect(command: &Command, canceller: &Canceller) -> Result<(), Error> {
+    let launcher = &command.host.settings().launcher;
+    if launcher.is_local() {
+        return Ok(());
+    }
+    let mut place = command.host.place();
+    place
+        .identity(command.spec.identities().0.clone())
+        .cancel_on(canceller);
+    let started = Instant::now();
+    let mut attempts = 0;
+    loop {
+        let Err(error) = place.run() else {
+            return Ok(());
+        };
+        attempts += 1;
+        let elapsed = started.elapsed();
+        if !deserves_another(error.kind(), attempts, elapsed, launcher.connect_timeout) {
+            return Err(error);
+        }
+        // At random, so that hosts which were dropped together don't come back together.
+        let share = 50 + (RandomState::new().hash_one(()) % 51) as u32;
+        let pause = pause_after(attempts) * share / 100;
+        tracing::info!(%error, ?pause, "connecting again");
+        std::thread::sleep(pause);
+    }
+}
+
+fn deserves_another(kind: ErrorKind, attempts: u32, elapsed: Duration, timeout: Duration) -> bool {
+    match kind {
+        ErrorKind::Dropped => elapsed < PATIENCE_WHEN_DROPPED,
+        ErrorKind::Connect => attempts < QUICK_ATTEMPTS && elapsed < QUICK.min(timeout),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failure_that_may_pass_is_tried_again() {
+        let again = |kind, attempts, millis| {
+            let (elapsed, timeout) = (Duration::from_millis(millis), Duration::from_millis(300));
+            deserves_another(kind, attempts, elapsed, timeout)
+        };
+        assert!(again(ErrorKind::Connect, 2, 100));
+        assert!(!again(ErrorKind::Connect, 3, 100));
+        assert!(!again(ErrorKind::Connect, 1, 300));
+        assert!(again(ErrorKind::Dropped, 20, 20_000));
+        assert!(!again(ErrorKind::Dropped, 20, 30_000));
+        for refusal in [
+            ErrorKind::HostKey,
+            ErrorKind::Login,
+            ErrorKind::WrongPassword,
+        ] {
+            assert!(!again(refusal, 1, 0));
+        }
+    }
+}
