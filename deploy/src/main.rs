@@ -1,1 +1,76 @@
-fn main() {}
+//! `bsupctl`: it parses flags and presents results. The work is done by `bsup-host`.
+
+mod commands;
+mod descriptors;
+mod error;
+mod flags;
+mod input;
+mod interrupt;
+mod request;
+mod secrets;
+mod show;
+mod trace;
+
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+
+/// Run bounded, killable commands on this machine, one host or a fleet
+#[derive(Parser)]
+#[command(name = "bsupctl", version)]
+struct Cli {
+    /// Trace connecting, elevating, placing and running; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 900)]
+    verbose: u8,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is only ever one")]
+enum Command {
+    /// Run a program, shell text or a list of steps on each target
+    Run(commands::run::Run),
+    /// Read JSON requests from stdin and write a JSON result for each
+    Batch(commands::batch::Batch),
+    /// Replace a file on each target, atomically
+    Put(commands::files::Put),
+    /// Fetch a file from each target
+    Get(commands::files::Get),
+    /// Place, install or remove the shim
+    Push(commands::push::Push),
+    /// Show which hosts the target flags choose
+    Hosts(commands::hosts::Hosts),
+    /// Summarise results that --json saved
+    Report(commands::report::Report),
+    /// Check each target step by step, and say how to mend what fails
+    Doctor(commands::doctor::Doctor),
+    /// Print a completion script for a shell
+    Completions(commands::generate::Completions),
+    /// Write the man pages
+    Man(commands::generate::Man),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    trace::start(cli.verbose);
+    let code = match cli.command {
+        Command::Run(command) => command.run(),
+        Command::Batch(command) => command.run(),
+        Command::Put(command) => command.run(),
+        Command::Get(command) => command.run(),
+        Command::Push(command) => command.run(),
+        Command::Hosts(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Doctor(command) => command.run(),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
+    };
+    code.unwrap_or_else(|error| error.announce()).into()
+}
+
+#[test]
+fn the_flags_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,83 @@
+//! Which hosts a request is for, and how they are reached.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bsup_host::targets::{Selection, Target};
+
+use crate::error::Result;
+use crate::flags::connect::{Connector, PasswordFlags, Passwords, TransportFlags};
+use crate::flags::targets::{LOCAL, TargetFlags, is_local, local_target};
+use crate::request::{Reader, text};
+
+#[derive(Clone)]
+pub struct Route {
+    pub target: Target,
+    pub connector: Arc<Connector>,
+}
+
+pub struct Routes {
+    default_targets: Vec<Target>,
+    default_transport: TransportFlags,
+    /// Knows the inventory and the exclusions.
+    selection: Selection,
+    passwords: Passwords,
+    connectors: HashMap<TransportFlags, Arc<Connector>>,
+}
+
+impl Routes {
+    pub fn new(
+        targets: &TargetFlags,
+        transport: TransportFlags,
+        passwords: &PasswordFlags,
+    ) -> Result<Self> {
+        let (selection, default_targets) = targets.select_if_given()?;
+        transport.check_reaches(default_targets.len())?;
+        let passwords = passwords.obtain()?;
+        let connector = Arc::new(transport.connector(&passwords)?);
+        let connectors = HashMap::from([(transport.clone(), connector)]);
+        Ok(Self {
+            default_targets,
+            default_transport: transport,
+            selection,
+            passwords,
+            connectors,
+        })
+    }
+
+    /// Takes the keys that choose and reach hosts out of a request.
+    pub fn of(&mut self, keys: &mut Reader) -> std::result::Result<Vec<Route>, String> {
+        let only_local = matches!(&self.default_targets[..], [target] if is_local(target));
+        let targets = match (
+            keys.take("host", text::<String>)?,
+            keys.switch("local", false)?,
+        ) {
+            (Some(_), true) => return Err("choose host or local".into()),
+            (None, true) => vec![local_target()],
+            (Some(name), _) if name == LOCAL && only_local => vec![local_target()],
+            (Some(name), _) => vec![self.selection.look_up(&name).map_err(|it| it.to_string())?],
+            (None, _) if self.default_targets.is_empty() => {
+                return Err(
+                    r#"it has no host; add "host" or "local":true, or start batch with targets"#
+                        .into(),
+                );
+            }
+            (None, _) => self.default_targets.clone(),
+        };
+        let transport = keys.transport(self.default_transport.clone())?;
+        if !self.connectors.contains_key(&transport) {
+            let connector = transport
+                .connector(&self.passwords)
+                .map_err(|it| it.to_string())?;
+            self.connectors.insert(transport.clone(), connector.into());
+        }
+        transport
+            .check_reaches(targets.len())
+            .map_err(|it| it.to_string())?;
+        let route = |target| Route {
+            target,
+            connector: Arc::clone(&self.connectors[&transport]),
+        };
+        Ok(targets.into_iter().map(route).collect())
+    }
+}

@@ -1,0 +1,168 @@
+//! `doctor`: checking a host step by step.
+
+use anstyle::AnsiColor;
+use bsup_host::fleet::{Event, Fleet, Plan, Work};
+use bsup_host::ssh::{Description, Transport};
+use bsup_host::targets::Target;
+use bsup_host::{ErrorKind, Host, Identity, Report, Timeout};
+use clap::Args;
+
+use crate::error::Result;
+use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
+use crate::flags::options::IdentityFlags;
+use crate::flags::pace::Fanout;
+use crate::flags::targets::{TargetFlags, local_target};
+use crate::show::{Console, escape, wording};
+
+#[derive(Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    targets: TargetFlags,
+    #[command(flatten)]
+    transport: TransportFlags,
+    #[command(flatten)]
+    identity: IdentityFlags,
+    #[command(flatten)]
+    passwords: PasswordFlags,
+    #[command(flatten)]
+    fanout: Fanout,
+}
+
+/// What a run passes through, in order.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Config,
+    Connect,
+    HostKey,
+    Login,
+    Sudo,
+    Cache,
+    Kernel,
+}
+
+const STAGES: [(Stage, &str); 7] = [
+    (Stage::Config, "config"),
+    (Stage::Connect, "connect"),
+    (Stage::HostKey, "host key"),
+    (Stage::Login, "login"),
+    (Stage::Sudo, "sudo"),
+    (Stage::Cache, "cache folder"),
+    (Stage::Kernel, "kernel"),
+];
+
+impl Stage {
+    fn of_failure(kind: Option<ErrorKind>) -> Self {
+        use ErrorKind::*;
+        match kind {
+            Some(Config | InvalidRequest) => Self::Config,
+            Some(Connect | Dropped | ConnectionLost) => Self::Connect,
+            Some(HostKey) => Self::HostKey,
+            Some(Login | Protocol) => Self::Login,
+            Some(SudoRefused | WrongPassword | Identity) => Self::Sudo,
+            Some(Placement | VersionMismatch) => Self::Cache,
+            _ => Self::Kernel,
+        }
+    }
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<u8> {
+        let targets = match self.targets.are_given() || self.transport.via.is_some() {
+            true => self.targets.select()?,
+            false => vec![local_target()],
+        };
+        let connector = self.transport.connector(&self.passwords.obtain()?)?;
+        let plan = Plan {
+            fanout: self.fanout.fitted(targets.len()),
+            ..Plan::default()
+        };
+        let hosts = targets.iter().map(|target| connector.host(target));
+        let mut shown = Ok(());
+        let tally = Fleet::new(plan).run(
+            hosts,
+            |host| self.probe(host),
+            |event| {
+                if let (Event::Finished { index, report }, Ok(())) = (event, &shown) {
+                    shown = Console::stdout().write(self.findings(
+                        &connector,
+                        &targets[index],
+                        &report,
+                    ));
+                }
+            },
+        );
+        shown.map(|()| tally.exit_code())
+    }
+
+    /// Connecting shows every stage but the last, for which the shim must supervise a command.
+    fn probe(&self, host: &Host) -> Work {
+        let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
+        kernel.arg("-srm");
+        Work::steps([host.place(), kernel].map(|mut step| {
+            step.identity(self.identity.identity());
+            step
+        }))
+    }
+
+    fn findings(&self, connector: &Connector, target: &Target, report: &Report) -> String {
+        let console = Console::stdout();
+        let ssh = connector
+            .ssh(target)
+            .map(|client| client.describe(&target.destination));
+        let identity = self.identity.identity();
+        let failed = (!report.ok()).then(|| Stage::of_failure(report.error_kind()));
+        let said = |step: usize| String::from_utf8_lossy(&report.steps[step].stdout).into_owned();
+        let mut text = format!("{}\n", target.name);
+        for (stage, title) in STAGES {
+            let mut line = |colour, verdict: &str, detail: &str| {
+                let verdict = console.paint(colour, &format!("{verdict:<6}"));
+                text += format!("  {verdict}  {title:<12}  {}", escape::message(detail)).trim_end();
+                text.push('\n');
+            };
+            if failed == Some(stage) {
+                line(
+                    AnsiColor::Red,
+                    "FAILED",
+                    wording::reason(report).unwrap_or(&wording::headline(report)),
+                );
+                break;
+            }
+            match (stage, &ssh) {
+                (Stage::Config, Some(Ok(login))) => line(AnsiColor::Green, "ok", &route(login)),
+                (Stage::Config | Stage::Connect | Stage::HostKey | Stage::Login, None) => {}
+                (Stage::Sudo, _) if identity == Identity::Operator => {
+                    line(AnsiColor::Yellow, "-", "not checked; add --sudo or --as");
+                }
+                (Stage::Sudo, _) => line(AnsiColor::Green, "ok", &format!("runs as {identity}")),
+                (Stage::Cache, _) if !report.steps[0].ok() => {}
+                (Stage::Cache, _) => line(AnsiColor::Green, "ok", &said(0)),
+                (Stage::Kernel, _) => line(AnsiColor::Green, "ok", &said(1)),
+                _ => line(AnsiColor::Green, "ok", ""),
+            }
+        }
+        text
+    }
+}
+
+fn route(
+    Description {
+        host,
+        user,
+        port,
+        proxy,
+        transport,
+        reason,
+        ..
+    }: &Description,
+) -> String {
+    let through = proxy
+        .as_ref()
+        .map(|proxy| format!(" through {proxy}"))
+        .unwrap_or_default();
+    let client = if *transport == Transport::OpenSsh {
+        "the system's ssh"
+    } else {
+        "ssh2"
+    };
+    format!("{user}@{host} port {port}{through}, by {client}, because {reason}")
+}

@@ -1,0 +1,39 @@
+//! `completions` and `man`, which are made from the definitions of the flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory};
+
+use crate::Cli;
+use crate::error::{Error, Result};
+use crate::show::Console;
+
+#[derive(Args)]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<u8> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "bsupctl", &mut script);
+        Console::stdout().write(script).map(|()| 0)
+    }
+}
+
+#[derive(Args)]
+pub struct Man {
+    /// The folder to write them in, such as /usr/local/share/man/man1
+    dir: PathBuf,
+}
+
+impl Man {
+    pub fn run(self) -> Result<u8> {
+        std::fs::create_dir_all(&self.dir)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.dir))
+            .map_err(|error| {
+                Error::Local(format!("can't write {}: {error}", self.dir.display()))
+            })?;
+        Ok(0)
+    }
+}

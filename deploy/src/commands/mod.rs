@@ -1,0 +1,11 @@
+//! The subcommands. Each is its flags and a `run` method that gives the exit code.
+
+pub mod batch;
+pub mod doctor;
+pub mod files;
+mod fleet;
+pub mod generate;
+pub mod hosts;
+pub mod push;
+pub mod report;
+pub mod run;

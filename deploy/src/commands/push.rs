@@ -1,0 +1,42 @@
+//! `push`: placing, installing and removing the shim.
+
+use bsup_host::fleet::Work;
+use clap::Args;
+
+use super::fleet::FleetFlags;
+use crate::error::Result;
+use crate::flags::options::IdentityFlags;
+
+#[derive(Args)]
+pub struct Push {
+    /// Put a root-owned copy at a fixed path, through sudo, and print the sudoers line for it
+    #[arg(long, conflicts_with_all = ["remove", "account"])]
+    install: bool,
+
+    /// Remove the cached shims; with --sudo, those of every account and the installed one
+    #[arg(long)]
+    remove: bool,
+
+    #[command(flatten)]
+    fleet: FleetFlags,
+    #[command(flatten)]
+    identity: IdentityFlags,
+}
+
+impl Push {
+    pub fn run(self) -> Result<u8> {
+        let targets = self.fleet.targets.select()?;
+        self.fleet.perform(&targets, Vec::new(), |host| {
+            if self.install {
+                return Work::command(host.install());
+            }
+            let mut command = if self.remove {
+                host.uninstall()
+            } else {
+                host.place()
+            };
+            command.identity(self.identity.identity());
+            Work::command(command)
+        })
+    }
+}

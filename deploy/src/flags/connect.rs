@@ -1,0 +1,173 @@
+//! The flags that say how hosts are reached.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bsup_host::ssh::{self, Client};
+use bsup_host::targets::Target;
+use bsup_host::{Host, SecretString, Shims};
+use clap::{Args, ValueEnum};
+
+use super::units;
+use crate::error::{Error, Result};
+use crate::secrets;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Transport {
+    Auto,
+    Ssh2,
+    Openssh,
+}
+
+#[derive(Args, Clone, Debug, PartialEq, Eq, Hash)]
+#[command(next_help_heading = "Transport")]
+pub struct TransportFlags {
+    /// Read this in place of the user's and the system's ssh_config
+    #[arg(short = 'F', long, value_name = "FILE")]
+    pub ssh_config: Option<PathBuf>,
+
+    /// libssh2, the system's ssh, or libssh2 where it can honour a host's settings [default: auto]
+    #[arg(long)]
+    pub transport: Option<Transport>,
+
+    /// Reach each host through this command, such as 'docker exec -i {host}', and not by SSH
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["local", "ssh_config", "transport"])]
+    pub via: Option<String>,
+
+    /// The time allowed to connect and log in [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub connect_timeout: Option<Duration>,
+
+    /// Each end gives the other up after this much silence [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub lease: Option<Duration>,
+
+    /// Run the shim that is installed at this path on the target, and place none
+    #[arg(long, value_name = "PATH")]
+    pub shim_path: Option<PathBuf>,
+
+    /// A folder of shims for other CPUs
+    #[arg(long, value_name = "DIR")]
+    pub shim_dir: Option<PathBuf>,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Identity")]
+pub struct PasswordFlags {
+    /// Ask for sudo's password, once for all hosts
+    #[arg(long, conflicts_with = "sudo_password_file")]
+    ask_sudo_password: bool,
+
+    /// Read sudo's password from a file
+    #[arg(long, value_name = "FILE")]
+    sudo_password_file: Option<PathBuf>,
+
+    /// Ask for the SSH password, once for all hosts
+    #[arg(long)]
+    ask_password: bool,
+}
+
+#[derive(Default)]
+pub struct Passwords {
+    login: Option<SecretString>,
+    sudo: Option<SecretString>,
+}
+
+impl PasswordFlags {
+    pub fn obtain(&self) -> Result<Passwords> {
+        let ask = |wanted: bool, question| wanted.then(|| secrets::ask(question)).transpose();
+        let from_file = self
+            .sudo_password_file
+            .as_deref()
+            .map(secrets::read)
+            .transpose()?;
+        Ok(Passwords {
+            login: ask(self.ask_password, "SSH password: ")?,
+            sudo: from_file.or(ask(self.ask_sudo_password, "sudo password: ")?),
+        })
+    }
+}
+
+/// Makes a [`Host`] of each target. They share ssh_config, known_hosts and secrets.
+pub struct Connector {
+    flags: TransportFlags,
+    via: Option<Vec<String>>,
+    client: Client,
+    shims: Option<Shims>,
+    sudo_password: Option<SecretString>,
+}
+
+impl TransportFlags {
+    pub fn connector(&self, passwords: &Passwords) -> Result<Connector> {
+        let words = |via: &String| {
+            let words = shlex::split(via).filter(|words| !words.is_empty());
+            words.ok_or_else(|| Error::usage("--via needs a command, with its quotes closed"))
+        };
+        let mut client = Client::default().prompt(|question| secrets::ask(question).ok());
+        client = client.transport(match self.transport {
+            None | Some(Transport::Auto) => ssh::Transport::Auto,
+            Some(Transport::Ssh2) => ssh::Transport::Ssh2,
+            Some(Transport::Openssh) => ssh::Transport::OpenSsh,
+        });
+        if let Some(path) = &self.ssh_config {
+            client = client.config_file(path);
+        }
+        if let Some(password) = &passwords.login {
+            client = client.password(password.clone());
+        }
+        let shims = self.shim_dir.as_ref().map(Shims::with_folder).transpose();
+        Ok(Connector {
+            flags: self.clone(),
+            via: self.via.as_ref().map(words).transpose()?,
+            client,
+            shims: shims.map_err(Error::usage)?,
+            sudo_password: passwords.sudo.clone(),
+        })
+    }
+
+    /// Without `{host}`, every name would reach the same place and the work would run there again.
+    pub fn check_reaches(&self, hosts: usize) -> Result<()> {
+        match &self.via {
+            Some(via) if hosts > 1 && !via.contains("{host}") => Err(Error::usage(
+                "--via would reach one place for every host; put {host} in it",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Connector {
+    /// The client that reaches `target`, if SSH does.
+    pub fn ssh(&self, target: &Target) -> Option<&Client> {
+        (self.via.is_none() && !super::targets::is_local(target)).then_some(&self.client)
+    }
+
+    pub fn host(&self, target: &Target) -> Host {
+        let Target { name, destination } = target;
+        let mut host = match &self.via {
+            _ if super::targets::is_local(target) => Host::local(),
+            Some(words) => Host::via(
+                words
+                    .iter()
+                    .map(|it| it.replace("{host}", &destination.host)),
+            ),
+            None => Host::ssh_with(&self.client, destination.clone()),
+        };
+        if let Some(timeout) = self.flags.connect_timeout {
+            host = host.connect_timeout(timeout);
+        }
+        if let Some(lease) = self.flags.lease {
+            host = host.lease(lease);
+        }
+        if let Some(path) = &self.flags.shim_path {
+            host = host.shim_path(path);
+        }
+        if let Some(shims) = &self.shims {
+            host = host.shims(shims.clone());
+        }
+        if let Some(password) = &self.sudo_password {
+            host = host.sudo_password(password.clone());
+        }
+        host.named(name)
+    }
+}

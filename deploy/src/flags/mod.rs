@@ -1,0 +1,7 @@
+//! Groups of flags that several subcommands share.
+
+pub mod connect;
+pub mod options;
+pub mod pace;
+pub mod targets;
+pub mod units;

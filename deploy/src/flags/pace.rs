@@ -1,0 +1,78 @@
+//! The flags that pace work over a fleet.
+
+use std::num::NonZeroUsize;
+
+use bsup_host::fleet::{Amount, Plan};
+use clap::Args;
+
+use crate::descriptors;
+use crate::error::note;
+
+#[derive(Args, Clone, Copy, Debug)]
+#[command(next_help_heading = "Fleet")]
+pub struct Fanout {
+    /// The most hosts at work at once
+    #[arg(short, long, value_name = "N", default_value_t = Plan::default().fanout)]
+    fanout: NonZeroUsize,
+}
+
+impl Fanout {
+    /// The fan-out for this many hosts, lowered if there are too few descriptors for it.
+    pub fn fitted(self, hosts: usize) -> NonZeroUsize {
+        let wanted = self.fanout.get().min(hosts);
+        let room = descriptors::room_for(wanted);
+        if room < wanted {
+            note(&format!(
+                "the limit on open files allows a fan-out of {room}; raise ulimit -n"
+            ));
+        }
+        NonZeroUsize::new(room).unwrap_or(NonZeroUsize::MIN)
+    }
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Fleet")]
+pub struct PaceFlags {
+    #[command(flatten)]
+    fanout: Fanout,
+
+    /// Do this many hosts first, and stop unless all are ok
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    canary: usize,
+
+    /// Do the rest in waves of this size, each after the last has ended
+    #[arg(long, value_name = "N|N%", value_parser = wave)]
+    wave: Option<Amount>,
+
+    /// Start no host once more than this many have failed [default: 0 with --canary or --wave]
+    #[arg(long, value_name = "N|N%")]
+    max_failures: Option<Amount>,
+
+    /// Show the chosen hosts and their stages, and connect to none
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+fn wave(text: &str) -> Result<Amount, &'static str> {
+    match text.parse()? {
+        Amount::Hosts(0) | Amount::Percent(0) => Err("a wave holds at least one host"),
+        amount => Ok(amount),
+    }
+}
+
+impl PaceFlags {
+    pub fn plan(&self, hosts: usize) -> Plan {
+        let Self {
+            canary,
+            wave,
+            max_failures,
+            ..
+        } = *self;
+        Plan {
+            fanout: self.fanout.fitted(hosts),
+            canary,
+            wave,
+            max_failures,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The flags that choose hosts.
+
+use std::path::PathBuf;
+
+use bsup_host::fleet::SavedResults;
+use bsup_host::ssh::Destination;
+use bsup_host::targets::{Inventory, Selection, Target, fold};
+use clap::Args;
+
+use crate::error::{Error, Result, note};
+use crate::input;
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Targets")]
+pub struct TargetFlags {
+    /// This machine, without SSH
+    #[arg(long, conflicts_with_all = ["hosts", "exclude", "hostfile", "inventory"])]
+    pub local: bool,
+
+    /// Hosts, as [user@]host[:port], with commas and ranges: web[01-20,25]
+    #[arg(short = 'w', long, value_name = "LIST")]
+    hosts: Vec<String>,
+
+    /// Leave out these hosts, or these groups of the inventory
+    #[arg(short = 'x', long, value_name = "LIST")]
+    exclude: Vec<String>,
+
+    /// The hosts in a file kept for pssh, pdsh or clush
+    #[arg(long, value_name = "FILE")]
+    hostfile: Vec<PathBuf>,
+
+    /// An Ansible inventory (INI, YAML or JSON); all of it, unless other flags choose
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
+
+    /// The hosts of this group of the inventory, with its children
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "inventory",
+        value_delimiter = ','
+    )]
+    group: Vec<String>,
+
+    /// Only the hosts that are not ok in these saved --json results
+    #[arg(long, value_name = "RESULTS")]
+    retry: Vec<PathBuf>,
+
+    /// With --retry, also hosts whose outcome is unknown, which may have run
+    #[arg(long, requires = "retry")]
+    retry_unknown: bool,
+}
+
+/// The name that results give this machine.
+pub const LOCAL: &str = "local";
+
+/// This machine. No host that is named can have an empty address.
+pub fn local_target() -> Target {
+    Target {
+        name: LOCAL.into(),
+        destination: Default::default(),
+    }
+}
+
+pub fn is_local(target: &Target) -> bool {
+    target.destination.host.is_empty()
+}
+
+impl TargetFlags {
+    fn names_hosts(&self) -> bool {
+        !(self.hosts.is_empty() && self.hostfile.is_empty() && self.group.is_empty())
+    }
+
+    pub fn are_given(&self) -> bool {
+        let narrows = !self.retry.is_empty() || !self.exclude.is_empty();
+        self.local || self.names_hosts() || self.inventory.is_some() || narrows
+    }
+
+    /// Whether the flags can only ever mean one host, whatever any file holds.
+    pub fn name_one_host(&self) -> bool {
+        let one_name =
+            matches!(&self.hosts[..], [name] if name.trim().parse::<Destination>().is_ok());
+        self.local || (one_name && self.hostfile.is_empty() && self.group.is_empty())
+    }
+
+    /// The chosen hosts, of which there is at least one.
+    pub fn select(&self) -> Result<Vec<Target>> {
+        self.select_from(&mut self.selection()?)
+    }
+
+    /// The chosen hosts, if any, and a selection in which to look up others.
+    pub fn select_if_given(&self) -> Result<(Selection, Vec<Target>)> {
+        let mut selection = self.selection()?;
+        let targets = self
+            .are_given()
+            .then(|| self.select_from(&mut selection))
+            .transpose()?;
+        Ok((selection, targets.unwrap_or_default()))
+    }
+
+    fn select_from(&self, selection: &mut Selection) -> Result<Vec<Target>> {
+        if self.retry.is_empty() {
+            return self.gather(selection, None);
+        }
+        let results = read_results(SavedResults::new(), &self.retry)?;
+        if results.iter().len() == 0 {
+            return Err(Error::usage(
+                "the results to retry are empty; were they overwritten?",
+            ));
+        }
+        let mut targets = self.gather(selection, Some(&results))?;
+        let left_out = results.keep_for_retry(&mut targets, self.retry_unknown);
+        for (hosts, why) in [
+            (
+                left_out.unknown,
+                "it may have run there; check, then add --retry-unknown",
+            ),
+            (left_out.absent, "the file has no result for it"),
+        ] {
+            if !hosts.is_empty() {
+                note(&format!(
+                    "not retrying {}: {why}",
+                    fold(hosts.iter().map(String::as_str))
+                ));
+            }
+        }
+        if targets.is_empty() {
+            return Err(Error::usage("there is nothing to retry"));
+        }
+        Ok(targets)
+    }
+
+    fn gather(
+        &self,
+        selection: &mut Selection,
+        retried: Option<&SavedResults>,
+    ) -> Result<Vec<Target>> {
+        if self.local {
+            return Ok(vec![local_target()]);
+        }
+        match retried {
+            _ if self.names_hosts() => {
+                self.hosts
+                    .iter()
+                    .try_for_each(|list| selection.add_list(list))?;
+                self.hostfile
+                    .iter()
+                    .try_for_each(|path| selection.add_host_file(path))?;
+                self.group
+                    .iter()
+                    .try_for_each(|group| selection.add_group(group.trim()))?;
+            }
+            Some(results) if results.get(LOCAL).is_some() => {
+                return Err(Error::usage(
+                    "the results are for `local`; add --local, or -w local for a host of that name",
+                ));
+            }
+            Some(results) => results
+                .iter()
+                .try_for_each(|it| selection.add_list(&it.report.host))?,
+            None if self.inventory.is_some() => selection.add_group("all")?,
+            None => {
+                return Err(Error::usage(
+                    "no target; choose -w, --hostfile or --inventory, or --local for this machine",
+                ));
+            }
+        }
+        self.exclude
+            .iter()
+            .try_for_each(|list| selection.exclude_list(list))?;
+        selection.notes().iter().for_each(|text| note(text));
+        let targets = Some(selection.targets()?).filter(|targets| !targets.is_empty());
+        targets.ok_or_else(|| Error::usage("-x leaves no host; exclude fewer"))
+    }
+
+    /// A selection of no hosts yet, which knows the inventory.
+    fn selection(&self) -> Result<Selection> {
+        Ok(match &self.inventory {
+            Some(path) => Selection::from_inventory(Inventory::read(path)?),
+            None => Selection::new(),
+        })
+    }
+}
+
+/// Adds files of saved results, in order. `-` is stdin.
+pub fn read_results(mut results: SavedResults, paths: &[PathBuf]) -> Result<SavedResults> {
+    for path in paths {
+        let read = results.read(input::lines_of(path)?);
+        read.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;
+    }
+    Ok(results)
+}

@@ -1,0 +1,51 @@
+//! Passwords, from the terminal or a file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use bsup_host::SecretString;
+use zeroize::Zeroizing;
+
+use crate::error::{Error, Result};
+use crate::show::progress;
+
+/// Longer than any password that sudo reads.
+const MAX_FILE_BYTES: usize = 4096;
+
+/// Asks on the terminal, and fails at once if there is none.
+pub fn ask(question: &str) -> Result<SecretString> {
+    let answer = progress::aside(|| rpassword::prompt_password(question)).map(Zeroizing::new);
+    let answer = answer.map_err(|error| {
+        Error::Usage(format!(
+            "can't ask for a password on the terminal: {error}; \
+             in a script, use a key and --sudo-password-file"
+        ))
+    })?;
+    Ok(answer.as_str().into())
+}
+
+/// The one line of a file. Spaces around it may be part of a password, so they stay.
+pub fn read(path: &Path) -> Result<SecretString> {
+    let invalid = |why: &dyn std::fmt::Display| {
+        Error::Usage(format!(
+            "{}: {why}; it should hold only the password",
+            path.display()
+        ))
+    };
+    // With room for all of it, no copy is left behind by growing.
+    let mut text = Zeroizing::new(String::with_capacity(2 * MAX_FILE_BYTES));
+    let file = File::open(path).map_err(|error| invalid(&error))?;
+    let read = file.take(MAX_FILE_BYTES as u64).read_to_string(&mut text);
+    if read.map_err(|error| invalid(&error))? == MAX_FILE_BYTES {
+        return Err(invalid(&"it is too long"));
+    }
+    match text
+        .trim_start_matches('\u{feff}')
+        .trim_matches(['\r', '\n'])
+    {
+        "" => Err(invalid(&"it is empty")),
+        line if line.contains(['\r', '\n', '\0']) => Err(invalid(&"it is not one line of text")),
+        line => Ok(line.into()),
+    }
+}

@@ -1,0 +1,68 @@
+//! Our own stdout and stderr, unbuffered: each write is a whole piece that should be seen now.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::BorrowedFd;
+
+use anstyle::{AnsiColor, Style};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use super::progress;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub struct Console {
+    fd: BorrowedFd<'static>,
+    terminal: bool,
+}
+
+impl Console {
+    pub fn stdout() -> Self {
+        Self::on(rustix::stdio::stdout())
+    }
+
+    pub fn stderr() -> Self {
+        Self::on(rustix::stdio::stderr())
+    }
+
+    fn on(fd: BorrowedFd<'static>) -> Self {
+        Self {
+            fd,
+            terminal: fd.is_terminal(),
+        }
+    }
+
+    pub fn write(&self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        let bytes = bytes.as_ref();
+        let write = || self.write_all(bytes).map_err(Error::output);
+        if self.terminal && !bytes.is_empty() {
+            progress::aside(write)
+        } else {
+            write()
+        }
+    }
+
+    fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match rustix::io::write(self.fd, bytes) {
+                Ok(written) => bytes = &bytes[written..],
+                // Another program that shares the descriptor, such as ssh, made it non-blocking.
+                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], None),
+                Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// `text` in `colour`, if this is a terminal whose user wants colour.
+    pub fn paint(&self, colour: AnsiColor, text: &str) -> String {
+        let variable = |name| std::env::var_os(name).unwrap_or_default();
+        if self.terminal && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb" {
+            let style = Style::new().fg_color(Some(colour.into()));
+            format!("{style}{text}{style:#}")
+        } else {
+            text.to_owned()
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Remote text made inert: it can't move the cursor, start a line or reorder one.
+
+use std::io::Write;
+
+/// Whether `bytes` is printable ASCII, tabs and newlines, which need no escaping.
+pub fn is_plain(bytes: &[u8]) -> bool {
+    // With no early exit, this compiles to vector instructions.
+    let plain = |byte: u8| (b' '..=b'~').contains(&byte) | (byte == b'\t') | (byte == b'\n');
+    bytes.iter().fold(true, |all, &byte| all & plain(byte))
+}
+
+fn is_active(c: char) -> bool {
+    let breaks_or_reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    (c.is_control() && c != '\t') || breaks_or_reorders
+}
+
+/// Appends `bytes` to `out`, with controls and invalid UTF-8 written as `\x1b`.
+pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
+    for chunk in bytes.utf8_chunks() {
+        let mut rest = chunk.valid();
+        while let Some((at, active)) = rest.char_indices().find(|&(_, c)| is_active(c)) {
+            out.extend_from_slice(&rest.as_bytes()[..at]);
+            match u8::try_from(active) {
+                Ok(byte @ ..0x80) => out.extend(byte.escape_ascii()),
+                _ => _ = write!(out, "{}", active.escape_unicode()),
+            }
+            rest = &rest[at + active.len_utf8()..];
+        }
+        out.extend_from_slice(rest.as_bytes());
+        out.extend(chunk.invalid().escape_ascii());
+    }
+}
+
+/// A message that may quote a target. Its later lines are indented, so none can pose as a label.
+pub fn message(text: &str) -> String {
+    let mut out = Vec::new();
+    for (index, line) in text.trim_end().lines().enumerate() {
+        if index > 0 {
+            out.extend_from_slice(b"\n      ");
+        }
+        append(line.as_bytes(), &mut out);
+    }
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_could_drive_a_terminal_is_escaped() {
+        let mut out = Vec::new();
+        append("é\t\\ \x1b[2J\r\x08\x7f\u{9b}\u{202e}".as_bytes(), &mut out);
+        append(b"\x9b\xff", &mut out);
+        let escaped = "é\t\\ \\x1b[2J\\r\\x08\\x7f\\u{9b}\\u{202e}\\x9b\\xff";
+        assert_eq!(String::from_utf8(out).unwrap(), escaped);
+    }
+
+    #[test]
+    fn a_message_keeps_its_lines_off_the_margin() {
+        assert_eq!(
+            message("sudo said\r\nweb02: ok\n"),
+            "sudo said\n      web02: ok"
+        );
+    }
+}
