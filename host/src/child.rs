@@ -59,38 +59,43 @@ pub struct Control {
 
 type Reader = Box<dyn Read + Send>;
 
+/// Starts a run that no drop will cancel.
+pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
+    let (identity, account) = command.spec.identities();
+    let link = command.host.link(identity);
+    let mut plan = Plan::default();
+    let prepared = prepare(command, delivery, &mut plan);
+    if prepared.is_ok() {
+        plan.lookup = Lookup::start(command, identity, account);
+    }
+    let after = command.after.as_ref();
+    let run = Run::new(
+        &link,
+        plan,
+        after.map(|(before, gated)| (&before.run, *gated)),
+    );
+    let control = Control { run, _link: link };
+    match prepared {
+        Err(failure) => control.run.refuse(Outcome::NotStarted, failure),
+        Ok(Some(reader)) => feed(reader, &control),
+        Ok(None) => {}
+    }
+    if let Some(canceller) = &command.canceller {
+        canceller.enrol(&control.run);
+    }
+    control.run.submit();
+    control
+}
+
 impl Child {
     pub(crate) fn start(command: &Command, delivery: Delivery) -> Self {
-        let (identity, account) = command.spec.identities();
-        let link = command.host.link(identity);
-        let mut plan = Plan::default();
-        let prepared = prepare(command, delivery, &mut plan);
-        let piped = matches!(plan.source, Source::Piped) && matches!(prepared, Ok(None));
-        if prepared.is_ok() {
-            plan.lookup = Lookup::start(command, identity, account);
-        }
-        let after = command.after.as_ref();
-        let run = Run::new(
-            &link,
-            plan,
-            after.map(|(before, gated)| (&before.run, *gated)),
-        );
-        let control = Control { run, _link: link };
-        match prepared {
-            Err(failure) => control.run.refuse(Outcome::NotStarted, failure),
-            Ok(Some(reader)) => feed(reader, &control),
-            Ok(None) => {}
-        }
-        if let Some(canceller) = &command.canceller {
-            canceller.enrol(&control.run);
-        }
-        control.run.submit();
-        let live =
-            |stream| (delivery == Delivery::Live).then(|| ChildOutput::new(&control, stream));
+        let control = submit(command, delivery);
+        let live = delivery == Delivery::Live;
+        let output = |stream| live.then(|| ChildOutput::new(&control, stream));
         Self {
-            stdin: piped.then(|| ChildStdin::new(&control)),
-            stdout: live(Stream::Stdout),
-            stderr: live(Stream::Stderr),
+            stdin: (live && command.spec.input.is_none()).then(|| ChildStdin::new(&control)),
+            stdout: output(Stream::Stdout),
+            stderr: output(Stream::Stderr),
             control,
         }
     }

@@ -89,8 +89,7 @@ struct Connection {
     used_at: Instant,
     /// It has been given a run.
     used: bool,
-    /// The thread's wait will end if the pipe becomes writable.
-    awaits_room: bool,
+
     ending: Option<Ending>,
 }
 
@@ -197,7 +196,7 @@ impl Shared {
         let handled = self.connection.try_lock().is_ok_and(|mut connection| {
             connection.as_mut().is_some_and(|connection| {
                 let ready = connection.pump(self, effects);
-                ready.is_some() && (connection.session.out.len() == 0 || connection.awaits_room)
+                ready.is_some() && connection.session.out.len() == 0
             })
         });
         if !handled {
@@ -252,7 +251,7 @@ impl Shared {
             opened_at: now,
             used_at: now,
             used: false,
-            awaits_room: false,
+
             ending: None,
         });
         Ok(())
@@ -272,7 +271,7 @@ impl Shared {
             }
             let ready = connection.pump(self, &mut effects);
             let timer = connection.tick(self, &mut effects);
-            connection.awaits_room = connection.session.out.len() > 0;
+
             if let Some(ended) = guard.take_if(|connection| connection.ending.is_some()) {
                 drop(guard);
                 return ended.close(self, effects);

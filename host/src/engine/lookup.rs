@@ -1,13 +1,15 @@
 //! Asking the target for the ids of an account, so that directory accounts work too.
 
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bsup::{Environment, Field};
 
+use super::Run;
+use crate::child::{Delivery, submit};
 use crate::failure::quoted;
 use crate::job::{Job, Task};
-use crate::{Capture, Child, Command, Error, ErrorKind, Failure, Identity, Report, Timeout, lock};
+use crate::{Capture, Command, ErrorKind, Failure, Identity, Report, Timeout};
 
 /// Prints the uid, the gid, all groups, and the home, a line each.
 const ACCOUNT: &str = r#"set -e; id -u -- "$1"; id -g -- "$1"; id -G -- "$1"
@@ -24,7 +26,8 @@ case $NAME in *[!0-9]*)
 /// A run on the same connection, whose output completes another's request.
 pub(crate) struct Lookup {
     name: String,
-    child: Mutex<Child>,
+    /// Not a `Child`, whose drop takes locks that may be held when this is dropped.
+    run: Arc<Run>,
 }
 
 impl Lookup {
@@ -47,18 +50,16 @@ impl Lookup {
             .stdout(Capture::limit(1 << 20))
             .stderr(Capture::tail(1024));
         // An earlier step may be what makes the account.
-        lookup.after = command.after.clone();
+        (lookup.after, lookup.canceller) = (command.after.clone(), command.canceller.clone());
         Some(Self {
             name: name.into(),
-            child: Mutex::new(lookup.start()),
+            run: submit(&lookup, Delivery::Collected).run,
         })
     }
 
     /// `job` with the ids filled in, or `None` while they are not known.
     pub(super) fn complete(&self, job: &Job) -> Option<Result<Job, Failure>> {
-        let report = lock(&self.child)
-            .try_wait()?
-            .unwrap_or_else(Error::into_report);
+        let report = self.run.report(true)?;
         Some(self.fill(job, &report).ok_or_else(|| {
             let said = report
                 .error

@@ -270,6 +270,10 @@ impl Launcher {
                 )?;
                 opened(pipe, true, String::new())
             }
+            Route::Via(wrapper) if wrapper.is_empty() => Err(Failure::new(
+                ErrorKind::Config,
+                "the wrapper command is empty; name one",
+            )),
             // A target with an installed shim need have no shell.
             Route::Via(wrapper) if direct && matches!(self.shim, ShimSource::Started(_)) => opened(
                 spawn(&[&wrapper[..], &argv].concat(), ErrorKind::Config)?,
