@@ -1,0 +1,85 @@
+//! The cost of supervision itself, with no network.
+
+use std::time::Duration;
+
+use bsup_host::{Error, Host, Shims, Timeout};
+use bsup_tests::Process;
+
+use crate::race::{Race, milliseconds, percentile, words};
+use crate::{Stage, warm};
+
+pub fn wrappers(_: &Stage) {
+    let host = Host::local();
+    let mut race = Race::default();
+    warm::enter_bare_spawn(&mut race);
+    warm::enter_interfaces(
+        &mut race,
+        &host.command("/bin/true", Timeout::NONE),
+        "--local",
+    );
+    race.run("Local `/bin/true`, shim warm", 20, 50);
+
+    let shim = Process::running("bsup");
+    let resident = shim
+        .iter()
+        .map(|process| process.usage().resident_kib)
+        .max()
+        .unwrap();
+    println!(
+        "\n| On the target | |\n|---|---|\n| largest idle process, resident | {resident} KiB |"
+    );
+    for (cpu, image) in Shims::default().iter() {
+        println!("| {cpu} shim | {} bytes |", image.len());
+    }
+
+    let mut race = Race::default();
+    for line in [
+        "bsupctl run --local -- /bin/true",
+        "timeout 5 /bin/true",
+        "tini-static -s -- /bin/true",
+    ] {
+        race.enter_process(format!("`{line}`"), words(line), "");
+    }
+    race.run("Whole process", 20, 20);
+}
+
+/// How long after its deadline a run's tree was empty, by the target's clock.
+pub fn lateness(host: &Host, script: &str, deadline: Duration, descendants: u32) -> Duration {
+    let mut command = host.command("sh", Timeout::after(deadline));
+    let result = command.args(["-c", script]).grace(Duration::ZERO).run();
+    let Err(Error::TimedOut(report)) = result else {
+        panic!("{result:?}")
+    };
+    assert_eq!(
+        (report.killed, report.survivors),
+        (Some(descendants), Some(0))
+    );
+    report.wall.unwrap() - deadline
+}
+
+pub fn deadlines(_: &Stage) {
+    let host = Host::local();
+    println!(
+        "\n| Deadline to empty tree, no grace | runs | median, ms | p99, ms |\n|---|---|---|---|"
+    );
+    let detach =
+        |count| format!("for n in $(seq {count}); do setsid sleep 99 & done; exec sleep 99");
+    for (name, script, deadline_ms, descendants, runs) in [
+        ("one idle process", "exec sleep 99".into(), 10, 0, 500),
+        ("100 detached", detach(100), 300, 100, 10),
+        ("1,000 detached", detach(1000), 2000, 1000, 10),
+    ] {
+        let once = |_| {
+            lateness(
+                &host,
+                &script,
+                Duration::from_millis(deadline_ms),
+                descendants,
+            )
+        };
+        let times: Vec<_> = (0..runs).map(once).collect();
+        let [median, worst] =
+            [50, 99].map(|percent| milliseconds(percentile(times.clone(), percent)));
+        println!("| {name} | {runs} | {median} | {worst} |");
+    }
+}

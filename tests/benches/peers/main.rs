@@ -1,0 +1,81 @@
+//! Times bsup beside its peers, over real sshd and sudo. `tests/bench` runs it.
+
+mod bulk;
+mod cold;
+mod fleet;
+mod local;
+mod race;
+mod warm;
+mod wide;
+
+use std::process::Command;
+use std::time::Duration;
+
+use bsup_tests::{Relay, Rig, Server, World, stdout_of};
+
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// The server that every contestant logs in to, directly or through a delay.
+struct Stage<'a> {
+    world: &'a World,
+    server: Server,
+    distant: Relay,
+}
+
+impl Stage<'_> {
+    /// Each network's name and port.
+    fn networks(&self) -> [(&'static str, u16); 2] {
+        [
+            ("loopback", self.server.port()),
+            ("20 ms", self.distant.port()),
+        ]
+    }
+
+    /// Addresses that all lead to the server, and that known_hosts has.
+    fn addresses(count: usize) -> Vec<String> {
+        (0..count)
+            .map(|n| format!("127.0.{}.{}", 1 + n / 250, 1 + n % 250))
+            .collect()
+    }
+}
+
+type Section = fn(&Stage);
+
+fn main() {
+    Rig::real().bsupctl().time_limit(Duration::from_secs(1800)).run(|world| {
+        // The server allows one key exchange and one cipher, so every client uses the same.
+        let config = "KexAlgorithms curve25519-sha256\nCiphers chacha20-poly1305@openssh.com\nMaxStartups 2000";
+        let server = world.sshd().port(22).config(config).start();
+        let distant = world.relay(server.port());
+        distant.delay(ROUND_TRIP);
+        let key = &server.public_keys()[0];
+        let near = ["127.0.0.1".into(), format!("[127.0.0.1]:{}", distant.port())];
+        let known = near.into_iter().chain(Stage::addresses(1000)).map(|name| format!("{name} {key}\n"));
+        std::fs::write(race::home().join(".ssh/known_hosts"), known.collect::<String>()).unwrap();
+
+        let stage = Stage { world, server, distant };
+        let sections: [(&str, Section); 8] = [
+            ("versions", versions),
+            ("warm", warm::run),
+            ("cold", cold::run),
+            ("fleet", fleet::run),
+            ("bulk", bulk::run),
+            ("local", local::wrappers),
+            ("deadline", local::deadlines),
+            ("wide", wide::run),
+        ];
+        let wanted = std::env::var("BSUP_BENCH").unwrap_or_default();
+        for (name, section) in sections {
+            if wanted.is_empty() || wanted.split(' ').any(|word| word == name) {
+                section(&stage);
+            }
+        }
+    });
+}
+
+fn versions(_: &Stage) {
+    let script = "grep -m1 'model name' /proc/cpuinfo; nproc; uname -r; \
+        dpkg-query -W openssh-server sudo pssh clustershell tini coreutils";
+    println!("{}", stdout_of(Command::new("sh").args(["-c", script])));
+    println!("{}", stdout_of(&mut race::python(&["versions"])));
+}

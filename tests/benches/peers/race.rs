@@ -1,0 +1,143 @@
+//! Timing contestants in turns, so that drift in the machine's speed falls on all alike.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub const PEERS: &str = "/var/cache/bsup-tests/peers/bin";
+
+/// Does the work once, checks its result, and returns how long it took.
+type Contestant<'a> = Box<dyn FnMut() -> Duration + 'a>;
+
+#[derive(Default)]
+pub struct Race<'a>(Vec<(String, Contestant<'a>)>);
+
+impl<'a> Race<'a> {
+    /// Adds a contestant that times itself.
+    pub fn enter_timed(&mut self, name: impl Into<String>, work: impl FnMut() -> Duration + 'a) {
+        self.0.push((name.into(), Box::new(work)));
+    }
+
+    pub fn enter(&mut self, name: impl Into<String>, mut work: impl FnMut() + 'a) {
+        self.enter_timed(name, move || timed(&mut work));
+    }
+
+    /// Adds a shell pipeline that must succeed and print `expected`.
+    pub fn enter_shell(&mut self, name: impl Into<String>, line: &str, expected: &str) {
+        let mut bash = Command::new("bash");
+        bash.args(["-o", "pipefail", "-c", line]);
+        self.enter_process(name, bash, expected);
+    }
+
+    /// Adds a whole process that must succeed and print `expected`.
+    pub fn enter_process(&mut self, name: impl Into<String>, mut command: Command, expected: &str) {
+        let expected = expected.to_owned();
+        self.enter(name, move || {
+            let output = command.output().unwrap();
+            assert!(output.status.success(), "{command:?}: {output:?}");
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout).trim(),
+                expected,
+                "{command:?}"
+            );
+        });
+    }
+
+    /// Gives each contestant `rounds` turns of `streak` runs, and prints its median.
+    pub fn run(mut self, title: &str, rounds: usize, streak: usize) {
+        let mut times = vec![Vec::new(); self.0.len()];
+        for _ in 0..rounds {
+            for ((_, work), times) in self.0.iter_mut().zip(&mut times) {
+                times.extend((0..streak).map(|_| work()));
+            }
+        }
+        println!(
+            "\n| {title} | median of {}, ms |\n|---|---|",
+            rounds * streak
+        );
+        for ((name, _), times) in self.0.iter().zip(times) {
+            println!("| {name} | {} |", milliseconds(percentile(times, 50)));
+        }
+    }
+}
+
+pub fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+pub fn percentile<T: Ord>(mut values: Vec<T>, percent: usize) -> T {
+    values.sort();
+    values.swap_remove(values.len() * percent / 100)
+}
+
+/// To three figures, or to the whole millisecond.
+pub fn milliseconds(time: Duration) -> String {
+    let value = time.as_secs_f64() * 1000.0;
+    let decimals = [1.0, 10.0, 100.0]
+        .iter()
+        .filter(|&&bound| value < bound)
+        .count();
+    format!("{value:.decimals$}")
+}
+
+pub fn home() -> PathBuf {
+    std::env::home_dir().unwrap()
+}
+
+/// A command from words that hold no spaces.
+pub fn words(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).stdin(Stdio::null());
+    command
+}
+
+pub fn python(arguments: &[&str]) -> Command {
+    let mut command = Command::new(format!("{PEERS}/python"));
+    command
+        .args(["-c", include_str!("peers.py")])
+        .args(arguments);
+    command
+}
+
+/// A process that answers each line with a line.
+pub struct Partner(Child, BufReader<ChildStdout>);
+
+impl Partner {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let answers = BufReader::new(child.stdout.take().unwrap());
+        Self(child, answers)
+    }
+
+    pub fn ask(&mut self, line: &str) -> String {
+        self.0
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
+        let mut answer = String::new();
+        self.1.read_line(&mut answer).unwrap();
+        answer
+    }
+
+    /// A Python peer that times itself, so that its figure holds none of this exchange.
+    pub fn peer(arguments: &[&str]) -> impl FnMut() -> Duration + use<> {
+        let mut peer = Self::start(python(arguments));
+        move || Duration::from_secs_f64(peer.ask("").trim().parse().unwrap())
+    }
+}
+
+impl Drop for Partner {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
+}
