@@ -1,0 +1,135 @@
+//! JSON requests in, JSON results out.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{PRETEND, Ran, documented, in_world, sh, start};
+
+fn batch(flags: &str, requests: &[Value]) -> Ran {
+    let lines: String = requests
+        .iter()
+        .map(|request| format!("{request}\n"))
+        .collect();
+    fs::write("requests", lines).unwrap();
+    sh(&format!("bsupctl batch {flags} <requests"))
+}
+
+#[test]
+fn the_documented_python_client_works() {
+    in_world(|_| {
+        fs::write("client.py", documented("cli.md", "import json")).unwrap();
+        sh("python3 client.py")
+            .exits(0)
+            .prints("HELLO\ntimed_out\n");
+    });
+}
+
+#[test]
+fn keys_override_the_command_lines_defaults() {
+    in_world(|_| {
+        let show = "echo $A $B $(id -un) $PWD";
+        let requests = [
+            json!({"id": 1, "shell": show}),
+            json!({"id": [2], "shell": show, "env": {"B": "b"}, "sudo": true, "cwd": "/"}),
+            json!({"shell": "seq 5", "tail": 2}),
+            json!({"argv": ["cat"], "stdin_base64": "/wA="}),
+            json!({"put": {"from": "requests", "to": "/tmp/copy", "mode": "600"}, "as": null}),
+        ];
+        let flags = "--local --env A=a --as app --cwd /usr --max-stdout 1KiB";
+        let results = batch(flags, &requests).exits(0).json();
+        assert_eq!(results[0]["stdout"], "a app /usr\n");
+        assert_eq!(results[1]["stdout"], "a b root /\n");
+        assert_eq!(results[1]["id"], json!([2]));
+        assert_eq!(results[2]["stdout_dropped"], 8);
+        assert_eq!(results[3]["stdout_base64"], "/wA=");
+        sh("cmp requests copy && stat -c %a copy").prints("600\n");
+    });
+}
+
+#[test]
+fn a_hosts_requests_run_in_order_and_can_depend_on_the_last() {
+    in_world(|_| {
+        let append = |n| json!({"shell": format!("echo {n} >>log"), "after_success": true});
+        let mut requests: Vec<_> = (1..=300).map(append).collect();
+        requests.extend([
+            json!({"argv": ["false"]}),
+            append(0),
+            append(0),
+            json!({"shell": ":"}),
+        ]);
+        let results = batch("--local", &requests).exits(1).json();
+        let last: Vec<_> = results[300..]
+            .iter()
+            .map(|result| &result["outcome"])
+            .collect();
+        assert_eq!(last, ["exited", "skipped", "skipped", "exited"]);
+        sh("seq 300 | cmp - log").exits(0);
+    });
+}
+
+#[test]
+fn a_bad_line_gets_a_record_and_only_its_dependants_are_held_back() {
+    in_world(|_| {
+        let lines = "\u{feff}{\"shell\":\":\"}\r\n\r\nnot json\n{\"id\":4,\"shell\":\":\",\"timout\":1}\n\
+                     {\"id\":5,\"shell\":\"touch ran\",\"after_success\":true}\n{\"id\":6,\"shell\":\":\"}";
+        fs::write("requests", lines).unwrap();
+        let results = sh("bsupctl batch --local <requests").exits(2).json();
+        let find = |key: &str, value: u8| results.iter().find(|it| it[key] == value).unwrap();
+        assert_eq!(results.len(), 5);
+        assert_eq!(find("line", 3)["error"]["kind"], "invalid_request");
+        assert_eq!(find("line", 4)["id"], 4);
+        assert_eq!(find("id", 5)["outcome"], "skipped");
+        assert_eq!(find("id", 6)["ok"], true);
+        let homeless = batch("", &[json!({"shell": "touch ran"})]).exits(2);
+        assert!(homeless.stdout.contains("no host") && !fs::exists("ran").unwrap());
+    });
+}
+
+#[test]
+fn one_hosts_trouble_delays_no_other_and_connections_stay_warm() {
+    in_world(|world| {
+        sh("mkfifo gate").exits(0);
+        let mut requests = vec![json!({"host": "a", "argv": ["cat", "/tmp/gate"]})];
+        requests.extend(vec![json!({"host": "a", "argv": ["true"]}); 200]);
+        requests.push(json!({"host": "dead", "argv": ["true"]}));
+        requests.push(json!({"host": "b", "shell": "echo >/tmp/gate"}));
+        assert_eq!(batch(PRETEND, &requests).exits(255).json().len(), 203);
+
+        let server = world.sshd().start();
+        let host = server.destination();
+        let mut running = start(&format!("exec bsupctl batch --transport openssh -w {host}"));
+        for _ in 0..3 {
+            running.send(r#"{"argv":["true"]}"#);
+            assert!(running.line().contains(r#""ok":true"#));
+        }
+        running.wait().exits(0);
+        assert_eq!(server.logins(), 1);
+    });
+}
+
+#[test]
+fn a_request_without_a_host_goes_to_every_target() {
+    in_world(|_| {
+        let ran = batch(
+            &format!("{PRETEND} -f 2 -w 'n[1-3]'"),
+            &[json!({"shell": ":"})],
+        );
+        assert_eq!(ran.exits(0).outcomes(), "n1=exited n2=exited n3=exited");
+    });
+}
+
+#[test]
+fn an_interrupt_answers_every_request_that_was_read() {
+    in_world(|_| {
+        let mut running = start("exec bsupctl batch --local");
+        running.send("{\"argv\":[\"sleep\",\"100\"]}\n{\"shell\":\"touch ran\"}\nbad");
+        assert!(running.line().contains("invalid_request"));
+        bsup_tests::Process::wait_for("sleep 100");
+        let still_open = running.0.stdin.take();
+        running.signal(rustix::process::Signal::INT);
+        assert_eq!(running.wait().exits(130).json().len(), 2);
+        assert!(!fs::exists("ran").unwrap());
+        drop(still_open);
+    });
+}

@@ -1,0 +1,60 @@
+//! Choosing hosts.
+
+use std::fs;
+
+use crate::support::{PRETEND, in_world, sh};
+
+#[test]
+fn no_hosts_is_a_usage_error_and_nothing_runs() {
+    in_world(|_| {
+        fs::write("empty", "# nobody\n").unwrap();
+        fs::write("inventory", "[web]\na\n[idle]\n").unwrap();
+        for (targets, cause) in [
+            ("", "--local"),
+            ("-w \"$UNSET\"", "empty"),
+            ("-w a -w \"$UNSET\"", "empty"),
+            ("--hostfile empty", "empty: it names no host"),
+            ("--inventory inventory --group wbe", "choose from"),
+            ("--inventory inventory --group idle", "no hosts"),
+            ("--inventory inventory --group \"$UNSET\"", "no group"),
+            ("-w a -x a", "-x"),
+            ("--retry /dev/null", "results to retry are empty"),
+            ("--hosts=-oProxyCommand=id", "not a host"),
+            ("-w ../a", "not a host"),
+            ("-w 'n[1-99999999999]'", "smaller range"),
+        ] {
+            sh(&format!(
+                "bsupctl run {PRETEND} {targets} -- touch /tmp/ran"
+            ))
+            .exits(2)
+            .says(cause);
+        }
+        assert!(!fs::exists("/tmp/ran").unwrap());
+    });
+}
+
+#[test]
+fn hosts_shows_the_selection() {
+    in_world(|_| {
+        fs::write("list", "\u{feff}db1 \r\nweb02\r\n").unwrap();
+        let hosts = "bsupctl hosts -w 'web[01:04]' --hostfile list -x web03";
+        sh(hosts).exits(0).prints("web01\nweb02\nweb04\ndb1\n");
+        sh(&format!("{hosts} --fold")).prints("db1,web[01-02,04]\n");
+    });
+}
+
+#[test]
+fn an_inventory_says_where_to_log_in_and_results_keep_its_names() {
+    in_world(|world| {
+        let port = world.sshd().start().port();
+        let line = format!("front ansible_host=127.0.0.1 ansible_port={port} ansible_user=app");
+        fs::write("inventory", line).unwrap();
+        let listed = &sh("bsupctl hosts --inventory inventory --json").json()[0];
+        assert_eq!(
+            (&listed["host"], &listed["port"]),
+            (&"front".into(), &port.into())
+        );
+        let ran = sh("bsupctl run --inventory inventory --transport openssh -- id -un");
+        ran.exits(0).prints("front: app\n");
+    });
+}

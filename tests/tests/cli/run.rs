@@ -1,0 +1,156 @@
+//! One command on one host.
+
+use std::fs;
+
+use bsup_tests::{PASSWORD, Sudo};
+
+use crate::support::{PRETEND, in_world, run_on, sh, start};
+
+fn local(rest: &str) -> crate::support::Ran {
+    sh(&format!("bsupctl run --local {rest}"))
+}
+
+#[test]
+fn each_outcome_has_its_exit_code() {
+    in_world(|world| {
+        world.sudo(Sudo::Denied);
+        for (rest, outcome, code) in [
+            ("-- true", "exited", 0),
+            ("-c 'exit 255'", "exited", 255),
+            ("-c 'exit 137'", "exited", 137),
+            ("-c 'kill -9 $$'", "signaled", 137),
+            ("--drain 10ms -c 'sleep 100 &'", "exited", 1),
+            ("--leftovers kill -c 'sleep 100 &'", "exited", 0),
+            ("--timeout 50ms -- sleep 100", "timed_out", 124),
+            ("--max-stdout 2 -- echo ab", "over_limit", 124),
+            (
+                "--max-procs 2 -c 'sleep 100 | sleep 100'",
+                "over_limit",
+                124,
+            ),
+            ("-- no-such-program", "not_started", 127),
+            ("--cwd /nowhere -- true", "not_started", 126),
+            ("--sudo -- true", "refused", 125),
+        ] {
+            assert_eq!(
+                local(&format!("--json {rest}")).exits(code).json()[0]["outcome"],
+                outcome
+            );
+            local(rest).exits(code);
+        }
+        run_on("dead", "-- true").exits(255).says("no route");
+    });
+}
+
+#[test]
+fn words_and_bytes_pass_exactly() {
+    in_world(|_| {
+        let ran = local(r"-- printf '<%s>' 'a b' '$HOME' '' -- --json $'\xff' | tr '\377' ?");
+        assert_eq!(ran.prints("<a b><$HOME><><--><--json><?>").stderr, "");
+        sh("head -c 20M /dev/urandom >in").exits(0);
+        local("-- tee /dev/stderr <in 2>err | cmp - in && cmp err in").exits(0);
+        local("--stdin in -- cat >>out && cmp out in").exits(0);
+    });
+}
+
+#[test]
+fn a_single_host_converses_like_ssh_and_does_not_wait_for_unread_input() {
+    in_world(|_| {
+        let mut running = start("exec bsupctl run --local -c 'read a; echo $a; read b'");
+        running.send("hello");
+        assert_eq!(running.line(), "hello");
+        running.send("bye");
+        let still_open = running.0.stdin.take();
+        running.wait().exits(0);
+        drop(still_open);
+        sh("echo kept | { bsupctl run --local -n -- cat; echo then; cat; }").prints("then\nkept\n");
+    });
+}
+
+#[test]
+fn input_that_cannot_be_read_never_looks_complete() {
+    in_world(|_| {
+        local("--stdin missing -- touch ran")
+            .exits(2)
+            .says("missing");
+        local("--stdin /tmp -- touch ran").exits(2).says("/tmp");
+        assert!(!fs::exists("ran").unwrap());
+    });
+}
+
+#[test]
+fn the_environment_is_what_the_flags_say() {
+    in_world(|_| {
+        let shows = |flags: &str, expected| {
+            let text = "-c 'echo $SECRET,$SET,$LANG'";
+            sh(&format!("SECRET=s bsupctl run --local {flags} {text}")).prints(expected);
+        };
+        shows("", ",,C.UTF-8\n");
+        shows("--env SECRET --env SET=a=b", "s,a=b,C.UTF-8\n");
+        shows("--env-clear --env SET=1", ",1,\n");
+        shows("--env-inherit", "s,,C.UTF-8\n");
+        local("--cwd /usr -- pwd").prints("/usr\n");
+        local("--pty -c 'test -t 0 && test -t 1'").exits(0);
+    });
+}
+
+#[test]
+fn output_policies_apply_and_say_what_was_dropped() {
+    in_world(|_| {
+        local("--head 4 -- seq 5")
+            .exits(0)
+            .prints("1\n2\n")
+            .says("6 bytes of stdout");
+        local("--merge --tail 4 -c 'seq 4; echo e >&2'")
+            .exits(0)
+            .prints("4\ne\n");
+        local("--json -- head -c 16777217 /dev/zero >/dev/null").exits(124);
+        for clash in [
+            "--head 1 --tail 1",
+            "--max-stdout 1 --tail 1",
+            "--merge --max-stderr 1",
+        ] {
+            local(&format!("{clash} -- true")).exits(2);
+        }
+    });
+}
+
+#[test]
+fn a_password_file_reads_the_same_however_it_was_saved_and_is_never_traced() {
+    in_world(|world| {
+        world.sudo(Sudo::Password);
+        for (before, after) in [("", ""), ("", "\n"), ("\u{feff}", "\r\n\r\n")] {
+            fs::write("password", [before, PASSWORD, after].concat()).unwrap();
+            let ran =
+                local("-vv --as app --sudo-password-file password -c 'id -un; cat' <<<private");
+            let traced = ran.exits(0).prints("app\nprivate\n").says("connect").stderr;
+            assert!(
+                !traced.contains(PASSWORD) && !traced.contains("private"),
+                "{traced}"
+            );
+        }
+        fs::write("password", "").unwrap();
+        local("--sudo --sudo-password-file password -- true")
+            .exits(2)
+            .says("empty");
+        sh("setsid -w bsupctl run --local --sudo --ask-sudo-password -- true")
+            .exits(2)
+            .says("terminal");
+    });
+}
+
+#[test]
+fn one_prompt_on_the_terminal_serves_the_whole_fleet() {
+    in_world(|world| {
+        world.sudo(Sudo::Password);
+        let line =
+            format!("bsupctl run {PRETEND} -w a,b --sudo --ask-sudo-password -- id -un >out");
+        let mut terminal = start(&format!("script -qec \"{line}\" /dev/null"));
+        terminal.send(PASSWORD);
+        assert_eq!(
+            terminal.wait().exits(0).stdout.matches("password").count(),
+            1
+        );
+        sh("sort out").prints("a: root\nb: root\n");
+    });
+}

@@ -1,0 +1,79 @@
+//! Interrupting or killing `bsupctl`, and closing its output.
+
+use bsup_tests::{Process, Rig};
+use rustix::process::Signal;
+
+use crate::support::{PRETEND, in_world, sh, start};
+
+#[test]
+fn a_first_interrupt_gives_the_grace_and_a_second_skips_it() {
+    in_world(|_| {
+        let text = "trap \"echo asked\" TERM; echo ready; while :; do sleep 100 & wait; done";
+        let mut running = start(&format!("exec bsupctl run --local --grace 1h -c '{text}'"));
+        assert_eq!(running.line(), "ready");
+        running.signal(Signal::INT);
+        assert!(running.error_line().contains("Ctrl-C again"));
+        assert_eq!(running.line(), "asked");
+        running.signal(Signal::INT);
+        running.wait().exits(130);
+        assert!(Process::running("sleep 100").is_empty());
+    });
+}
+
+#[test]
+fn an_interrupt_stops_the_command_while_nobody_reads_its_output() {
+    in_world(|_| {
+        let running = start("exec bsupctl run --local -- yes");
+        let command = Process::wait_for("yes");
+        running.signal(Signal::TERM);
+        command.wait_gone();
+        running.wait().exits(130);
+    });
+}
+
+#[test]
+fn an_ignored_hangup_stays_ignored() {
+    in_world(|_| {
+        let mut running = start("exec nohup bsupctl run --local -- cat");
+        running.send("before");
+        assert_eq!(running.line(), "before");
+        running.signal(Signal::HUP);
+        running.send("after");
+        running.wait().exits(0).prints("after\n");
+    });
+}
+
+#[test]
+fn a_closed_stdout_ends_quietly_and_leaves_nothing_running() {
+    in_world(|_| {
+        for hosts in ["a", "a,b"] {
+            let run = format!("bsupctl run {PRETEND} -w {hosts} -c 'setsid sleep 100 & yes'");
+            let ran = sh(&format!("set -o pipefail; {run} | head -1")).exits(141);
+            assert_eq!(ran.stderr, "");
+            assert!(Process::running("sleep 100").is_empty());
+        }
+        sh("bsupctl run --local -- echo >/dev/full")
+            .exits(1)
+            .says("No space left");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_remote_tree_under_sudo_ends_with_its_client() {
+    Rig::real().bsupctl().run(|world| {
+        let host = world.sshd().start().destination();
+        for transport in ["ssh2", "openssh"] {
+            for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+                let running = start(&format!(
+                    "exec bsupctl run -w {host} --transport {transport} --sudo --grace 200ms \
+                     -c 'trap \"\" TERM HUP; setsid sleep 100 & wait'"
+                ));
+                let escaped = Process::wait_for("sleep 100");
+                running.signal(signal);
+                assert_eq!(running.wait().code, code);
+                escaped.wait_gone();
+            }
+        }
+    });
+}

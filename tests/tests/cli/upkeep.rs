@@ -1,0 +1,112 @@
+//! `push`, `doctor`, completions and man pages.
+
+use bsup_host::INSTALLED_SHIM;
+use bsup_tests::{Rig, Sudo};
+
+use crate::support::{PRETEND, in_world, sh};
+
+#[test]
+fn push_places_the_shim_and_takes_it_away() {
+    in_world(|_| {
+        let cached = || {
+            sh("find /tmp/hosts -name 'bsup-shim-*'")
+                .stdout
+                .lines()
+                .count()
+        };
+        sh(&format!("bsupctl push {PRETEND} -w a,b"))
+            .exits(0)
+            .says("2 ok");
+        assert_eq!(cached(), 2);
+        sh(&format!("bsupctl push {PRETEND} -w a,b --remove")).exits(0);
+        assert_eq!(cached(), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_sudoers_line_of_an_install_is_all_that_a_run_needs() {
+    Rig::real().bsupctl().run(|world| {
+        let host = world.sshd().start().destination();
+        let rule = sh(&format!("bsupctl push -w {host} --install"))
+            .exits(0)
+            .stdout;
+        world.sudoers(&rule);
+        let run = format!("bsupctl run -w {host} --sudo");
+        sh(&format!("{run} -- id -un")).exits(125);
+        sh(&format!("{run} --shim-path {INSTALLED_SHIM} -- id -un")).prints("root\n");
+        let remove = format!("bsupctl push -w {host} --sudo --shim-path {INSTALLED_SHIM} --remove");
+        sh(&remove).exits(0);
+        assert_eq!(world.read(INSTALLED_SHIM), None);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn doctor_stops_at_the_first_step_that_fails() {
+    Rig::real().bsupctl().run(|world| {
+        let server = world.sshd().start();
+        let (host, port) = (server.destination(), server.port());
+        let healthy = sh(&format!("bsupctl doctor -w {host} --sudo"))
+            .exits(0)
+            .stdout;
+        assert_eq!(healthy.matches("\n  ok ").count(), 7, "{healthy}");
+        assert!(sh("bsupctl doctor").exits(0).stdout.contains("Linux"));
+
+        world.sudo(Sudo::Denied);
+        let stranger = world.sshd().untrusted().start().destination();
+        for (flags, code, step) in [
+            (format!("-w {host} -F missing"), 125, "config"),
+            (
+                format!("-w 127.0.0.1:{}", world.free_port()),
+                255,
+                "connect",
+            ),
+            (format!("-w {stranger}"), 125, "host key"),
+            (format!("-w app@127.0.0.1:{port}"), 125, "login"),
+            (format!("-w {host} --sudo"), 125, "sudo"),
+            (
+                format!("-w {host} --shim-path /missing"),
+                125,
+                "cache folder",
+            ),
+        ] {
+            let found = sh(&format!("setsid -w bsupctl doctor {flags}"))
+                .exits(code)
+                .stdout;
+            let last = found
+                .lines()
+                .rfind(|line| !line.starts_with("   "))
+                .unwrap();
+            assert!(last.starts_with(&format!("  FAILED  {step}")), "{found}");
+        }
+    });
+}
+
+#[test]
+fn completions_and_man_pages_cover_the_flags() {
+    in_world(|_| {
+        let script = sh("bsupctl completions bash | tee script").exits(0).stdout;
+        assert!(script.contains("--max-failures"));
+        sh("bash -n script && bsupctl man pages").exits(0);
+        sh(r"grep -F 'max\-failures' pages/bsupctl-run.1").exits(0);
+    });
+}
+
+#[test]
+fn the_manual_names_every_flag() {
+    in_world(|_| {
+        let manual = include_str!("../../../docs/cli.md").to_owned()
+            + include_str!("../../../docs/fleet.md");
+        let all = "for it in run batch put get push hosts report doctor; do bsupctl $it -h; done";
+        let help = sh(all).exits(0).stdout;
+        for flags in help
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.starts_with('-'))
+        {
+            let first = flags.split([' ', ',']).next().unwrap();
+            assert!(first == "-h" || manual.contains(first), "{flags}");
+        }
+    });
+}
