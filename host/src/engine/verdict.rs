@@ -9,11 +9,13 @@ use crate::job::{Job, Task};
 use crate::{ErrorKind, Failure, Limit, Outcome, Report};
 
 /// Linux's numbers, which are the same on every supported CPU.
+const EPERM: u16 = 1;
 const ENOENT: u16 = 2;
 const E2BIG: u16 = 7;
 const ENOEXEC: u16 = 8;
 const ENOTDIR: u16 = 20;
 const EISDIR: u16 = 21;
+const ENOSYS: u16 = 38;
 const ELOOP: u16 = 40;
 
 pub(super) const AFTER_FAILURE: &str =
@@ -139,6 +141,10 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
     };
     let limits = "raise the account's limits on the target, or run fewer commands at once";
     let (kind, message) = match (step, errno) {
+        (Step::Request, ENOSYS | EPERM) => (
+            Unsupported,
+            format!("the shim can't hold the request: {error}; allow memfd_create"),
+        ),
         (Step::Request, _) => (
             Start,
             format!("the shim can't hold the request: {error}; {limits}"),
@@ -154,10 +160,16 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
                 "the shim can't become a subreaper, so descendants could escape: {error}; use a real Linux kernel, 4.18 or later"
             ),
         ),
+        (Step::Proc, ENOSYS | EPERM) => (
+            Unsupported,
+            format!(
+                "the shim can't see all of its processes: {error}; it needs statx, and /proc without hidepid or a shim run as root"
+            ),
+        ),
         (Step::Proc, _) => (
             Unsupported,
             format!(
-                "the shim can't see its processes in /proc: {error}; mount the /proc of its PID namespace without hidepid, and allow statx"
+                "the shim can't see its processes in /proc: {error}; mount the /proc of its PID namespace"
             ),
         ),
         (Step::ProcessLimit, _) => (

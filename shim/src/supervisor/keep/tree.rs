@@ -99,6 +99,8 @@ pub struct Tree {
     len: usize,
     /// The kernel lists each thread's children. Without that, all of `/proc` is read.
     lists_children: bool,
+    /// `hidepid` keeps undumpable processes, and other accounts', from view.
+    pub has_blind_spots: bool,
 }
 
 impl Tree {
@@ -115,7 +117,8 @@ impl Tree {
         let lists_children =
             files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).is_ok();
         // The server is undumpable. If `hidepid` hides it, a scan would miss such descendants too.
-        if !lists_children && Process::inspect(Pid::as_raw(getppid()) as u32).is_none() {
+        let has_blind_spots = Process::inspect(Pid::as_raw(getppid()) as u32).is_none();
+        if has_blind_spots && !lists_children {
             return Err((Step::Proc, Errno::PERM));
         }
         let queue = Mapping::new(CAPACITY).during(Step::Fork)?;
@@ -123,14 +126,17 @@ impl Tree {
             queue,
             len: 0,
             lists_children,
+            has_blind_spots,
         })
     }
 
     /// Visits each descendant, parents first. A process's children are noted before it is visited.
     ///
-    /// A child that can't be inspected gets the signal `hidden` in place of a visit.
-    pub fn walk(&mut self, hidden: Option<Signal>, visit: &mut dyn FnMut(&Process)) {
+    /// A child that can't be inspected gets the signal `hidden` in place of a visit. Returns
+    /// how many there were.
+    pub fn walk(&mut self, hidden: Option<Signal>, visit: &mut dyn FnMut(&Process)) -> u32 {
         let own = own_pid();
+        let mut unseen = 0;
         self.len = 0;
         let mut next = 0;
         // A process whose parent exits during the walk becomes our child, so there is a second look.
@@ -144,6 +150,7 @@ impl Tree {
                 next += 1;
                 let Some(mut process) = Process::inspect(pid) else {
                     // `hidepid` hides a child that is undumpable, or that has another uid.
+                    unseen += u32::from(parent == own);
                     if let (Some(signal), true) = (hidden, parent == own) {
                         let _ = Pid::from_raw(pid as i32).map(|child| kill_process(child, signal));
                     }
@@ -159,6 +166,7 @@ impl Tree {
                 }
             }
         }
+        unseen
     }
 
     fn has(&self, pid: u32) -> bool {

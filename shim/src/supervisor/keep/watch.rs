@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use bsup::{Ending, Finished, KILL_WAIT, Request, Step, Stop};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getppid, kill_process_group};
 
 use super::forks::ForkGate;
@@ -111,6 +112,10 @@ impl<'a, 'board> Watch<'a, 'board> {
         mut fds: Descriptors,
     ) -> Result<(), Failure> {
         self.outputs = [2, 3].map(|index| FileId::of(fds.get(index)?.as_fd(), c""));
+        let limited = self.request.cpu_ms.is_some() || self.request.max_procs.is_some();
+        if limited && self.post.tree.has_blind_spots {
+            return Err((Step::Proc, Errno::PERM));
+        }
         if let Some(limit) = self.request.max_procs {
             let (ours, courier) = orders::sockets().during(Step::ProcessLimit)?;
             self.forks = Some(ForkGate::new(ours, limit));
@@ -357,7 +362,8 @@ impl<'a, 'board> Watch<'a, 'board> {
         let (mut found, mut others, mut spared) = (0, 0, 0);
         let names_wanted = result.names.is_empty() && !everyone;
         let own_group = getpgrp();
-        self.post
+        let unseen = self
+            .post
             .tree
             .walk(signal.filter(|_| everyone), &mut |process| {
                 if let (true, Some(Signal::KILL), Some(group)) =
@@ -394,6 +400,12 @@ impl<'a, 'board> Watch<'a, 'board> {
                     None => {}
                 }
             });
+        if everyone {
+            found += unseen;
+            others += unseen.saturating_sub(leader.is_some().into());
+        } else {
+            spared += unseen;
+        }
         if let (Some(Signal::TERM), Some(leader)) = (signal, leader) {
             let _ = kill_process_group(leader, Signal::TERM);
             let _ = kill_process_group(leader, Signal::CONT);

@@ -71,13 +71,15 @@ pub fn serve(settings: Settings) -> Result<(), &'static str> {
     let mut buffer = Mapping::unforked(64 * 1024).map_err(|_| NO_ROOM)?;
     // On the stack, all of it would be resident from the start.
     let mut runs = Mapping::unforked(1).map_err(|_| NO_ROOM)?;
+    let signals =
+        SignalQueue::open().map_err(|_| "bsup: signalfd failed; allow that system call\n")?;
     let mut echo = Echo::greet(&mut outbox)?;
     let mut server = Server {
         runs: &mut runs[0],
         was_ok: [false; MAX_RUNS],
         pool: Pool::new(settings),
         outbox,
-        signals: SignalQueue::open().map_err(|_| NO_ROOM)?,
+        signals,
         listening: true,
         greeted: false,
         lease_ms: HELLO_WAIT_MS,

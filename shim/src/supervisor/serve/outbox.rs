@@ -85,25 +85,27 @@ impl Outbox {
             self.relay.iter().for_each(|(_, relay)| ends::grow(relay));
         }
         let relay = self.relay.as_ref().filter(|_| bulk);
-        let (count, buffered) = match relay {
-            Some((_, relay)) => {
-                self.relayed = splice(
-                    source,
-                    None,
-                    relay,
-                    None,
-                    most.min(BULK_PIPE),
-                    SpliceFlags::NONBLOCK,
-                )?;
-                (self.relayed, 0)
-            }
-            None => {
+        let spliced = relay.map(|(_, relay)| {
+            splice(
+                source,
+                None,
+                relay,
+                None,
+                most.min(BULK_PIPE),
+                SpliceFlags::NONBLOCK,
+            )
+        });
+        let (count, buffered) = match spliced {
+            Some(Ok(count)) => (count, 0),
+            // A seccomp profile may forbid splice.
+            Some(Err(_)) | None => {
                 let most = most.min(self.room());
                 let count =
                     rustix::io::read(source, &mut self.buffer[self.filled + HEADER_LEN..][..most])?;
                 (count, count)
             }
         };
+        self.relayed = count - buffered;
         if count > 0 {
             self.push_raw(&header(stream.kind(), slot, count));
             self.filled += buffered;
