@@ -5,10 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::{Canceller, Command, Error, ErrorKind};
 
-/// How long a server that sheds connections is given to catch up.
-const PATIENCE_WHEN_DROPPED: Duration = Duration::from_secs(30);
-
-/// Other failures get this many attempts, and only while they come quickly: never after a timeout.
+/// A failure to connect gets this many attempts, while they come quickly: none after a timeout.
 const QUICK_ATTEMPTS: u32 = 3;
 const QUICK: Duration = Duration::from_millis(500);
 
@@ -48,7 +45,8 @@ pub(super) fn connect(command: &Command, canceller: &Canceller) -> Result<(), Er
 
 fn deserves_another(kind: ErrorKind, attempts: u32, elapsed: Duration, timeout: Duration) -> bool {
     match kind {
-        ErrorKind::Dropped => elapsed < PATIENCE_WHEN_DROPPED,
+        // A server that sheds connections is there, and needs time to catch up.
+        ErrorKind::Dropped => elapsed < timeout.saturating_mul(2),
         ErrorKind::Connect => attempts < QUICK_ATTEMPTS && elapsed < QUICK.min(timeout),
         _ => false,
     }
@@ -67,8 +65,8 @@ mod tests {
         assert!(again(ErrorKind::Connect, 2, 100));
         assert!(!again(ErrorKind::Connect, 3, 100));
         assert!(!again(ErrorKind::Connect, 1, 300));
-        assert!(again(ErrorKind::Dropped, 20, 20_000));
-        assert!(!again(ErrorKind::Dropped, 20, 30_000));
+        assert!(again(ErrorKind::Dropped, 20, 599));
+        assert!(!again(ErrorKind::Dropped, 20, 600));
         for refusal in [
             ErrorKind::HostKey,
             ErrorKind::Login,
