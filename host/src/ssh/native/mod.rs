@@ -127,7 +127,8 @@ impl Plan {
         let mut link = Link::new(wire)?;
         let key = handshake(&mut link, settings, &records.algorithms(), &sooner())?;
         let login = login::Login {
-            trusted: records.verify(&key)?,
+            // Many new hosts queue for the lock on known_hosts.
+            trusted: deadline.paused(|| records.verify(&key))?,
             keyring: shared.keys.keyring(&settings.login, deadline)?,
             secrets: client.secrets(deadline, settings.login.batch),
             may_defer: client.transport == Transport::Auto,
