@@ -97,7 +97,7 @@ fn every_kind_of_key_file_logs_in_to_openssh_and_dropbear() {
             for server in &servers {
                 assert_logs_in(&client, &server.destination());
             }
-            assert_eq!(questions.lock().unwrap().len(), kind.contains("-N").into());
+            assert_eq!(questions.lock().unwrap().len(), kind.matches("-N").count());
         }
     });
 }
