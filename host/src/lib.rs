@@ -25,6 +25,7 @@
 //! | talk to a command while it runs | [`Command::spawn`], [`Child`] |
 //! | send dependent steps in one round trip | [`run_chain`], [`Command::after`] |
 //! | copy a file | [`Host::put`], [`Host::get`] |
+//! | run untrusted code in a container, for evidence | [`Host::sandbox`] |
 //! | write deploy code that can be tested without a host | [`Executor`] |
 #![warn(missing_docs)]
 
@@ -44,6 +45,7 @@ mod options;
 #[cfg(feature = "test-support")]
 mod recording;
 mod report;
+pub mod sandbox;
 pub mod ssh;
 mod streams;
 pub mod targets;

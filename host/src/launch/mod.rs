@@ -7,6 +7,7 @@ mod startup;
 
 use std::ffi::OsString;
 use std::io::ErrorKind::WouldBlock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use secrecy::zeroize::Zeroizing;
@@ -40,8 +41,23 @@ impl Route {
 pub(crate) enum ShimSource {
     /// It is placed on first use, and cached.
     Placed,
+    /// As `Placed`, and in a file even on this machine. The cell gets the file's path.
+    Cached(Arc<OnceLock<String>>),
     /// This command starts it.
     Started(Vec<OsString>),
+    /// This command starts it in a new container, once. The cell gets what the runtime said.
+    Contained(Vec<OsString>, Arc<OnceLock<String>>),
+}
+
+impl ShimSource {
+    /// Keeps what its owner wants to know of a start, whether that succeeded or not.
+    fn witness(&self, path: Option<&str>, startup: &Startup) {
+        match (self, path) {
+            (Self::Cached(cell), Some(path)) => _ = cell.set(path.into()),
+            (Self::Contained(_, cell), _) => _ = cell.set(startup.stderr()),
+            _ => {}
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -123,6 +139,7 @@ impl Launcher {
                     }
                     Event::Started(greeting) => {
                         tracing::info!(shim = greeting.describe().trim_end(), "started");
+                        self.shim.witness(greeting.path.as_deref(), &startup);
                         return Ok((pipe, greeting));
                     }
                 }
@@ -166,6 +183,7 @@ impl Launcher {
                         }
                     }
                     startup.next_event()?;
+                    self.shim.witness(None, &startup);
                     return Err(match startup.stage() {
                         Stage::Connecting => pipe.explain(&startup.stderr()),
                         Stage::Elevating | Stage::Placing => {
@@ -239,11 +257,12 @@ impl Launcher {
             })
         };
         match &self.shim {
-            ShimSource::Placed => {
+            source @ (ShimSource::Placed | ShimSource::Cached(_)) => {
                 // Where memory may not be executed, the shim is cached as on any other target.
-                if let Some(pipe) = (direct && self.is_local())
-                    .then(|| local::start(&self.shims))
-                    .flatten()
+                if let Some(pipe) =
+                    (direct && self.is_local() && matches!(source, ShimSource::Placed))
+                        .then(|| local::start(&self.shims))
+                        .flatten()
                 {
                     return opened(Box::new(pipe), false, String::new());
                 }
@@ -251,7 +270,13 @@ impl Launcher {
                     ["/bin/sh", "-c", &line::placement(token, &self.shims)].map(Into::into),
                 );
             }
-            ShimSource::Started(words) => argv.extend_from_slice(words),
+            ShimSource::Contained(_, said) if said.get().is_some() => {
+                let reason = "the container ended before its work was done";
+                return Err(Failure::new(ErrorKind::Placement, reason));
+            }
+            ShimSource::Started(words) | ShimSource::Contained(words, _) => {
+                argv.extend_from_slice(words)
+            }
         }
         match &self.route {
             Route::Local | Route::InDaemon => {

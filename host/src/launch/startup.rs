@@ -39,7 +39,7 @@ pub(crate) struct Greeting {
     pub(crate) nonce: Nonce,
     pub(crate) cpu: Cpu,
     /// Where it is cached, if it is.
-    path: Option<String>,
+    pub(super) path: Option<String>,
     /// What came after the sentinel.
     pub(crate) following: Vec<u8>,
 }
@@ -49,7 +49,7 @@ impl Greeting {
         let place = self
             .path
             .as_ref()
-            .map(|path| format!(" at {path}"))
+            .map(|path| format!(" at {}", path.escape_debug()))
             .unwrap_or_default();
         format!(
             "{} shim, protocol {}{place}\n",
@@ -190,7 +190,7 @@ impl Startup {
             "in" => self.reached(),
             "granted" => self.stage = Stage::Placing,
             "tried" => self.tried.push(rest.into()),
-            "run" => self.path = Some(rest.escape_debug().to_string()),
+            "run" => self.path = Some(rest.into()),
             "need" if self.uploads < MAX_UPLOADS => {
                 self.uploads += 1;
                 let cpu = Cpu::ALL.iter().find(|&&cpu| names(cpu).ours == rest);

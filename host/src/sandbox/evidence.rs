@@ -1,0 +1,225 @@
+//! The record of a sandboxed run, and its JSON form.
+
+use std::ffi::OsString;
+
+use serde::{Serialize, Serializer};
+
+use super::{Limits, Runtime, Sandbox};
+use crate::report::whole_characters;
+use crate::{ErrorKind, Outcome, Report};
+
+/// What a run proves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Status {
+    /// The command exited with code 0 in the sandbox.
+    #[serde(rename = "PASS")]
+    Pass,
+    /// It ended in any other way, or could not be executed.
+    #[serde(rename = "FAIL")]
+    Fail,
+    /// Nothing: it was not run, or its end was not seen.
+    #[serde(rename = "observed")]
+    Unverified,
+}
+
+impl Status {
+    /// The code that `bsupctl sandbox` exits with.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Unverified => 125,
+        }
+    }
+}
+
+/// The result of a sandboxed run. With serde it is the object that `bsupctl sandbox` prints.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The caller's name for the work.
+    pub task_id: Option<String>,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// The image, as the caller named it.
+    pub image: String,
+    /// The image that the command was given, by the runtime's id for it.
+    pub image_id: Option<String>,
+    /// The runtime whose container was given the command.
+    pub runtime: Option<Runtime>,
+    /// Whether the container had a network.
+    pub network: bool,
+    /// The limits.
+    pub limits: Limits,
+    /// The shim's report with the tails of the output, or the reason that there is none.
+    pub report: Report,
+    /// The run was not `ok`, and the kernel killed a process of it for want of memory.
+    pub out_of_memory: bool,
+    /// The container's name, if one was asked for.
+    pub container: Option<String>,
+    /// Why the container is not known to be gone.
+    pub removal_error: Option<String>,
+}
+
+impl Evidence {
+    pub(super) fn pending(sandbox: &Sandbox, argv: &[OsString]) -> Self {
+        Self {
+            task_id: sandbox.task_id.clone(),
+            command: argv.into(),
+            image: sandbox.image.clone(),
+            image_id: None,
+            runtime: None,
+            network: sandbox.network,
+            limits: sandbox.limits,
+            report: Report::new(sandbox.host.name(), Outcome::Skipped, None),
+            out_of_memory: false,
+            container: None,
+            removal_error: None,
+        }
+    }
+
+    /// What the run proves.
+    pub fn status(&self) -> Status {
+        use ErrorKind::{Execute, NotFound, ShimSignaled, SupervisorLost};
+
+        match (self.runtime, self.report.outcome, self.report.error_kind()) {
+            (None, ..) => Status::Unverified,
+            _ if self.report.ok() => Status::Pass,
+            (_, Outcome::Exited | Outcome::Signaled | Outcome::TimedOut, _)
+            | (_, Outcome::NotStarted, Some(NotFound | Execute))
+            // Attacking the supervisor must not turn a failure into a doubt.
+            | (_, Outcome::Cancelled, Some(ShimSignaled | SupervisorLost)) => Status::Fail,
+            _ => Status::Unverified,
+        }
+    }
+
+    /// The runtime that vouches for the result. It is `None` for an unverified one.
+    pub fn tier(&self) -> Option<Runtime> {
+        self.runtime.filter(|_| self.status() != Status::Unverified)
+    }
+
+    /// The command's exit code. As in a shell, it is 127 for a program that is not there, and 126
+    /// for one that can't be executed.
+    pub fn exit_code(&self) -> Option<i32> {
+        self.tier()?;
+        match self.report.outcome {
+            Outcome::NotStarted => Some(self.report.exit_code().into()),
+            _ => self.report.code,
+        }
+    }
+
+    /// Whether no container is left.
+    pub fn removed(&self) -> bool {
+        self.removal_error.is_none()
+    }
+
+    /// What happened, in one sentence.
+    pub fn sentence(&self) -> String {
+        let Report { host, error, .. } = &self.report;
+        let cause = error.as_ref().map_or("", |failure| &failure.message);
+        let cause = cause.strip_prefix(&format!("{host}: ")).unwrap_or(cause);
+        let mut sentence = match self.tier() {
+            Some(runtime) => format!(
+                "In a {runtime} container on {host}, the command {}",
+                self.ending(cause)
+            ),
+            None if self.report.may_have_run() => {
+                format!("Unverified, because the command's end was not seen on {host}: {cause}")
+            }
+            None => format!("Unverified, and nothing was run on {host}: {cause}"),
+        };
+        if self.out_of_memory {
+            let limit = self.limits.memory_bytes >> 20;
+            sentence +=
+                &format!("; it ran out of memory at {limit} MiB, and the kernel killed a process");
+        }
+        if let Some(reason) = &self.removal_error {
+            sentence += &format!("; {reason}");
+        }
+        sentence + "."
+    }
+
+    fn ending(&self, cause: &str) -> String {
+        let report = &self.report;
+        match (report.code, report.signal, report.outcome) {
+            (Some(code), ..) => format!("exited with code {code}"),
+            (_, Some(signal), _) => format!("was ended by signal {signal}"),
+            (.., Outcome::TimedOut) => {
+                format!("was killed at its deadline of {:?}", self.limits.timeout)
+            }
+            (.., Outcome::NotStarted) => format!("did not start: {cause}"),
+            _ => "was killed, because its supervisor was signalled".into(),
+        }
+    }
+}
+
+/// A cut may have split a character, which is then left out.
+fn tail(bytes: &[u8], dropped: u64) -> String {
+    let kept = if dropped > 0 {
+        whole_characters(bytes)
+    } else {
+        bytes
+    };
+    String::from_utf8_lossy(kept).into_owned()
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    task_id: Option<&'a str>,
+    kind: &'a str,
+    status: Status,
+    tier: String,
+    evidence: String,
+    command: Vec<String>,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    duration_ms: u64,
+    network: bool,
+    stdout_tail: String,
+    stderr_tail: String,
+    truncated: bool,
+    host: &'a str,
+    outcome: Outcome,
+    out_of_memory: bool,
+    image: &'a str,
+    image_id: Option<&'a str>,
+    limits: Option<&'a Limits>,
+    container: Option<&'a str>,
+    removed: bool,
+}
+
+impl Serialize for Evidence {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let report = &self.report;
+        let json = Json {
+            task_id: self.task_id.as_deref(),
+            kind: "execution",
+            status: self.status(),
+            tier: self
+                .tier()
+                .map_or("unverified".into(), |runtime| runtime.to_string()),
+            evidence: self.sentence(),
+            command: self
+                .command
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
+            exit_code: self.exit_code(),
+            signal: report.signal,
+            duration_ms: report.wall.unwrap_or_default().as_millis() as u64,
+            network: self.network,
+            stdout_tail: tail(&report.stdout, report.stdout_dropped),
+            stderr_tail: tail(&report.stderr, report.stderr_dropped),
+            truncated: report.stdout_dropped > 0 || report.stderr_dropped > 0,
+            host: &report.host,
+            outcome: report.outcome,
+            out_of_memory: self.out_of_memory,
+            image: &self.image,
+            image_id: self.image_id.as_deref(),
+            limits: self.runtime.map(|_| &self.limits),
+            container: self.container.as_deref(),
+            removed: self.removed(),
+        };
+        json.serialize(serializer)
+    }
+}

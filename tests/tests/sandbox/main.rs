@@ -1,0 +1,7 @@
+//! The container sandbox, against the real Docker engine and against stub runtimes.
+
+mod confinement;
+mod endings;
+mod engine;
+mod podman;
+mod refusals;
