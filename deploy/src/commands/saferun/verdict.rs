@@ -1,0 +1,176 @@
+//! From a report to SafeRun's exit code, with a line for each reason.
+
+use std::fmt::Display;
+
+use bsup_host::{ErrorKind, Limit, Outcome, Report};
+
+use super::options::Options;
+use crate::show::wording;
+
+/// The highest code that is the program's own.
+const MOST: u8 = 179;
+
+/// What faults are added to.
+const FAULTY: u8 = 192;
+
+/// A failure of the harness, by its exit code.
+#[derive(Clone, Copy, Debug)]
+pub enum Breakdown {
+    Fork = 180,
+    Options = 181,
+    Wait = 182,
+    Chroot = 183,
+    Exec = 184,
+    Account = 185,
+    Poll = 186,
+    Interrupted = 187,
+}
+
+/// A fault of the program, by what it adds to the exit code.
+#[derive(Clone, Copy)]
+enum Fault {
+    Time = 1,
+    Output = 2,
+    Leftovers = 4,
+    Runtime = 8,
+    Input = 16,
+}
+
+#[derive(Debug)]
+pub struct Trouble(Breakdown, String);
+
+impl Breakdown {
+    pub fn because(self, reason: impl Display) -> Trouble {
+        Trouble(self, reason.to_string())
+    }
+
+    fn of(report: &Report) -> Option<Self> {
+        use ErrorKind::*;
+        use Outcome::*;
+
+        match (report.outcome, report.error_kind()) {
+            (Exited | Signaled | TimedOut | OverLimit, _) => None,
+            // The program did this, or it could hide its faults behind a failure of ours.
+            (Outcome::Cancelled, Some(SupervisorLost | ShimSignaled)) => None,
+            (_, Some(NotFound | Execute | InvalidRequest)) => Some(Self::Exec),
+            (_, Some(Chroot)) => Some(Self::Chroot),
+            (_, Some(Account)) => Some(Self::Account),
+            _ if report.may_have_run() => Some(Self::Wait),
+            _ => Some(Self::Fork),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub code: u8,
+    pub lines: Vec<String>,
+}
+
+impl From<Trouble> for Verdict {
+    fn from(Trouble(breakdown, reason): Trouble) -> Self {
+        Self {
+            code: breakdown as u8,
+            lines: vec![reason],
+        }
+    }
+}
+
+impl Verdict {
+    /// `unsent` is the input that came too late to be offered to the program.
+    pub fn of(options: &Options, report: &Report, unsent: u64) -> Result<Self, Trouble> {
+        if let Some(breakdown) = Breakdown::of(report) {
+            return Err(breakdown.because(wording::reason(report).unwrap_or_default()));
+        }
+        let mut verdict = Self::default();
+        if let Some((fault, line)) = ending(options, report) {
+            verdict.add(fault, line);
+        }
+        for (name, dropped) in [
+            ("stdout", report.stdout_dropped),
+            ("stderr", report.stderr_dropped),
+        ] {
+            if dropped > 0 {
+                let (most, dropped) = (bytes(options.output), bytes(dropped));
+                verdict.add(
+                    Fault::Output,
+                    format!("{name} passed its limit of {most}: {dropped} dropped"),
+                );
+            }
+        }
+        for (count, fate) in [
+            (report.killed, "killed"),
+            (report.survivors, "still running"),
+        ] {
+            if let Some(count @ 1..) = count {
+                let plural = if count == 1 { "" } else { "es" };
+                verdict.add(
+                    Fault::Leftovers,
+                    format!("{count} leftover process{plural} {fate}"),
+                );
+            }
+        }
+        let unread = report.stdin_unread.unwrap_or(0) + unsent;
+        match options.unread.filter(|&wanted| wanted != unread) {
+            Some(0) => verdict.add(Fault::Input, format!("{} of input unread", bytes(unread))),
+            Some(wanted) => verdict.add(
+                Fault::Input,
+                format!("{} of input unread, not {wanted}", bytes(unread)),
+            ),
+            None => {}
+        }
+        if let Some(code @ 1..) = report.code {
+            verdict
+                .lines
+                .push(format!("the program exited with code {code}"));
+            verdict.code = verdict.code.max(code.min(MOST.into()) as u8);
+        }
+        Ok(verdict)
+    }
+
+    fn add(&mut self, fault: Fault, line: String) {
+        self.code |= FAULTY | fault as u8;
+        self.lines.push(line);
+    }
+}
+
+/// The fault in how the program ended, unless it exited.
+fn ending(options: &Options, report: &Report) -> Option<(Fault, String)> {
+    Some(match (report.outcome, report.limit, report.signal) {
+        (Outcome::TimedOut, ..) => (
+            Fault::Time,
+            format!(
+                "wall time passed its limit of {} ms",
+                options.wall.as_millis()
+            ),
+        ),
+        (_, Some(Limit::Cpu), _) => (
+            Fault::Time,
+            format!(
+                "CPU time passed its limit of {} ms",
+                options.cpu.as_millis()
+            ),
+        ),
+        (_, Some(Limit::Procs), _) => (
+            Fault::Runtime,
+            format!("descendants passed their limit of {}", options.descendants),
+        ),
+        (.., Some(signal)) => {
+            let name = signal_hook::low_level::signal_name(signal);
+            let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
+            (
+                Fault::Runtime,
+                format!("the program was ended by signal {signal}{name}"),
+            )
+        }
+        (Outcome::Cancelled, ..) => (
+            Fault::Runtime,
+            "the program was killed, because its supervisor got a signal".into(),
+        ),
+        _ => return None,
+    })
+}
+
+fn bytes(count: u64) -> String {
+    format!("{count} byte{}", if count == 1 { "" } else { "s" })
+}
