@@ -46,6 +46,10 @@ enum Command {
     Report(commands::report::Report),
     /// Check each target step by step, and say how to mend what fails
     Doctor(commands::doctor::Doctor),
+    /// Run untrusted code in a locked-down container, and print the evidence
+    Sandbox(commands::sandbox::Sandbox),
+    /// Run an untrusted program within limits, with SafeRun's flags and exit codes
+    Saferun(commands::saferun::Saferun),
     /// Print a completion script for a shell
     Completions(commands::generate::Completions),
     /// Write the man pages
@@ -53,6 +57,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(harness) = commands::saferun::Saferun::invoked() {
+        return harness.run().into();
+    }
     let cli = Cli::parse();
     trace::start(cli.verbose);
     let code = match cli.command {
@@ -64,6 +71,8 @@ fn main() -> ExitCode {
         Command::Hosts(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Doctor(command) => command.run(),
+        Command::Sandbox(command) => command.run(),
+        Command::Saferun(harness) => Ok(harness.run()),
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),
     };

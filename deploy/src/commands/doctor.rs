@@ -38,9 +38,10 @@ enum Stage {
     Sudo,
     Cache,
     Kernel,
+    Sandbox,
 }
 
-const STAGES: [(Stage, &str); 7] = [
+const STAGES: [(Stage, &str); 8] = [
     (Stage::Config, "config"),
     (Stage::Connect, "connect"),
     (Stage::HostKey, "host key"),
@@ -48,6 +49,7 @@ const STAGES: [(Stage, &str); 7] = [
     (Stage::Sudo, "sudo"),
     (Stage::Cache, "cache folder"),
     (Stage::Kernel, "kernel"),
+    (Stage::Sandbox, "sandbox"),
 ];
 
 impl Stage {
@@ -94,11 +96,11 @@ impl Doctor {
         shown.map(|()| tally.exit_code())
     }
 
-    /// Connecting shows every stage but the last, for which the shim must supervise a command.
+    /// Connecting shows every stage up to the kernel's, for which the shim must supervise a command.
     fn probe(&self, host: &Host) -> Work {
         let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
         kernel.arg("-srm");
-        Work::steps([host.place(), kernel].map(|mut step| {
+        Work::steps([host.place(), kernel, host.sandbox_tier()].map(|mut step| {
             step.identity(self.identity.identity());
             step
         }))
@@ -137,6 +139,14 @@ impl Doctor {
                 (Stage::Cache, _) if !report.steps[0].ok() => {}
                 (Stage::Cache, _) => line(AnsiColor::Green, "ok", &said(0)),
                 (Stage::Kernel, _) => line(AnsiColor::Green, "ok", &said(1)),
+                (Stage::Sandbox, _) => match said(2).trim_end() {
+                    "unverified" => line(
+                        AnsiColor::Yellow,
+                        "-",
+                        "unverified: neither docker nor podman answers",
+                    ),
+                    tier => line(AnsiColor::Green, "ok", tier),
+                },
                 _ => line(AnsiColor::Green, "ok", ""),
             }
         }

@@ -9,3 +9,5 @@ pub mod hosts;
 pub mod push;
 pub mod report;
 pub mod run;
+pub mod saferun;
+pub mod sandbox;

@@ -23,8 +23,11 @@ pub struct Engine {
 }
 
 pub fn with_docker(test: impl FnOnce(&World, &Engine)) {
-    let rig = Rig::docker().keep(SHARED).bsupctl();
-    rig.run(|world| test(world, &Engine::new()));
+    with_docker_in(Rig::docker(), test);
+}
+
+pub fn with_docker_in(rig: Rig, test: impl FnOnce(&World, &Engine)) {
+    rig.keep(SHARED).run(|world| test(world, &Engine::new()));
 }
 
 pub fn docker(arguments: &[&str]) -> String {
