@@ -28,7 +28,6 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
     /// Run a program, shell text or a list of steps on each target
     Run(commands::run::Run),

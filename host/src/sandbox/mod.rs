@@ -29,7 +29,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Canceller, Command, ErrorKind, Failure, Host, Identity, Outcome, Report};
+use crate::{Canceller, Command, ErrorKind, Failure, Host, Identity, Leftovers, Outcome, Report};
 use container::{Container, Unfit};
 pub use evidence::{Evidence, Status};
 pub use limits::Limits;
@@ -75,6 +75,8 @@ impl Host {
     pub fn sandbox_tier(&self) -> Command {
         let mut command = site::script(self, &Identity::Operator, runtime::TIER, site::PATIENCE);
         command.args(Runtime::ALL.map(|runtime| runtime.to_string()));
+        // Rootless Podman starts a process that would stay for good.
+        command.leftovers(Leftovers::Kill).drain(Duration::ZERO);
         command
     }
 }
