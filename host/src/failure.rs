@@ -57,7 +57,7 @@ pub enum ErrorKind {
     SupervisorLost,
     /// The command's input could not be read to its end.
     Input,
-    /// The command ended, and descendants that still held its output were stopped.
+    /// The command ended, and descendants were stopped for holding its output, or would not die.
     Leftovers,
     /// A file could not be read or written.
     File,

@@ -125,9 +125,9 @@ impl Finished {
         }
     }
 
-    /// Exit code 0, with nothing killed unasked.
+    /// Exit code 0, with nothing killed unasked and nothing that would not die.
     pub fn ok(&self) -> bool {
-        self.ending == Ending::Exited(0) && !self.evicted
+        self.ending == Ending::Exited(0) && !self.evicted && self.survivors.unwrap_or(0) == 0
     }
 
     /// Appends the result to a payload, as its last part.

@@ -59,7 +59,10 @@ pub(super) fn report(
     if finished.evicted && report.error.is_none() {
         report.error = Some(evicted(finished));
     }
-    if let (Some(error), Some(count @ 1..)) = (&mut report.error, finished.survivors) {
+    if let Some(count @ 1..) = finished.survivors {
+        let error = report
+            .error
+            .get_or_insert_with(|| Failure::new(ErrorKind::Leftovers, "the command ended"));
         error.message +=
             &format!("; {count} of its processes could not be killed, and need root or a reboot");
     }

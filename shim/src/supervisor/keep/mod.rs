@@ -112,6 +112,7 @@ impl Post<'_> {
     /// The life of a keeper: run after run, until one leaves a process behind.
     fn keep(&mut self, guard: Pid) {
         self.parent = Some(guard);
+        self.tree.adopt();
         // The guard's has worked. SIGCONT also wakes a keeper that was stopped.
         let _ = adopt_orphans(self.settings);
         let _ = set_parent_process_death_signal(Some(Signal::CONT));

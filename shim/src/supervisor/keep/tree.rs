@@ -97,8 +97,9 @@ pub struct Tree {
     /// The id of each process found, and of its parent.
     queue: Mapping<[u32; 2]>,
     len: usize,
-    /// The kernel lists each thread's children. Without that, all of `/proc` is read.
-    lists_children: bool,
+    /// This process's list of children, held open so that killing needs no new descriptor. Without
+    /// such lists in the kernel, all of `/proc` is read.
+    children: Option<OwnedFd>,
     /// `hidepid` keeps undumpable processes, and other accounts', from view.
     pub has_blind_spots: bool,
 }
@@ -114,20 +115,24 @@ impl Tree {
         }
         // Without statx, no descendant would be seen to hold the output.
         files::status(CWD, c"/proc", AtFlags::empty()).during(Step::Proc)?;
-        let lists_children =
-            files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).is_ok();
+        let children = own_children();
         // The server is undumpable. If `hidepid` hides it, a scan would miss such descendants too.
         let has_blind_spots = Process::inspect(Pid::as_raw(getppid()) as u32).is_none();
-        if has_blind_spots && !lists_children {
+        if has_blind_spots && children.is_none() {
             return Err((Step::Proc, Errno::PERM));
         }
         let queue = Mapping::new(CAPACITY).during(Step::Fork)?;
         Ok(Self {
             queue,
             len: 0,
-            lists_children,
+            children,
             has_blind_spots,
         })
+    }
+
+    /// For a forked process, which shares its parent's descriptors and has children of its own.
+    pub fn adopt(&mut self) {
+        core::mem::forget(core::mem::replace(&mut self.children, own_children()));
     }
 
     /// Visits each descendant, parents first. A process's children are noted before it is visited.
@@ -141,15 +146,19 @@ impl Tree {
         let mut next = 0;
         // A process whose parent exits during the walk becomes our child, so there is a second look.
         for second_look in [false, true] {
-            if !self.lists_children {
-                self.scan(own);
-            } else if let Some(process) = Process::inspect(own).filter(|_| self.len < 2048) {
-                self.note_children(&process, second_look);
+            match self.children.take() {
+                None => self.scan(own),
+                Some(list) => {
+                    if self.len < 2048 {
+                        self.note_list(&list, own, second_look);
+                    }
+                    self.children = Some(list);
+                }
             }
             while let Some(&[pid, parent]) = self.queue[..self.len].get(next) {
                 next += 1;
                 let Some(mut process) = Process::inspect(pid) else {
-                    // `hidepid` hides a child that is undumpable, or that has another uid.
+                    // `hidepid` hides it, or there is no descriptor to look with.
                     unseen += u32::from(parent == own);
                     if let (Some(signal), true) = (hidden, parent == own) {
                         let _ = Pid::from_raw(pid as i32).map(|child| kill_process(child, signal));
@@ -159,8 +168,8 @@ impl Tree {
                 process.is_child = process.parent == own;
                 // With any other parent, the id has been reused.
                 if process.is_child || process.parent == parent || self.has(process.parent) {
-                    if self.lists_children {
-                        self.note_children(&process, false);
+                    if self.children.is_some() {
+                        self.note_children(&process);
                     }
                     visit(&process);
                 }
@@ -182,7 +191,25 @@ impl Tree {
         }
     }
 
-    fn note_children(&mut self, process: &Process, only_new: bool) {
+    fn note_list(&mut self, list: &OwnedFd, parent: u32, only_new: bool) {
+        let mut buffer = [core::mem::MaybeUninit::uninit(); 4096];
+        let (mut child, mut offset) = (0, 0);
+        while let Ok((bytes @ [_, ..], _)) = rustix::io::pread(list, &mut buffer, offset) {
+            offset += bytes.len() as u64;
+            for &byte in &*bytes {
+                if byte.is_ascii_digit() {
+                    child = child * 10 + u32::from(byte - b'0');
+                } else {
+                    if !(only_new && self.has(child)) {
+                        self.note(child, parent);
+                    }
+                    child = 0;
+                }
+            }
+        }
+    }
+
+    fn note_children(&mut self, process: &Process) {
         let parent = process.pid.as_raw_nonzero().get() as u32;
         let mut read_list = |thread: u32| {
             let mut path = Path::new();
@@ -191,22 +218,8 @@ impl Tree {
                 .push_number(thread)
                 .push(b"/children")
                 .finish();
-            let Ok(list) = files::open(process.directory.as_fd(), path, OFlags::RDONLY) else {
-                return;
-            };
-            let mut buffer = [core::mem::MaybeUninit::uninit(); 4096];
-            let mut child = 0;
-            while let Ok((bytes @ [_, ..], _)) = rustix::io::read(&list, &mut buffer) {
-                for &byte in &*bytes {
-                    if byte.is_ascii_digit() {
-                        child = child * 10 + u32::from(byte - b'0');
-                    } else {
-                        if !(only_new && self.has(child)) {
-                            self.note(child, parent);
-                        }
-                        child = 0;
-                    }
-                }
+            if let Ok(list) = files::open(process.directory.as_fd(), path, OFlags::RDONLY) {
+                self.note_list(&list, parent, false);
             }
         };
         if process.threads <= 1 {
@@ -238,6 +251,10 @@ impl Tree {
             }
         }
     }
+}
+
+fn own_children() -> Option<OwnedFd> {
+    files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).ok()
 }
 
 fn own_pid() -> u32 {
