@@ -19,6 +19,8 @@
 //! });
 //! ```
 //!
+//! [`on_pairs!`] runs one function over many identities and transports, each as a test of its own.
+//!
 //! | A test that needs | Starts with | And is marked |
 //! |---|---|---|
 //! | nothing | [`Rig::stub`] | |
@@ -31,15 +33,19 @@ mod files;
 mod isolate;
 mod leaks;
 mod network;
+mod pair;
 mod privilege;
 mod process;
 mod relay;
 mod server;
+mod target;
 mod world;
 
 pub use accounts::{ACCOUNT, Account, OPERATOR, PASSWORD, Sudo};
 pub use isolate::Rig;
+pub use pair::{Pair, Route};
 pub use process::{PATIENCE, Process, Usage, stdout_of, wait_until};
 pub use relay::{Direction, Fault, Relay};
 pub use server::{Server, Sshd};
+pub use target::{SHARED, Target};
 pub use world::World;

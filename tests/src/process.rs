@@ -117,6 +117,13 @@ impl Process {
         all
     }
 
+    /// The living processes with this short name. The shim's are all called `bsup`.
+    pub fn named(name: &str) -> Vec<Self> {
+        let mut all = Self::all();
+        all.retain(|process| process.name == name && process.state != 'Z');
+        all
+    }
+
     /// Waits for a process whose whole command line is this.
     #[track_caller]
     pub fn wait_for(command_line: &str) -> Self {
@@ -150,24 +157,24 @@ impl Process {
         kill_process(self.pid, signal).unwrap();
     }
 
-    /// What it holds now. The shim's processes need [`World::as_root`](crate::World::as_root).
-    pub fn usage(&self) -> Usage {
+    /// What it holds now, unless it has gone.
+    ///
+    /// The shim's processes need [`World::as_root`](crate::World::as_root).
+    pub fn usage(&self) -> Option<Usage> {
         let path = |file: &str| format!("/proc/{}/{file}", self.pid);
-        let number = |file: &str, key: &str| -> usize {
-            let text = fs::read_to_string(path(file)).unwrap();
-            let line = text
-                .lines()
-                .find_map(|line| line.strip_prefix(key))
-                .unwrap();
-            line.trim_end_matches("kB").trim().parse().unwrap()
+        let number = |file: &str, key: &str| -> Option<usize> {
+            let text = fs::read_to_string(path(file)).ok()?;
+            let line = text.lines().find_map(|line| line.strip_prefix(key))?;
+            line.trim_end_matches("kB").trim().parse().ok()
         };
-        Usage {
-            descriptors: fs::read_dir(path("fd")).unwrap().count(),
-            threads: number("status", "Threads:"),
-            resident_kib: number("smaps_rollup", "Rss:"),
-            context_switches: number("status", "voluntary_ctxt_switches:")
-                + number("status", "nonvoluntary_ctxt_switches:"),
-        }
+        Some(Usage {
+            // An undumpable process's `fd` is closed to all but the machine's own root.
+            descriptors: fs::read_dir(path("fdinfo")).ok()?.count(),
+            threads: number("status", "Threads:")?,
+            resident_kib: number("smaps_rollup", "Rss:")?,
+            context_switches: number("status", "voluntary_ctxt_switches:")?
+                + number("status", "nonvoluntary_ctxt_switches:")?,
+        })
     }
 }
 

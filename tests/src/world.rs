@@ -64,6 +64,15 @@ impl World {
         self.as_root(|| files::write(path, content, mode));
     }
 
+    /// Puts a shell script first on every account's `PATH`, in place of any stub of that name.
+    pub fn script(&self, name: &str, text: &str) -> PathBuf {
+        let path = Path::new("/usr/local/bin").join(name);
+        let new = path.with_added_extension("new");
+        self.write(&new, format!("#!/bin/sh\n{text}\n"), 0o755);
+        self.as_root(|| fs::rename(new, &path)).unwrap();
+        path
+    }
+
     /// Reads anyone's file. `None` means that there is none.
     pub fn read(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
         let path = path.as_ref();

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 
 use crate::fail;
@@ -62,24 +63,33 @@ fn entry(file: &str, start: &str) -> Option<String> {
 fn authenticate(caller: &Login, prompt: &str) {
     let shadow = entry("/etc/shadow", &format!("{}:", caller.name)).unwrap();
     let password = shadow.split(':').next().unwrap();
-    for _ in 0..3 {
+    let mut wrong = 0;
+    while wrong < 3 {
         eprint!("{}", prompt.replace("%%", "%"));
-        if read_line() == password.as_bytes() {
-            return;
+        match read_line() {
+            Some(line) if line == password.as_bytes() => return,
+            Some(_) => eprintln!("Sorry, try again."),
+            None => break,
         }
-        eprintln!("Sorry, try again.");
+        wrong += 1;
     }
-    fail(1, "sudo: 3 incorrect password attempts");
+    let verdict = format!("sudo : {wrong} incorrect password attempts");
+    let log = fs::File::options()
+        .create(true)
+        .append(true)
+        .open("/var/log/sudo");
+    writeln!(log.unwrap(), "{verdict}").unwrap();
+    fail(1, &verdict);
 }
 
 /// Reads a byte at a time, as sudo does, to leave the rest for the command.
-fn read_line() -> Vec<u8> {
+fn read_line() -> Option<Vec<u8>> {
     let (mut line, mut byte) = (Vec::new(), [0]);
     loop {
         match rustix::io::read(std::io::stdin(), &mut byte) {
-            Ok(1) if byte == *b"\n" => return line,
+            Ok(1) if byte == *b"\n" => return Some(line),
             Ok(1) => line.extend(byte),
-            _ => fail(1, "sudo: no password was provided"),
+            _ => return None,
         }
     }
 }

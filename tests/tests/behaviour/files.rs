@@ -1,0 +1,186 @@
+//! Put and get: a file is the old one or the whole new one, and nothing else is left.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, chown, symlink};
+
+use bsup_host::{Command, ErrorKind, Identity, Timeout};
+use bsup_tests::{ACCOUNT, Direction, Fault, SHARED, Target, on_pairs};
+use rustix::mount::MountFlags;
+
+use crate::support::*;
+
+on_pairs!(every: a_file_goes_there_and_back_unchanged);
+on_pairs!(some:
+    a_put_keeps_the_old_mode_unless_given_another,
+    a_put_that_is_cut_short_changes_nothing,
+    a_full_disk_changes_nothing,
+    only_regular_files_are_copied,
+);
+on_pairs!([] [real_local_root real_ssh2_root_password]: a_put_keeps_the_old_owner_unless_given_another);
+on_pairs!(networked: a_get_that_is_cut_short_changes_nothing);
+
+const FILE: &str = "/opt/shared/file";
+
+fn put(target: &Target, path: &str) -> Command {
+    target.as_identity(target.host.put(path, Timeout::NONE))
+}
+
+fn get(target: &Target, path: &str) -> Command {
+    target.as_identity(target.host.get(path, Timeout::NONE))
+}
+
+fn mode(path: &str) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o7777
+}
+
+/// The file still says `old`, and is alone in its folder.
+#[track_caller]
+fn assert_untouched(target: &Target) {
+    assert_eq!(target.shared("file").unwrap(), "old");
+    assert_eq!(
+        fs::read_dir(SHARED).unwrap().count(),
+        1,
+        "{:?}",
+        Vec::from_iter(fs::read_dir(SHARED).unwrap())
+    );
+}
+
+#[track_caller]
+fn assert_file_error(command: &Command, words: &str) {
+    let report = command.run().unwrap();
+    assert_eq!(
+        (report.ok(), report.error_kind()),
+        (false, Some(ErrorKind::File))
+    );
+    assert_says(&report, words);
+}
+
+fn a_file_goes_there_and_back_unchanged(target: &Target) {
+    let path = format!("{SHARED}/a b;$(c)\n'*");
+    for bytes in [noise(5 * MIB), Vec::new()] {
+        output(put(target, &path).input(bytes.clone()).mode(0o640));
+        assert_same(&target.world.read(&path).unwrap(), &bytes);
+        assert_eq!(output(get(target, &path).save_as("/tmp/copy")), "");
+        assert_same(&fs::read("/tmp/copy").unwrap(), &bytes);
+        assert_eq!([mode(&path), mode("/tmp/copy")], [0o640; 2]);
+    }
+    assert_eq!(fs::read_dir(SHARED).unwrap().count(), 1);
+}
+
+fn a_put_keeps_the_old_mode_unless_given_another(target: &Target) {
+    output(put(target, FILE).input("old").mode(0o2754));
+    let old = fs::File::open(FILE).unwrap();
+    output(put(target, FILE).input("new"));
+    assert_eq!(
+        (mode(FILE), &*target.shared("file").unwrap()),
+        (0o2754, "new")
+    );
+    assert_eq!(
+        std::io::read_to_string(old).unwrap(),
+        "old",
+        "it was rewritten in place"
+    );
+    output(put(target, FILE).input("new").mode(0o600));
+    assert_eq!(mode(FILE), 0o600);
+}
+
+fn a_put_keeps_the_old_owner_unless_given_another(target: &Target) {
+    let (world, app) = (target.world, target.world.account(ACCOUNT).id());
+    world.write(FILE, "old", 0o644);
+    world.as_root(|| chown(FILE, Some(app), Some(5))).unwrap();
+    assert_file_error(
+        put(target, FILE).identity(Identity::Operator).input("new"),
+        "owner",
+    );
+    assert!(
+        !put(target, FILE)
+            .input("new")
+            .owner("no-such-account")
+            .run()
+            .is_ok_and(|report| report.ok())
+    );
+    assert_untouched(target);
+
+    let owner_after = |command: &mut Command| {
+        output(command.input("new"));
+        fs::metadata(FILE)
+            .map(|file| (file.uid(), file.gid()))
+            .unwrap()
+    };
+    assert_eq!(owner_after(&mut put(target, FILE)), (app, 5));
+    assert_eq!(owner_after(put(target, FILE).owner(":app")), (app, app));
+    assert_eq!(
+        owner_after(put(target, FILE).owner("operator:0")),
+        (1000, 0)
+    );
+}
+
+fn a_put_that_is_cut_short_changes_nothing(target: &Target) {
+    output(put(target, FILE).input("old"));
+    for by_cancel in [true, false] {
+        let mut child = put(target, FILE).spawn();
+        // More than the buffers hold, so the target is writing by the time that this returns.
+        child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(&noise(12 * MIB))
+            .unwrap();
+        assert_eq!(target.shared("file").unwrap(), "old");
+        if by_cancel {
+            child.cancel()
+        } else {
+            target.break_connection()
+        }
+        child.control().wait().unwrap_err();
+        assert_untouched(target);
+    }
+}
+
+fn a_full_disk_changes_nothing(target: &Target) {
+    target
+        .world
+        .mount_tmpfs(SHARED, MountFlags::empty(), "size=64k,mode=777");
+    output(put(target, FILE).input("old"));
+    assert_file_error(put(target, FILE).input(noise(4 * MIB)), "No space");
+    assert_untouched(target);
+
+    target.world.write("/opt/large", noise(4 * MIB), 0o644);
+    let report = get(target, "/opt/large")
+        .save_as(FILE)
+        .run()
+        .unwrap_or_else(|error| error.into_report());
+    assert!(!report.ok());
+    assert_says(&report, "No space");
+    assert_untouched(target);
+}
+
+fn only_regular_files_are_copied(target: &Target) {
+    output(put(target, FILE).input("old"));
+    symlink(FILE, "/tmp/link").unwrap();
+    assert_file_error(put(target, "/tmp/link").input("new"), "symbolic link");
+    assert_file_error(put(target, SHARED).input("new"), "folder");
+    assert_file_error(
+        put(target, "/no/such/folder/file").input("new"),
+        "No such file",
+    );
+    for (remote, words) in [
+        ("/no/such/file", "No such file"),
+        ("/tmp", "folder"),
+        ("/dev/zero", "not a regular file"),
+    ] {
+        assert_file_error(get(target, remote).save_as(FILE), words);
+    }
+    assert_untouched(target);
+}
+
+fn a_get_that_is_cut_short_changes_nothing(target: &Target) {
+    output(put(target, FILE).input("old"));
+    target.world.write("/opt/large", noise(4 * MIB), 0o644);
+    target
+        .relay()
+        .cause_after(Fault::Cut, Direction::Down, MIB as u64);
+    lost(get(target, "/opt/large").save_as(FILE).run());
+    assert_untouched(target);
+}

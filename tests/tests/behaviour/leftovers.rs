@@ -1,0 +1,89 @@
+//! What becomes of descendants when a command ends by itself.
+
+use std::time::Duration;
+
+use bsup_host::{ErrorKind, Leftovers, Outcome};
+use bsup_tests::{Process, Target, on_pairs};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+on_pairs!(every: a_descendant_that_holds_the_output_is_stopped_after_the_drain, a_daemon_stays_whatever_follows);
+on_pairs!(some:
+    output_written_within_the_drain_is_kept,
+    a_holder_is_stopped_and_the_daemon_below_it_is_not,
+    every_leftover_can_be_killed_and_that_is_ok,
+);
+
+fn a_descendant_that_holds_the_output_is_stopped_after_the_drain(target: &Target) {
+    let report = target.sh("sleep 100 & echo hi").run().unwrap();
+    assert_tree_gone();
+    assert_eq!(
+        (report.code, &report.stdout[..], report.killed),
+        (Some(0), &b"hi\n"[..], Some(1))
+    );
+    assert_eq!(
+        (report.ok(), report.exit_code(), report.error_kind()),
+        (false, 1, Some(ErrorKind::Leftovers))
+    );
+    assert!(report.wall.unwrap() >= Duration::from_secs(1), "{report:?}");
+    assert_says(&report, "sleep");
+    assert_says(&report, ">/dev/null 2>&1");
+}
+
+fn a_daemon_stays_whatever_follows(target: &Target) {
+    let report = target
+        .sh("nohup sleep 100 >/dev/null 2>&1 &")
+        .drain(FOR_EVER)
+        .run()
+        .unwrap();
+    assert_eq!(
+        (report.ok(), report.left_running, report.killed),
+        (true, Some(1), Some(0))
+    );
+    let daemon = Process::wait_for("sleep 100");
+
+    let later = target.sh("kill -KILL $PPID; sleep 1001").run();
+    failed(later, Outcome::Cancelled, ErrorKind::SupervisorLost);
+    target.host.close();
+    target.wait_disconnected();
+    assert_eq!(
+        Process::named("sleep")
+            .iter()
+            .map(|process| process.pid)
+            .collect::<Vec<_>>(),
+        [daemon.pid]
+    );
+    target.signal(&daemon, Signal::KILL);
+}
+
+fn output_written_within_the_drain_is_kept(target: &Target) {
+    let text = "(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; echo late) & echo early";
+    assert_eq!(output(target.sh(text).drain(FOR_EVER)), "early\nlate\n");
+}
+
+fn a_holder_is_stopped_and_the_daemon_below_it_is_not(target: &Target) {
+    let command = target.sh("(sleep 100 >/dev/null 2>&1 & wait) &");
+    let report = command.run().unwrap();
+    assert_eq!(
+        (report.killed, report.left_running),
+        (Some(1), Some(1)),
+        "{report:?}"
+    );
+    target.signal(&Process::wait_for("sleep 100"), Signal::KILL);
+}
+
+fn every_leftover_can_be_killed_and_that_is_ok(target: &Target) {
+    let mut command = target.sh("trap '' TERM; sleep 100 & setsid sleep 100 >/dev/null 2>&1 &");
+    let report = command
+        .leftovers(Leftovers::Kill)
+        .drain(BRIEF)
+        .grace(BRIEF)
+        .run()
+        .unwrap();
+    assert_tree_gone();
+    assert_eq!(
+        (report.ok(), report.killed, report.left_running),
+        (true, Some(2), Some(0))
+    );
+}

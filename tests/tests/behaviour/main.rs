@@ -1,0 +1,19 @@
+//! What a run does, on every identity and transport.
+
+mod asynchronous;
+mod chains;
+mod child;
+mod connection;
+mod controller;
+mod environment;
+mod executor;
+mod files;
+mod leftovers;
+mod outcomes;
+mod resources;
+mod secrets;
+mod shim;
+mod stopping;
+mod streams;
+mod sudo;
+mod support;

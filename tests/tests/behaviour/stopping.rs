@@ -1,0 +1,202 @@
+//! Deadlines, limits, cancels and signals end the whole tree, and only that tree.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use bsup_host::{Capture, Error, ErrorKind, Limit, Outcome};
+use bsup_tests::{Process, Target, on_pairs};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+on_pairs!(every:
+    a_stubborn_tree_is_gone_when_its_timeout_is_reported,
+    a_stubborn_tree_is_gone_when_its_limit_is_reported,
+    a_command_that_kills_or_stops_its_supervisor_leaves_nothing,
+    the_grace_covers_a_grandchild_and_ends_when_it_has_gone,
+);
+on_pairs!(some:
+    a_background_job_goes_with_its_shell,
+    a_cancel_harms_no_other_run,
+    a_kill_cuts_the_grace_short,
+    no_grace_means_no_sigterm,
+    a_suspended_command_is_woken_to_use_its_grace,
+    a_deadline_holds_while_nobody_reads,
+    a_signal_to_the_shim_stops_its_runs,
+    a_chain_of_forks_is_caught,
+);
+on_pairs!([] [real_local_operator real_ssh2_operator real_openssh_operator real_via_operator]:
+    a_root_child_that_cannot_be_killed_is_counted,
+);
+
+fn a_stubborn_tree_is_gone_when_its_timeout_is_reported(target: &Target) {
+    let report =
+        time_out_once_ready(|deadline| target.sh_within(deadline, STUBBORN).grace(BRIEF).clone());
+    assert_tree_gone();
+    assert_eq!((report.survivors, report.left_running), (Some(0), Some(0)));
+    assert!(
+        report.killed.unwrap() >= 1 && report.may_have_run(),
+        "{report:?}"
+    );
+    assert!(
+        report.wall.unwrap() >= 2 * BRIEF,
+        "the grace was not given: {report:?}"
+    );
+}
+
+fn a_stubborn_tree_is_gone_when_its_limit_is_reported(target: &Target) {
+    let result = target
+        .sh(STUBBORN)
+        .grace(BRIEF)
+        .stdout(Capture::limit(5))
+        .run();
+    assert_tree_gone();
+    let report = failed(result, Outcome::OverLimit, ErrorKind::Limit);
+    assert_eq!(
+        (report.limit, &report.stdout[..], report.survivors),
+        (Some(Limit::Stdout), &b"ready"[..], Some(0))
+    );
+}
+
+fn a_command_that_kills_or_stops_its_supervisor_leaves_nothing(target: &Target) {
+    let guard = "$(cut -d' ' -f4 /proc/$PPID/stat)";
+    for (signal, victim) in [
+        ("KILL", "$PPID"),
+        ("STOP", "$PPID"),
+        ("KILL", guard),
+        ("STOP", guard),
+    ] {
+        let text = format!("trap '' TERM; setsid sleep 1001 & kill -{signal} {victim}; sleep 1002");
+        let result = target.sh(&text).grace(BRIEF).run();
+        assert_tree_gone();
+        let report = failed(result, Outcome::Cancelled, ErrorKind::SupervisorLost);
+        assert!(
+            report.may_have_run() && report.survivors == Some(0),
+            "{text}: {report:?}"
+        );
+    }
+    let report = target.sh("sleep 1001 & kill -KILL 0").run().unwrap();
+    assert_tree_gone();
+    assert_eq!(
+        (report.outcome, report.signal),
+        (Outcome::Signaled, Some(9))
+    );
+    target.connect();
+}
+
+fn the_grace_covers_a_grandchild_and_ends_when_it_has_gone(target: &Target) {
+    let grandchild = "trap 'sleep 1; echo cleaned; exit' TERM; echo ready; read -r never <idle";
+    let mut command = target.sh(r#"mkfifo idle; setsid sh -c "$0" 3<>idle & wait"#);
+    let mut child = ready(command.arg(grandchild).grace(FOR_EVER));
+    child.cancel();
+    cancelled(child.wait());
+    assert_tree_gone();
+    assert_eq!(next_line(&mut child), "cleaned\n");
+}
+
+fn a_background_job_goes_with_its_shell(target: &Target) {
+    time_out_once_ready(|deadline| target.sh_within(deadline, "sleep 100 & echo ready; sleep 100"));
+    assert_tree_gone();
+}
+
+fn a_cancel_harms_no_other_run(target: &Target) {
+    let mut bystander = ready(&target.sh("echo ready; cat"));
+    let mut doomed = ready(target.sh(STUBBORN).grace(BRIEF));
+    doomed.cancel();
+    cancelled(doomed.wait());
+    assert_eq!(Process::named("sleep"), []);
+    writeln!(bystander.stdin.as_mut().unwrap(), "unharmed").unwrap();
+    assert_eq!(next_line(&mut bystander), "unharmed\n");
+    assert!(bystander.wait().unwrap().ok());
+}
+
+/// Reports each SIGTERM, and carries on.
+const NOTES_SIGTERM: &str = "trap 'echo term' TERM; echo ready; while :; do read -r line; done";
+
+fn a_kill_cuts_the_grace_short(target: &Target) {
+    let mut child = ready(target.sh(NOTES_SIGTERM).grace(FOR_EVER));
+    child.cancel();
+    assert_eq!(next_line(&mut child), "term\n");
+    assert!(child.try_wait().is_none());
+    child.kill();
+    cancelled(child.control().wait());
+    assert_tree_gone();
+}
+
+fn no_grace_means_no_sigterm(target: &Target) {
+    let mut child = ready(target.sh(NOTES_SIGTERM).grace(Duration::ZERO));
+    child.cancel();
+    cancelled(child.control().wait());
+    assert_eq!(next_line(&mut child), "");
+}
+
+fn a_suspended_command_is_woken_to_use_its_grace(target: &Target) {
+    let text = "trap 'echo term; exit' TERM; echo ready; kill -STOP $$";
+    let mut child = ready(target.sh(text).grace(FOR_EVER));
+    bsup_tests::wait_until("it to stop", || {
+        tree().iter().any(|process| process.state == 'T')
+    });
+    child.cancel();
+    cancelled(child.wait());
+    assert_eq!(next_line(&mut child), "term\n");
+}
+
+fn a_deadline_holds_while_nobody_reads(target: &Target) {
+    let mut child = target
+        .sh_within(Duration::from_millis(500), "yes & yes >&2")
+        .spawn();
+    assert!(matches!(child.wait(), Err(Error::TimedOut(_))));
+    assert_tree_gone();
+}
+
+fn a_signal_to_the_shim_stops_its_runs(target: &Target) {
+    for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
+        let note = signal.as_raw().to_string();
+        let text = format!("trap ': >{note}; exit' TERM; echo ready; read -r line");
+        let child = ready(target.sh(&text).grace(FOR_EVER));
+        target.signal(&target.shim(), signal);
+        failed(
+            child.control().wait(),
+            Outcome::Cancelled,
+            ErrorKind::ShimSignaled,
+        );
+        assert_tree_gone();
+        assert!(
+            target.shared(&note).is_some(),
+            "{signal:?} was not passed on as SIGTERM"
+        );
+        target.wait_disconnected();
+    }
+}
+
+/// Each link starts the next in a new session and exits, so that no id lasts long enough to list.
+fn a_chain_of_forks_is_caught(target: &Target) {
+    target.world.script(
+        "link",
+        "trap '' TERM; [ $1 = 0 ] || setsid $0 $(($1 - 1)) &",
+    );
+    let text = "/usr/local/bin/link 20000; echo ready; exec sleep 1001";
+    let report = time_out_once_ready(|deadline| {
+        target
+            .sh_within(deadline, text)
+            .grace(Duration::ZERO)
+            .clone()
+    });
+    assert_eq!(report.survivors, Some(0));
+    assert_eq!(Process::named("link"), []);
+    assert_tree_gone();
+}
+
+fn a_root_child_that_cannot_be_killed_is_counted(target: &Target) {
+    target.connect();
+    let text = r#"sudo -n sh -c 'trap "" TERM; echo ready; exec sleep 1001'"#;
+    let (deadline, started) = (Duration::from_secs(2), Instant::now());
+    let result = target.sh_within(deadline, text).grace(BRIEF).run();
+    assert!(started.elapsed() < deadline + BRIEF + MARGIN);
+    let report = failed(result, Outcome::TimedOut, ErrorKind::Timeout);
+    let left = [Process::named("sleep"), Process::named("sudo")].concat();
+    assert_eq!(report.survivors, Some(left.len() as u32), "{left:?}");
+    assert_says(&report, "could not be killed");
+    target.connect();
+    target.signal(&Process::wait_for("sleep 1001"), Signal::KILL);
+}

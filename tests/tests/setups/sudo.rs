@@ -1,0 +1,109 @@
+//! Real sudo and sudo-rs, under the settings that sites use.
+
+use bsup_host::{ErrorKind, Host, INSTALLED_SHIM};
+use bsup_tests::{OPERATOR, Target, on_pairs};
+
+use crate::{connect_afresh, refusal};
+
+on_pairs!([] [
+    real_local_root real_local_account_password real_ssh2_root_password real_openssh_account
+    real_local_root_sudors real_ssh2_account_password_sudors
+]:
+    bytes_are_exact_with_or_without_use_pty,
+    a_rule_for_the_installed_shim_alone_is_enough,
+);
+on_pairs!([] [real_local_root_password real_ssh2_account_password real_openssh_root_password]:
+    a_lecture_and_a_custom_prompt_change_nothing,
+    bytes_are_exact_under_io_logging,
+);
+on_pairs!([] [real_local_root real_ssh2_account real_openssh_root_password]:
+    requiretty_is_named_with_its_remedy,
+    a_rule_for_one_account_allows_no_other,
+);
+
+fn assert_exact_bytes(target: &Target) {
+    let bytes = (0..=255).collect::<Vec<u8>>().repeat(4096);
+    let report = target.command("cat").input(bytes.clone()).run().unwrap();
+    assert!(report.ok() && report.stdout == bytes && report.stderr.is_empty());
+    connect_afresh(target);
+}
+
+fn bytes_are_exact_with_or_without_use_pty(target: &Target) {
+    for setting in ["Defaults use_pty", "Defaults !use_pty"] {
+        target.sudoers(setting);
+        assert_exact_bytes(target);
+    }
+}
+
+fn bytes_are_exact_under_io_logging(target: &Target) {
+    target.sudoers("Defaults log_input, log_output, !compress_io, iolog_dir=/var/log/io");
+    assert_exact_bytes(target);
+    let logged = target.world.read("/var/log/io/00/00/01/stdout").unwrap();
+    assert!(logged.len() > 1 << 20, "sudo was not logging");
+}
+
+fn a_rule_for_the_installed_shim_alone_is_enough(target: &Target) {
+    let installed = target.host.install().run().unwrap();
+    assert!(
+        installed.ok(),
+        "{}",
+        String::from_utf8_lossy(&installed.stderr)
+    );
+    target.host.close();
+    let rule = String::from_utf8(installed.stdout).unwrap();
+    target.world.sudoers(&if target.pair.password {
+        rule.replace("NOPASSWD:", "")
+    } else {
+        rule
+    });
+
+    let message = refusal(target, &target.host, ErrorKind::SudoRefused);
+    assert!(message.contains("installed shim"), "{message}");
+    target.assert_works(&target.host.clone().shim_path(INSTALLED_SHIM));
+}
+
+fn a_rule_for_one_account_allows_no_other(target: &Target) {
+    target.world.account("other");
+    target.world.sudoers(&format!(
+        "{OPERATOR} ALL=({}) NOPASSWD: /bin/sh",
+        target.account()
+    ));
+    target.connect();
+    let other = target
+        .command("true")
+        .identity(bsup_host::Identity::account("other"))
+        .run();
+    assert_eq!(other.unwrap_err().kind(), ErrorKind::SudoRefused);
+}
+
+fn with_wrong_password(target: &Target) -> Host {
+    target.host.clone().sudo_password("not it")
+}
+
+fn a_lecture_and_a_custom_prompt_change_nothing(target: &Target) {
+    target.world.write(
+        "/etc/lecture",
+        "Password: is not asked for yet.\nSorry, try again.",
+        0o644,
+    );
+    target.sudoers("Defaults lecture=always, lecture_file=/etc/lecture, passprompt=\"Token: \", passprompt_override, pwfeedback, badpass_message=No");
+    target.connect();
+    refusal(
+        target,
+        &with_wrong_password(target),
+        ErrorKind::WrongPassword,
+    );
+}
+
+fn requiretty_is_named_with_its_remedy(target: &Target) {
+    target.sudoers("Defaults requiretty");
+    let message = refusal(target, &target.host, ErrorKind::SudoRefused);
+    assert!(
+        message.contains("Defaults requiretty") && message.contains("!requiretty"),
+        "{message}"
+    );
+    target.sudoers(&format!(
+        "Defaults requiretty\nDefaults:{OPERATOR} !requiretty"
+    ));
+    target.connect();
+}
