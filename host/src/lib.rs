@@ -37,6 +37,8 @@ mod error;
 mod executor;
 mod failure;
 pub mod fleet;
+#[doc(hidden)]
+pub mod fuzz;
 mod host;
 mod install;
 mod job;

@@ -6,6 +6,7 @@
 //! Locks are taken in this order: a link's connection, its queue, a run, the run before it.
 
 mod flight;
+pub(crate) mod fuzz;
 mod link;
 mod lookup;
 mod queue;

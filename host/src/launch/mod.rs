@@ -1,5 +1,6 @@
 //! Getting from nothing to a running shim: transport, then sudo, then placement.
 
+pub(crate) mod fuzz;
 mod line;
 mod local;
 mod shims;

@@ -1,0 +1,54 @@
+//! The codec, in both directions: the split changes nothing, and a message has one encoding.
+#![no_main]
+
+use bsup::{Decoder, Kind, Piece, Sentinel, Slot, ToController, ToShim, fields, header};
+
+/// The pieces of a stream, with adjacent data joined, and whether it was well formed.
+fn decode(stream: &[u8], split: usize) -> (Vec<(Kind, Slot, Vec<u8>)>, bool) {
+    let (mut decoder, mut pieces) = (Decoder::default(), Vec::<(_, _, Vec<u8>)>::new());
+    for mut chunk in stream.chunks(split) {
+        while let Some(piece) = decoder.next(&mut chunk).transpose() {
+            let Ok(piece) = piece else {
+                return (pieces, false);
+            };
+            assert_one_encoding(piece);
+            let data = [Kind::Text, Kind::Stdin, Kind::Stdout, Kind::Stderr].contains(&piece.kind);
+            match pieces.last_mut() {
+                Some((kind, slot, bytes)) if data && (*kind, *slot) == (piece.kind, piece.slot) => {
+                    bytes.extend_from_slice(piece.payload)
+                }
+                _ => pieces.push((piece.kind, piece.slot, piece.payload.to_vec())),
+            }
+        }
+        assert!(chunk.is_empty());
+    }
+    (pieces, true)
+}
+
+fn assert_one_encoding(piece: Piece) {
+    let expected = header(piece.kind, piece.slot, piece.payload.len());
+    let same =
+        &mut |header, payload: &[u8]| assert_eq!((header, payload), (expected, piece.payload));
+    if let Ok(message) = ToShim::decode(piece) {
+        message.encode(piece.slot, same);
+    }
+    if let Ok(message) = ToController::decode(piece) {
+        message.encode(piece.slot, same);
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some((&split, stream)) = bytes.split_first() else {
+        return;
+    };
+    assert_eq!(
+        decode(stream, usize::from(split) + 1),
+        decode(stream, usize::MAX)
+    );
+    let text = fields(stream)
+        .flat_map(|(field, string)| [&[field as u8], string.to_bytes_with_nul()].concat());
+    assert!(stream.starts_with(&text.collect::<Vec<_>>()));
+    if let Some(sentinel) = Sentinel::decode(stream) {
+        assert!(stream.starts_with(&sentinel.encode()));
+    }
+});

@@ -1,0 +1,52 @@
+//! What several fuzz targets check.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use bsup_host::targets::{Selection, fold};
+use tempfile::TempDir;
+
+/// Fails if `text` could drive a terminal or start a line of its own.
+pub fn assert_inert(text: &str) {
+    assert!(!text.contains(char::is_control), "{text:?}");
+}
+
+/// Writes `bytes` to a file that is alone in its folder.
+pub fn saved(bytes: &[u8]) -> PathBuf {
+    static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+    let path = FOLDER.path().join("hosts");
+    std::fs::write(&path, bytes).unwrap();
+    path
+}
+
+/// The chosen hosts' names, each of which must be safe as a file's name and as a word for ssh.
+pub fn names(selection: &Selection) -> Option<BTreeSet<String>> {
+    let targets = selection
+        .targets()
+        .inspect_err(|error| assert_inert(&error.to_string()));
+    let names = targets.ok()?.into_iter().map(|target| {
+        for word in [&target.name, &target.destination.to_string()] {
+            assert_inert(word);
+            assert!(!word.starts_with('-') && !word.contains(' '), "{word:?}");
+        }
+        let name = target.name;
+        assert!(
+            !name.contains('/') && !["", ".", ".."].contains(&&*name),
+            "{name:?}"
+        );
+        name
+    });
+    Some(names.collect())
+}
+
+/// Fails unless the folded list of the chosen hosts selects the same ones.
+pub fn assert_folds(selection: &Selection) {
+    let Some(chosen) = names(selection).filter(|names| (1..1000).contains(&names.len())) else {
+        return;
+    };
+    let list = fold(chosen.iter().map(String::as_str));
+    let mut again = Selection::new();
+    again.add_list(&list).unwrap();
+    assert_eq!(names(&again), Some(chosen), "{list}");
+}
