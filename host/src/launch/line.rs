@@ -11,6 +11,9 @@ use crate::{ErrorKind, Failure};
 /// Where a shim is cached when the identity has no usable home. Its uid follows each.
 pub(crate) const CACHE_FOLDERS: &str = "/var/tmp/bsup- /tmp/bsup- /dev/shm/bsup-";
 
+/// How the placement script begins and ends.
+pub(super) const SCRIPT_ENDS: (&str, &str) = ("_m=bsup:;", "nowhere; exit 1");
+
 /// Makes one start's markers and prompt unlike anything else that the target may print.
 #[derive(Clone)]
 pub(super) struct Token(pub(super) String);

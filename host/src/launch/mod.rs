@@ -55,7 +55,7 @@ impl ShimSource {
     fn witness(&self, path: Option<&str>, startup: &Startup) {
         match (self, path) {
             (Self::Cached(cell), Some(path)) => _ = cell.set(path.into()),
-            (Self::Contained(_, cell), _) => _ = cell.set(startup.stderr()),
+            (Self::Contained(_, cell), _) => _ = cell.set(startup.noise()),
             _ => {}
         }
     }
@@ -169,29 +169,33 @@ impl Launcher {
                     }
                     interrupt()?;
                 }
-                end => {
-                    // A local socket is reset when its process exits with input unread.
-                    let cut = end.is_err() && matches!(self.route, Route::Ssh(..));
-                    // The reason may be a moment behind the end of stdout.
-                    let give_up = Instant::now() + Duration::from_millis(200);
-                    while Instant::now() < give_up {
-                        match pipe.read_stderr(&mut buffer) {
-                            Ok(count @ 1..) => startup.feed_stderr(&buffer[..count]),
-                            Err(error) if error.kind() == WouldBlock => {
-                                std::thread::sleep(Duration::from_millis(2))
-                            }
-                            _ => break,
-                        }
-                    }
-                    startup.next_event()?;
-                    self.shim.witness(None, &startup);
-                    return Err(match startup.stage() {
-                        Stage::Connecting => pipe.explain(&startup.stderr()),
-                        Stage::Elevating | Stage::Placing => {
-                            startup.ended(cut, self.sudo_password.is_some())
-                        }
-                    });
+                _ => return Err(self.explain_end(&mut *pipe, &mut startup)),
+            }
+        }
+    }
+
+    /// Why the pipe ended before the sentinel.
+    fn explain_end(&self, pipe: &mut dyn Pipe, startup: &mut Startup) -> Failure {
+        // The reason may be a moment behind the end of stdout.
+        let give_up = Instant::now() + Duration::from_millis(500);
+        let mut buffer = [0; 4096];
+        while Instant::now() < give_up {
+            match pipe.read_stderr(&mut buffer) {
+                Ok(count @ 1..) => startup.feed_stderr(&buffer[..count]),
+                Err(error) if error.kind() == WouldBlock => {
+                    _ = pipe.readiness(false).map(|ready| ready.wait(Some(give_up)))
                 }
+                _ => break,
+            }
+        }
+        if let Err(failure) = startup.next_event() {
+            return failure;
+        }
+        self.shim.witness(None, startup);
+        match startup.stage() {
+            Stage::Connecting => pipe.explain(&startup.noise()),
+            Stage::Elevating | Stage::Placing => {
+                startup.ended(pipe.was_cut(), self.sudo_password.is_some())
             }
         }
     }

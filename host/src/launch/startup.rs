@@ -131,8 +131,17 @@ impl Startup {
         self.printed += bytes.len();
     }
 
-    pub(super) fn stderr(&self) -> String {
-        String::from_utf8_lossy(&self.stderr.0).into_owned()
+    /// What was printed that is neither ours nor, as in sudo's refusal, a quotation of our script.
+    pub(super) fn noise(&self) -> String {
+        let mut text =
+            String::from_utf8_lossy(&[&self.stdout.0[..], &self.stderr.0].concat()).into_owned();
+        let (first, last) = super::line::SCRIPT_ENDS;
+        if let Some(start) = text.find(first)
+            && let Some(length) = text[start..].find(last)
+        {
+            text.replace_range(start..start + length + last.len(), "...");
+        }
+        text
     }
 
     fn reached(&mut self) {
@@ -245,7 +254,7 @@ impl Startup {
             nonce: sentinel.nonce,
             cpu: u64::from(sentinel.cpu).try_into().map_err(unknown)?,
             path: self.path.take(),
-            following: self.stdout.0.split_off(at + Sentinel::LEN),
+            following: self.stdout.0.drain(at..).skip(Sentinel::LEN).collect(),
         }))
     }
 
@@ -258,8 +267,7 @@ impl Startup {
     }
 
     fn said(&self) -> String {
-        let text = [&self.stdout.0[..], &self.stderr.0].concat();
-        match text.trim_ascii() {
+        match self.noise().as_bytes().trim_ascii() {
             [] => String::new(),
             text => format!(", saying {}", quoted(text)),
         }

@@ -238,6 +238,10 @@ impl Pipe for Started {
         self.pipe.explain(stderr)
     }
 
+    fn was_cut(&mut self) -> bool {
+        self.pipe.was_cut()
+    }
+
     fn release(self: Box<Self>) {
         Box::new(self.pipe).release();
     }

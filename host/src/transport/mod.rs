@@ -39,6 +39,11 @@ pub(crate) trait Pipe: Send {
     /// Why the pipe ended before the transport reached the target, given what it wrote.
     fn explain(&mut self, stderr: &str) -> Failure;
 
+    /// Whether the pipe, which has ended, was cut and not closed by the program's exit.
+    fn was_cut(&mut self) -> bool {
+        false
+    }
+
     /// Closes the pipe and lets the program take its time to end, where a drop would not.
     fn release(self: Box<Self>) {}
 }

@@ -23,6 +23,7 @@ pub(crate) type Explain = Box<dyn Fn(&str, Option<ExitStatus>) -> Failure + Send
 pub(crate) struct ProcessPipe {
     child: Option<Child>,
     data: Arc<OwnedFd>,
+    stdout_ended: bool,
     stderr: Option<Arc<OwnedFd>>,
     explain: Explain,
 }
@@ -47,6 +48,7 @@ impl ProcessPipe {
         Ok(Self {
             child: Some(child),
             data: Arc::new(data.into()),
+            stdout_ended: false,
             stderr: Some(Arc::new(stderr.into())),
             explain: Box::new(move |stderr, status| {
                 let ending = status.map_or("closed its output".into(), |s| format!("ended ({s})"));
@@ -71,16 +73,11 @@ impl ProcessPipe {
         let mut discarded = [0; 4096];
         while Instant::now() < deadline {
             let _ = self.read_stderr(&mut discarded);
-            let open = Readiness::default();
-            let open = match (self.read(&mut discarded), &self.stderr) {
-                (Ok(1..), _) => continue,
-                (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {
-                    open.or(&self.data, false)
-                }
-                (_, Some(stderr)) => open.or(stderr, false),
-                (_, None) => return true,
-            };
-            let _ = open.wait(Some(deadline));
+            match self.read(&mut discarded) {
+                Ok(1..) => {}
+                _ if self.stdout_ended && self.stderr.is_none() => return true,
+                _ => _ = self.readiness(false).map(|open| open.wait(Some(deadline))),
+            }
         }
         false
     }
@@ -115,7 +112,9 @@ fn reap_later(mut child: Child) {
 
 impl Pipe for ProcessPipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(rustix::io::read(&self.data, buffer)?)
+        let read = rustix::io::read(&self.data, buffer);
+        self.stdout_ended |= !matches!(read, Ok(1..) | Err(rustix::io::Errno::AGAIN));
+        Ok(read?)
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -134,13 +133,21 @@ impl Pipe for ProcessPipe {
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
-        let data = Readiness::default().or(&self.data, unwritten);
+        let data = match self.stdout_ended {
+            true => Readiness::default(),
+            false => Readiness::default().or(&self.data, unwritten),
+        };
         Some(self.stderr.iter().fold(data, |all, fd| all.or(fd, false)))
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
         let status = self.end();
         (self.explain)(stderr, status)
+    }
+
+    fn was_cut(&mut self) -> bool {
+        // That is how ssh says so, and neither sudo nor our script exits with it.
+        self.end().and_then(|status| status.code()) == Some(255)
     }
 
     fn release(mut self: Box<Self>) {

@@ -147,10 +147,14 @@ impl Pipe for ChannelPipe {
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
-        if self.link.wire.ended && !self.channel.eof() {
+        if self.was_cut() {
             return broken("the server closed it before the command started");
         }
         crate::ssh::shell_ended(stderr)
+    }
+
+    fn was_cut(&mut self) -> bool {
+        self.link.wire.ended && !self.channel.eof()
     }
 
     fn release(mut self: Box<Self>) {
