@@ -251,7 +251,7 @@ impl<'a> Container<'a> {
         }
         match self.said.get().filter(|said| !said.trim().is_empty()) {
             Some(said) => self.unfit(format!(
-                "{runtime} could not start the container, saying {}; if the image is missing, get it with `{runtime} pull`",
+                "{runtime} could not start the container, saying {}; nothing is pulled, so check the image and the limits",
                 quoted(said.as_bytes())
             )),
             None => error.into(),
