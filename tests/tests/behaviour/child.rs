@@ -48,7 +48,7 @@ fn dropping_a_child_stops_its_tree_without_waiting(target: &Target) {
     // This one can't end until the drop has returned.
     let text =
         "trap 'until [ -e dropped ]; do sleep 0.01; done; exit' TERM; echo ready; read -r line";
-    drop(ready(target.sh(text).grace(FOR_EVER)));
+    drop(reading(target.sh(text).grace(FOR_EVER)));
     output(&target.sh("touch dropped"));
     wait_tree_gone();
 }

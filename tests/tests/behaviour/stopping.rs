@@ -87,7 +87,7 @@ fn a_command_that_kills_or_stops_its_supervisor_leaves_nothing(target: &Target) 
 fn the_grace_covers_a_grandchild_and_ends_when_it_has_gone(target: &Target) {
     let grandchild = "trap 'sleep 1; echo cleaned; exit' TERM; echo ready; read -r never <idle";
     let mut command = target.sh(r#"mkfifo idle; setsid sh -c "$0" 3<>idle & wait"#);
-    let mut child = ready(command.arg(grandchild).grace(FOR_EVER));
+    let mut child = reading(command.arg(grandchild).grace(FOR_EVER));
     child.cancel();
     cancelled(child.wait());
     assert_tree_gone();
@@ -114,7 +114,7 @@ fn a_cancel_harms_no_other_run(target: &Target) {
 const NOTES_SIGTERM: &str = "trap 'echo term' TERM; echo ready; while :; do read -r line; done";
 
 fn a_kill_cuts_the_grace_short(target: &Target) {
-    let mut child = ready(target.sh(NOTES_SIGTERM).grace(FOR_EVER));
+    let mut child = reading(target.sh(NOTES_SIGTERM).grace(FOR_EVER));
     child.cancel();
     assert_eq!(next_line(&mut child), "term\n");
     assert!(child.try_wait().is_none());
@@ -153,7 +153,7 @@ fn a_signal_to_the_shim_stops_its_runs(target: &Target) {
     for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
         let note = signal.as_raw().to_string();
         let text = format!("trap ': >{note}; exit' TERM; echo ready; read -r line");
-        let child = ready(target.sh(&text).grace(FOR_EVER));
+        let child = reading(target.sh(&text).grace(FOR_EVER));
         target.signal(&target.shim(), signal);
         failed(
             child.control().wait(),

@@ -107,6 +107,16 @@ pub fn ready(command: &Command) -> Child {
     child
 }
 
+/// As [`ready`], for a shell that then reads: it would miss a trap that came just before the read.
+#[track_caller]
+pub fn reading(command: &Command) -> Child {
+    let child = ready(command);
+    wait_until("it to read", || {
+        tree().iter().all(|process| process.state == 'S')
+    });
+    child
+}
+
 pub fn next_line(child: &mut Child) -> String {
     let mut line = String::new();
     child.stdout.as_mut().unwrap().read_line(&mut line).unwrap();
