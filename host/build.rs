@@ -37,9 +37,10 @@ const TARGETS: [(&str, [&str; 2]); 4] = [
 fn main() -> Result<(), Box<dyn Error>> {
     let sources = PathBuf::from(env::var("DEP_BSUP_SOURCES")?);
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let sysroot = Command::new(env::var("RUSTC")?)
-        .args(["--print", "sysroot"])
-        .output()?;
+    println!("cargo::rerun-if-env-changed=BSUP_SHIM_RUSTC");
+    let rustc = env::var("BSUP_SHIM_RUSTC").or_else(|_| env::var("RUSTC"))?;
+    let sysroot = Command::new(&rustc).args(["--print", "sysroot"]).output();
+    let sysroot = sysroot.map_err(|error| format!("can't run {rustc}: {error}"))?;
     let libraries = Path::new(String::from_utf8(sysroot.stdout)?.trim_end()).join("lib/rustlib");
     for watched in ["src", "build.rs", "Cargo.toml", "rustflags", "link.ld"] {
         println!(
@@ -54,7 +55,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (cpu, targets) in TARGETS {
         let installed = |target: &&str| libraries.join(target).join("lib").is_dir();
         if let Some(target) = targets.into_iter().find(installed) {
-            let shim = build_shim(&sources, target, &out)?;
+            // A release archive takes the shims from here, under the names that `--shim-dir` reads.
+            let shim = out.join(format!("bsup-{}", cpu.to_lowercase()));
+            std::fs::copy(build_shim(&rustc, &sources, target, &out)?, &shim)?;
             let hash = Sha256::digest(std::fs::read(&shim)?);
             write!(
                 table,
@@ -66,9 +69,20 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// The same sources and toolchain give the same bytes, whatever the outer build's settings.
-fn build_shim(sources: &Path, target: &str, out: &Path) -> Result<PathBuf, Box<dyn Error>> {
+fn build_shim(
+    rustc: &str,
+    sources: &Path,
+    target: &str,
+    out: &Path,
+) -> Result<PathBuf, Box<dyn Error>> {
     let flags = std::fs::read_to_string(sources.join("rustflags"))?;
     let flags = flags.lines().filter(|line| !line.starts_with('#'));
+    // musl's targets would add its start-up files. Some other targets refuse the flag.
+    let flags = flags.chain(
+        target
+            .contains("musl")
+            .then_some("-Clink-self-contained=no"),
+    );
     let mut build = escargot::CargoBuild::new()
         .manifest_path(sources.join("Cargo.toml"))
         .package("bsup")
@@ -78,6 +92,7 @@ fn build_shim(sources: &Path, target: &str, out: &Path) -> Result<PathBuf, Box<d
         .release()
         .target(target)
         .target_dir(out.join("shim"))
+        .env("RUSTC", rustc)
         // Under clippy, this would lint the shim in place of compiling it.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env(

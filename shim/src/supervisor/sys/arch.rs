@@ -11,7 +11,7 @@ use super::runtime::start;
 /// What a cloned child runs on its new stack.
 pub type Entry = unsafe extern "C" fn(*const ()) -> !;
 
-/// A CPU's 32-bit ancestor, whose programs it can also run, and that one's system call numbers.
+/// The other word size of a CPU, whose programs the same kernel may run, and its call numbers.
 pub struct Compat {
     pub audit_arch: u32,
     pub fork: u32,
@@ -88,7 +88,9 @@ cpu! {
 }
 
 cpu! {
-    "arm", Armv7, AUDIT_ARCH_ARM, None,
+    "arm", Armv7, AUDIT_ARCH_ARM,
+    // aarch64 has neither fork nor vfork.
+    Some(Compat { audit_arch: ptrace::AUDIT_ARCH_AARCH64, fork: !0, vfork: !0, clone: 220 }),
     start: "mov r0, sp; bl {start}",
     call: "svc 0", number: "r7", result: "r0",
     arguments: ["r0", "r1", "r2", "r3", "r4"], clobbers: [],

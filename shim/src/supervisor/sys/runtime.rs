@@ -52,9 +52,17 @@ unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8
             inout("rcx") len => _, options(nostack, preserves_flags));
     }
     #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: the caller passes two valid ranges.
+    // SAFETY: the caller passes two valid ranges, and a packed word needs no alignment.
     unsafe {
-        memmove(to, from, len);
+        #[repr(C, packed)]
+        struct Word(usize);
+        let words = len / size_of::<Word>();
+        for at in 0..words {
+            let word = from.cast::<Word>().add(at).read_volatile();
+            to.cast::<Word>().add(at).write_volatile(word);
+        }
+        let done = words * size_of::<Word>();
+        memmove(to.add(done), from.add(done), len - done);
     }
     to
 }
