@@ -82,6 +82,16 @@ fn a_program_that_behaves_keeps_its_code() {
 }
 
 #[test]
+fn a_shell_forks_as_usual() {
+    with_subject(Rig::stub(), |world| {
+        // Each child's end may come while the next fork waits for the shim.
+        let pipelines = "for i in $(seq 300); do true | true | true | true; done";
+        world.write("/opt/pipelines", pipelines, 0o644);
+        expect("sh pipelines", b"", 0, &[]);
+    });
+}
+
+#[test]
 fn each_fault_has_its_bit_and_its_line() {
     with_subject(Rig::stub(), |_| {
         assert_eq!(

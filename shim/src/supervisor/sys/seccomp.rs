@@ -26,7 +26,7 @@ const fn instruction(code: u16, k: u32, jt: u8, jf: u8) -> sock_filter {
 }
 
 /// The filter for one system call convention. It skips itself under any other.
-const fn section(abi: Compat) -> [sock_filter; 13] {
+const fn section(abi: Compat, sigaction: u32) -> [sock_filter; 16] {
     const LOAD: u16 = 0x20;
     const AND: u16 = 0x54;
     const IF_EQUAL: u16 = 0x15;
@@ -39,13 +39,16 @@ const fn section(abi: Compat) -> [sock_filter; 13] {
     const X32_BIT: u32 = 0x4000_0000;
     [
         instruction(LOAD, ARCH, 0, 0),
-        instruction(IF_EQUAL, abi.audit_arch, 0, 11),
+        instruction(IF_EQUAL, abi.audit_arch, 0, 14),
         instruction(LOAD, NUMBER, 0, 0),
         instruction(AND, !X32_BIT, 0, 0),
-        instruction(IF_EQUAL, abi.fork, 5, 0),
-        instruction(IF_EQUAL, abi.vfork, 4, 0),
+        instruction(IF_EQUAL, abi.fork, 8, 0),
+        instruction(IF_EQUAL, abi.vfork, 7, 0),
         // A filter can't see clone3's flags. C libraries fall back to clone.
-        instruction(IF_EQUAL, linux::__NR_clone3, 5, 0),
+        instruction(IF_EQUAL, linux::__NR_clone3, 8, 0),
+        instruction(IF_EQUAL, sigaction, 0, 2),
+        instruction(LOAD, FIRST_ARGUMENT, 0, 0),
+        instruction(IF_EQUAL, linux::SIGCHLD, 3, 4),
         instruction(IF_EQUAL, abi.clone, 0, 3),
         instruction(LOAD, FIRST_ARGUMENT, 0, 0),
         instruction(IF_ANY_BIT, linux::CLONE_THREAD, 1, 0),
@@ -59,25 +62,31 @@ const NO_SUCH_CALL: sock_filter =
     instruction(0x06, SECCOMP_RET_ERRNO | linux_raw_sys::errno::ENOSYS, 0, 0);
 
 #[repr(C)]
-struct Filter([[sock_filter; 13]; 2], sock_filter);
+struct Filter([[sock_filter; 16]; 2], sock_filter);
 
 static FILTER: Filter = Filter(
     [
-        section(Compat {
-            audit_arch: AUDIT_ARCH,
-            fork: FORKS[0],
-            vfork: FORKS[1],
-            clone: linux::__NR_clone,
-        }),
-        section(match COMPAT {
-            Some(compat) => compat,
-            None => Compat {
-                audit_arch: 0,
-                fork: ABSENT,
-                vfork: ABSENT,
-                clone: ABSENT,
+        section(
+            Compat {
+                audit_arch: AUDIT_ARCH,
+                fork: FORKS[0],
+                vfork: FORKS[1],
+                clone: linux::__NR_clone,
             },
-        }),
+            linux::__NR_rt_sigaction,
+        ),
+        section(
+            match COMPAT {
+                Some(compat) => compat,
+                None => Compat {
+                    audit_arch: 0,
+                    fork: ABSENT,
+                    vfork: ABSENT,
+                    clone: ABSENT,
+                },
+            },
+            ABSENT,
+        ),
     ],
     NO_SUCH_CALL,
 );
@@ -97,17 +106,36 @@ pub fn intercept_forks() -> Result<OwnedFd> {
     // SAFETY: the kernel reads the program, and returns a new descriptor.
     let listener = unsafe { opened(syscall(linux::__NR_seccomp, call)?) };
     // Before 5.5 a listener can't let a call go on: the flag is invalid, not the id unknown.
-    match answer(&listener, Fork(0), true) {
+    match answer(&listener, Call::default(), true) {
         Err(Errno::NOENT) => Ok(listener),
         _ => Err(Errno::NOSYS),
     }
 }
 
-/// A process that is waiting to fork.
-pub struct Fork(u64);
+/// A system call that waits for its answer.
+#[derive(Clone, Copy, Default)]
+pub struct Call {
+    id: u64,
+    pub thread: u32,
+    /// It is no fork, and sets SIGCHLD's action to the one at this address.
+    pub child_action: Option<u64>,
+}
+
+/// Whether the call still waits, so that its thread's id has not been reused.
+pub fn is_waiting(listener: &OwnedFd, call: Call) -> bool {
+    // The direction is wrong, and the only one that every kernel takes.
+    let request = rustix::ioctl::opcode::read::<u64>(b'!', 2) as usize;
+    let call = [
+        listener.as_raw_fd() as usize,
+        request,
+        &raw const call.id as usize,
+    ];
+    // SAFETY: the kernel reads one id.
+    unsafe { syscall(linux::__NR_ioctl, call) }.is_ok()
+}
 
 /// Takes the next question. Call it only when the listener is readable.
-pub fn next_fork(listener: &OwnedFd) -> Result<Fork> {
+pub fn next_call(listener: &OwnedFd) -> Result<Call> {
     let mut question = [0u64; size_of::<seccomp_notif>() / 8];
     let request = read_write::<seccomp_notif>(b'!', 0) as usize;
     let call = [
@@ -117,13 +145,18 @@ pub fn next_fork(listener: &OwnedFd) -> Result<Fork> {
     ];
     // SAFETY: the kernel writes one seccomp_notif, whose first field is the id.
     unsafe { syscall(linux::__NR_ioctl, call) }?;
-    Ok(Fork(question[0]))
+    let [id, thread, number, _, _, second_argument, ..] = question;
+    Ok(Call {
+        id,
+        thread: thread as u32,
+        child_action: (number as u32 == linux::__NR_rt_sigaction).then_some(second_argument),
+    })
 }
 
-/// Lets the fork go on, or fails it with `EAGAIN`.
-pub fn answer(listener: &OwnedFd, fork: Fork, allow: bool) -> Result<()> {
+/// Lets the call go on, or fails it with `EAGAIN`.
+pub fn answer(listener: &OwnedFd, call: Call, allow: bool) -> Result<()> {
     let answer = seccomp_notif_resp {
-        id: fork.0,
+        id: call.id,
         val: 0,
         error: if allow {
             0
