@@ -90,7 +90,10 @@ fn a_missing_password_is_refused_without_waiting(target: &Target) {
 
 fn a_denial_is_a_refusal_even_with_no_output_allowed(target: &Target) {
     target.world.sudo(Sudo::Denied);
-    assert_refused(target, &target.host, ErrorKind::SudoRefused);
+    let report = assert_refused(target, &target.host, ErrorKind::SudoRefused);
+    if target.pair.password && !target.pair.sudo_rs {
+        assert_says(&report, "not allowed to execute");
+    }
     target.sudoers("");
     target.connect();
 }

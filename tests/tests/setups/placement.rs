@@ -28,7 +28,7 @@ on_pairs!([] [real_local_account real_ssh2_account real_ssh2_root]:
     a_folder_that_another_account_made_first_is_not_used,
     uninstalling_removes_all_that_was_placed,
 );
-on_pairs!([] [real_ssh2_operator real_ssh2_account_password]:
+on_pairs!([stub_openssh_operator] [real_ssh2_operator real_ssh2_account_password]:
     an_upload_that_was_cut_short_is_repaired,
     a_cached_shim_is_not_sent_again,
 );

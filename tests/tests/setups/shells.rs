@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use bsup_host::ErrorKind;
+use bsup_host::{ErrorKind, Identity};
 use bsup_tests::{OPERATOR, Target, on_pairs, stdout_of};
 
 use crate::{connect_afresh, refusal};
@@ -17,6 +17,7 @@ on_pairs!([] [real_ssh2_operator real_ssh2_account_password real_openssh_root re
 );
 on_pairs!([] [real_ssh2_operator real_openssh_operator real_via_operator]:
     a_system_with_only_busybox_works,
+    a_login_that_runs_no_command_is_refused,
 );
 on_pairs!([stub_openssh_operator stub_via_root] [real_ssh2_operator]:
     a_system_that_is_not_linux_is_named,
@@ -108,6 +109,20 @@ fn a_system_with_only_busybox_works(target: &Target) {
         assert!(report.stdout.ends_with(b"busybox\n"), "{report:?}");
         host.close();
     }
+}
+
+fn a_login_that_runs_no_command_is_refused(target: &Target) {
+    target.world.account(OPERATOR).shell("/usr/sbin/nologin");
+    let error = target
+        .command("true")
+        .identity(Identity::Operator)
+        .run()
+        .unwrap_err();
+    assert!(!error.may_have_run(), "{error}");
+    assert!(
+        error.to_string().contains("not available"),
+        "what the shell said is missing: {error}"
+    );
 }
 
 fn refusal_of_a_system_called(target: &Target, uname: &str) -> String {

@@ -1,7 +1,10 @@
 //! Real sudo and sudo-rs, under the settings that sites use.
 
-use bsup_host::{ErrorKind, Host, INSTALLED_SHIM};
-use bsup_tests::{OPERATOR, Target, on_pairs};
+use std::process::Command;
+
+use bsup_host::{ErrorKind, Host, INSTALLED_SHIM, Identity};
+use bsup_tests::{OPERATOR, Sudo, Target, on_pairs, stdout_of};
+use rustix::mount::MountFlags;
 
 use crate::{connect_afresh, refusal};
 
@@ -14,6 +17,7 @@ on_pairs!([] [
 );
 on_pairs!([] [real_local_root_password real_ssh2_account_password real_openssh_root_password]:
     a_lecture_and_a_custom_prompt_change_nothing,
+    translated_messages_give_the_same_results,
     bytes_are_exact_under_io_logging,
 );
 on_pairs!([] [real_local_root real_ssh2_account real_openssh_root_password]:
@@ -71,7 +75,7 @@ fn a_rule_for_one_account_allows_no_other(target: &Target) {
     target.connect();
     let other = target
         .command("true")
-        .identity(bsup_host::Identity::account("other"))
+        .identity(Identity::account("other"))
         .run();
     assert_eq!(other.unwrap_err().kind(), ErrorKind::SudoRefused);
 }
@@ -92,6 +96,32 @@ fn a_lecture_and_a_custom_prompt_change_nothing(target: &Target) {
         target,
         &with_wrong_password(target),
         ErrorKind::WrongPassword,
+    );
+}
+
+fn translated_messages_give_the_same_results(target: &Target) {
+    let world = target.world;
+    world.mount_tmpfs("/usr/lib/locale", MountFlags::empty(), "mode=755");
+    let compile = ["-i", "de_DE", "-f", "ISO-8859-1", "--no-archive", "de_DE"];
+    world.as_root(|| stdout_of(Command::new("localedef").args(compile)));
+    world.script("sudo", r#"LC_ALL=de_DE exec /usr/bin/sudo "$@""#);
+
+    connect_afresh(target);
+    refusal(
+        target,
+        &with_wrong_password(target),
+        ErrorKind::WrongPassword,
+    );
+    world.sudo(Sudo::Denied);
+    refusal(target, &target.host, ErrorKind::SudoRefused);
+    let stranger = target
+        .command("true")
+        .identity(Identity::account("stranger"))
+        .run();
+    let message = stranger.unwrap_err().to_string();
+    assert!(
+        message.contains("Benutzer"),
+        "sudo's translations are not installed: {message}"
     );
 }
 
