@@ -211,6 +211,7 @@ impl Inventory {
         let known = &self.groups.names;
         let more = if known.len() > 30 { ", ..." } else { "" };
         let known = known[..known.len().min(30)].join(", ");
+        let known = known.escape_debug();
         let message = format!(
             "it has no group {}; choose from {known}{more}",
             quoted(group)

@@ -167,3 +167,9 @@ fn a_bad_inventory_is_refused_with_its_cause() {
         assert!(message.contains(cause), "{cause}: {message}");
     }
 }
+
+#[test]
+fn a_groups_name_cannot_drive_the_terminal() {
+    let error = logins(&[("i", "[a\x1bc]\nh\n")], "web").unwrap_err();
+    assert!(error.to_string().contains(r"a\u{1b}c"), "{error:?}");
+}
