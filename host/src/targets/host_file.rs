@@ -146,6 +146,7 @@ mod tests {
             (b"[web]\na\n", "--inventory"),
             (b"\xff\xfea\0", "save it as UTF-8"),
             (b"#include gone\n", "gone: can't read it"),
+            (b"#include a\x1bc\n", r"a\u{1b}c: can't read it"),
         ] {
             let message = read_files(&[("hosts", bytes)]).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");

@@ -48,7 +48,9 @@ impl TargetError {
     }
 
     fn in_file(self, path: &std::path::Path) -> Self {
-        Self(format!("{}: {}", path.display(), self.0))
+        // The path may come from an `#include` line.
+        let path = path.to_string_lossy();
+        Self(format!("{}: {}", path.escape_debug(), self.0))
     }
 
     fn on_line(self, line: usize) -> Self {
