@@ -1,7 +1,9 @@
 //! One container's life: started, vetted, used once and removed.
 
+use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -36,6 +38,9 @@ const MEMORY_COUNTERS: [&str; 2] = [
 /// How long the shim has to read one of the kernel's files.
 const READ_PATIENCE: Duration = Duration::from_secs(10);
 
+/// How long to wait for the engine to remove a container unasked.
+const NOTICE_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Why a container can't be used.
 pub(super) enum Unfit {
     /// The runtime does not answer, so another may be tried.
@@ -61,6 +66,7 @@ pub(super) struct Container<'a> {
     identity: Identity,
     /// What the runtime printed before that shim started, or instead.
     said: Arc<OnceLock<String>>,
+    started: Cell<bool>,
 }
 
 impl<'a> Container<'a> {
@@ -90,6 +96,7 @@ impl<'a> Container<'a> {
             inside,
             identity,
             said,
+            started: Cell::new(false),
         }
     }
 
@@ -106,6 +113,7 @@ impl<'a> Container<'a> {
             drop(inspecting);
             return Err(self.explain(error));
         }
+        self.started.set(true);
         let mut mounts = self.read("/proc/mounts");
 
         let said = self.said.get().map_or("", String::as_str);
@@ -186,7 +194,15 @@ impl<'a> Container<'a> {
     }
 
     fn try_remove(&self) -> Option<String> {
+        let notice = self.watch_for_removal();
         self.inside.close();
+        if notice.is_some_and(|mut it| {
+            it.stdout
+                .take()
+                .is_some_and(|mut out| out.read_exact(&mut [0]).is_ok())
+        }) {
+            return None;
+        }
         let report = finish(self.script(REMOVE).start());
         (!report.ok()).then(|| {
             let Self { runtime, name, .. } = self;
@@ -195,6 +211,25 @@ impl<'a> Container<'a> {
                 "the container may still be there: {why}; remove it with `{runtime} rm -f {name}`"
             )
         })
+    }
+
+    /// Prints a line when the engine has removed the container. Asking afterwards would add a
+    /// start of the client to every run, which is a tenth of a short one.
+    fn watch_for_removal(&self) -> Option<Child> {
+        (self.runtime == Runtime::Docker && self.started.get()).then(|| {
+            let mut events = site::chore(&self.outside, &self.identity, "docker", NOTICE_PATIENCE);
+            events.args(self.events("destroy")).spawn()
+        })
+    }
+
+    /// Docker's arguments for this container's events of one kind, those past included.
+    fn events(&self, kind: &str) -> [String; 4] {
+        [
+            "events".into(),
+            "--since=1".into(),
+            format!("--filter=event={kind}"),
+            format!("--filter=container={}", self.name),
+        ]
     }
 
     /// Puts proxy settings back to what the image has.
@@ -209,7 +244,7 @@ impl<'a> Container<'a> {
             "--format={{json .Config.Env}}",
             &inspection.image_id(),
         ];
-        let own: Vec<String> = serde_json::from_slice(&self.ask(&query)).unwrap_or_default();
+        let own: Vec<String> = serde_json::from_slice(&self.ask(query)).unwrap_or_default();
         for name in names {
             match own
                 .iter()
@@ -228,18 +263,11 @@ impl<'a> Container<'a> {
         });
         // The shim may have been the victim. Docker remembers that after the container has gone.
         counted.unwrap_or_else(|| {
-            let filter = format!("--filter=container={}", self.name);
             // The time is rounded down to a second, so "now" would miss the latest events.
-            let query = [
-                "events",
-                "--since=1",
-                "--until=-1s",
-                "--filter=event=oom",
-                &filter,
-            ];
+            let query = self.events("oom").into_iter().chain(["--until=-1s".into()]);
             self.runtime == Runtime::Docker
                 && outcome != Outcome::TimedOut
-                && !self.ask(&query).is_empty()
+                && !self.ask(query).is_empty()
         })
     }
 
@@ -280,7 +308,7 @@ impl<'a> Container<'a> {
     }
 
     /// What the runtime prints for these arguments.
-    fn ask(&self, arguments: &[&str]) -> Vec<u8> {
+    fn ask(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<u8> {
         let program = self.runtime.to_string();
         let mut query = site::chore(&self.outside, &self.identity, program, PATIENCE);
         finish(query.args(arguments).start()).stdout

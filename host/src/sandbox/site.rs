@@ -17,8 +17,10 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// Prints the paths of the shim and the code, and the runtimes, each ended by a NUL.
 ///
 /// A cached shim is its owner's alone. Its folder stays so, and only a mount shows it to others.
-const SURVEY: &str = r#"set -e; shim=$(readlink -f "$(command -v "$1")"); [ -z "$3" ] || chmod 755 "$shim"
-cd -P "$2"; printf '%s\0' "$shim" "$PWD"
+const SURVEY: &str = r#"set -e; shim=$1; start=$PWD; [ -z "$3" ] || chmod 755 "$shim"
+case $shim in /*) ;; */*) shim=./$shim;; *) shim=$(command -v "$shim");; esac
+cd -P "${shim%/*}/"; printf '%s\0' "$PWD/${shim##*/}"
+case $2 in /*) cd -P "$2";; *) cd -P "$start/$2";; esac; printf '%s\0' "$PWD"
 for runtime in docker podman; do if command -v $runtime >/dev/null; then printf '%s\0' $runtime; fi; done"#;
 
 /// Prints the first file or folder whose mode keeps out the user `$1` with the group `$2`.
@@ -58,8 +60,7 @@ impl Site {
         let mut survey = script(&host, identity, SURVEY, PATIENCE);
         survey
             .arg(shim.unwrap_or_default())
-            // Keeps `cd` from reading the name as an option, or looking along CDPATH.
-            .arg(std::path::Path::new(".").join(&sandbox.code))
+            .arg(&sandbox.code)
             .args(cached.get().map(|_| "cached"));
         let report = finish(survey.start());
         let unusable = |why: &str| {

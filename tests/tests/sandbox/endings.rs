@@ -17,7 +17,7 @@ pub fn wait_for_sleep(engine: &Engine) -> String {
             let top = std::process::Command::new("/usr/bin/docker")
                 .args(["top", id])
                 .output();
-            String::from_utf8_lossy(&top.unwrap().stdout).contains("sleep 100")
+            String::from_utf8_lossy(&top.unwrap().stdout).contains(" sleep 100\n")
         });
         found.is_some()
     });
@@ -71,6 +71,23 @@ fn docker_tells_a_code_from_a_signal_and_from_want_of_memory() {
         ]);
         let expected = json!({"exit_code": null, "out_of_memory": true});
         assert_record(&record(&seen), expected, "ran out of memory");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn docker_confirms_want_of_memory_when_the_shim_is_the_victim() {
+    with_docker(|_, engine| {
+        let mut limits = Limits::default();
+        limits.memory_bytes = 32 << 20;
+        let text = "dd if=/dev/zero of=/dev/null bs=64M count=1; sleep 100; true";
+        std::thread::scope(|scope| {
+            let run = scope.spawn(|| engine.sandbox().limits(limits).run(["sh", "-c", text]));
+            // Whom the kernel picks can't be arranged, so the shim is killed just after.
+            docker(&["kill", &wait_for_sleep(engine)]);
+            let expected = json!({"status": "observed", "out_of_memory": true});
+            assert_record(&record(&run.join().unwrap()), expected, "ran out of memory");
+        });
     });
 }
 
