@@ -49,3 +49,7 @@ pub use relay::{Direction, Fault, Relay};
 pub use server::{Server, Sshd};
 pub use target::{SHARED, Target};
 pub use world::World;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct LibraryManual;

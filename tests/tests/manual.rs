@@ -41,3 +41,22 @@ fn the_client_on_the_protocol_page_runs_a_command() {
         assert_eq!(stdout_of(&mut python), "hello\nexited 3\n");
     });
 }
+
+#[test]
+fn each_test_that_a_guarantee_names_exists() {
+    let page = include_str!("../../docs/guarantees.md");
+    let names: Vec<_> = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("- `")?.strip_suffix('`'))
+        .collect();
+    assert!(!names.is_empty());
+    for name in names {
+        let mut grep = Command::new("grep");
+        grep.args([
+            "-rq",
+            &format!("fn {name}("),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests"),
+        ]);
+        assert!(grep.status().unwrap().success(), "{name}");
+    }
+}

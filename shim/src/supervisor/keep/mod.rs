@@ -85,7 +85,8 @@ fn stand_guard(board: &Board, settings: Settings) -> core::result::Result<(), Fa
         parent: getppid(),
     };
     let guard = getpid();
-    let keeper = sys::fork(true, &mut || post.keep(guard)).during(Step::Fork)?;
+    // Emulators share descriptors only between threads.
+    let keeper = sys::fork(!settings.emulated, &mut || post.keep(guard)).during(Step::Fork)?;
     while let Ok(Some(child)) = sys::reap(WaitOptions::UNTRACED) {
         match child.ending() {
             _ if child.pid != keeper => {}
