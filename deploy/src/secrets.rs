@@ -25,7 +25,7 @@ pub fn ask(question: &str) -> Result<SecretString> {
     Ok(answer.as_str().into())
 }
 
-/// The one line of a file. Spaces around it may be part of a password, so they stay.
+/// The one line of a file, without the white space around it, as Ansible reads it.
 pub fn read(path: &Path) -> Result<SecretString> {
     let invalid = |why: &dyn std::fmt::Display| {
         Error::Usage(format!(
@@ -40,10 +40,7 @@ pub fn read(path: &Path) -> Result<SecretString> {
     if read.map_err(|error| invalid(&error))? == MAX_FILE_BYTES {
         return Err(invalid(&"it is too long"));
     }
-    match text
-        .trim_start_matches('\u{feff}')
-        .trim_matches(['\r', '\n'])
-    {
+    match text.trim_start_matches('\u{feff}').trim_ascii() {
         "" => Err(invalid(&"it is empty")),
         line if line.contains(['\r', '\n', '\0']) => Err(invalid(&"it is not one line of text")),
         line => Ok(line.into()),

@@ -72,7 +72,7 @@ impl Run {
             (Some(path), _) => read_steps(path, &self.options, &input)?,
             (None, shell) => {
                 let command = match shell {
-                    Some(text) => self.options.shell(not_blank("-c", text)?),
+                    Some(text) => self.options.shell(text),
                     None => self.options.program(&self.argv[0], &self.argv[1..]),
                 };
                 (
@@ -84,8 +84,8 @@ impl Run {
                 )
             }
         };
-        let check = |text| self.options.for_check().shell(not_blank("--check", text)?);
-        let check = self.check.as_ref().map(check).transpose()?;
+        let check = |text| self.options.for_check().shell(text);
+        let check = self.check.as_deref().map(check).transpose()?;
         self.fleet.perform(&targets, ids, |host| {
             let work = match self.steps {
                 Some(_) => Work::steps(steps.iter().map(|step| step.on(host))),
@@ -108,16 +108,6 @@ impl Run {
             None => Ok(Input::inherited()),
         }
     }
-}
-
-/// The shell would succeed at nothing, and an unset variable would pass for work done.
-fn not_blank<'a>(flag: &str, text: &'a OsString) -> Result<&'a OsString> {
-    if text.as_encoded_bytes().trim_ascii().is_empty() {
-        return Err(Error::Usage(format!(
-            "the text of {flag} is empty; is a variable unset?"
-        )));
-    }
-    Ok(text)
 }
 
 /// The steps of a file, and their ids.

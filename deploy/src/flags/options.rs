@@ -146,6 +146,12 @@ impl Options {
     }
 
     pub fn shell(&self, text: &OsStr) -> Result<Command> {
+        // The shell would succeed at nothing, and an unset variable would pass for work done.
+        if text.as_bytes().trim_ascii().is_empty() {
+            return Err(Error::usage(
+                "the shell text is empty; is a variable unset?",
+            ));
+        }
         self.program("/bin/sh".as_ref(), &["-c".into(), text.into()])
     }
 

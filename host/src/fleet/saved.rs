@@ -98,9 +98,11 @@ impl SavedResults {
                 .strip_prefix("\u{feff}".as_bytes())
                 .unwrap_or(&bytes)
                 .trim_ascii();
+            let cut = |error: &serde_json::Error| error.is_eof() && line.starts_with(b"{");
             match self.add(line) {
-                Err(error) if error.is_eof() && (line.is_empty() || self.pass_over_cut_lines) => {}
-                Err(error) if error.is_eof() => {
+                Err(_) if line.is_empty() => {}
+                Err(error) if cut(&error) && self.pass_over_cut_lines => {}
+                Err(error) if cut(&error) => {
                     return Err(here(
                         &"it is cut short; `bsupctl report` with the targets and \
                                       --json writes the file again, with that host as unknown",

@@ -120,6 +120,23 @@ fn a_request_without_a_host_goes_to_every_target() {
 }
 
 #[test]
+fn idle_connections_close_when_descriptors_run_short() {
+    in_world(|_| {
+        let request = json!({"shell": ":", "after_success": true});
+        let mut running = start(&format!(
+            "ulimit -n 64; exec bsupctl batch {PRETEND} -w 'n[1-30]'"
+        ));
+        for _ in 0..2 {
+            running.send(&request.to_string());
+            for line in (0..30).map(|_| running.line()) {
+                assert!(line.contains(r#""ok":true"#), "{line}");
+            }
+        }
+        running.wait().exits(0).says("allows a fan-out of 4");
+    });
+}
+
+#[test]
 fn an_interrupt_answers_every_request_that_was_read() {
     in_world(|_| {
         let mut running = start("exec bsupctl batch --local");

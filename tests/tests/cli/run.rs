@@ -79,6 +79,24 @@ fn input_that_cannot_be_read_never_looks_complete() {
 }
 
 #[test]
+fn a_command_that_may_not_be_what_was_meant_is_a_usage_error() {
+    in_world(|_| {
+        for rest in [
+            "-c \"$UNSET\"",
+            "--check ' ' -- touch ran",
+            "touch ran --dry-run",
+            "--timeout 0 -- touch ran",
+        ] {
+            local(rest).exits(2);
+        }
+        sh("bsupctl run --via env -w a,b -- touch ran")
+            .exits(2)
+            .says("{host}");
+        assert!(!fs::exists("ran").unwrap());
+    });
+}
+
+#[test]
 fn the_environment_is_what_the_flags_say() {
     in_world(|_| {
         let shows = |flags: &str, expected| {
@@ -119,7 +137,7 @@ fn output_policies_apply_and_say_what_was_dropped() {
 fn a_password_file_reads_the_same_however_it_was_saved_and_is_never_traced() {
     in_world(|world| {
         world.sudo(Sudo::Password);
-        for (before, after) in [("", ""), ("", "\n"), ("\u{feff}", "\r\n\r\n")] {
+        for (before, after) in [("", ""), ("", "\n"), ("\u{feff}", " \r\n \r\n")] {
             fs::write("password", [before, PASSWORD, after].concat()).unwrap();
             let ran =
                 local("-vv --as app --sudo-password-file password -c 'id -un; cat' <<<private");
