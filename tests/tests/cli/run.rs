@@ -68,6 +68,21 @@ fn a_single_host_converses_like_ssh_and_does_not_wait_for_unread_input() {
 }
 
 #[test]
+fn a_background_job_leaves_the_terminal_unread() {
+    in_world(|_| {
+        fs::write(
+            "job",
+            "set -m; bsupctl run --local -- wc -c >count & wait $!",
+        )
+        .unwrap();
+        let mut terminal = start("script -qec 'bash job' /dev/null");
+        terminal.send("typed for the shell");
+        terminal.wait().exits(0);
+        sh("cat count").prints("0\n");
+    });
+}
+
+#[test]
 fn input_that_cannot_be_read_never_looks_complete() {
     in_world(|_| {
         local("--stdin missing -- touch ran")
