@@ -10,7 +10,8 @@ use bsup_tests::{Rig, stdout_of};
 
 use crate::{given, released_shims};
 
-/// The shim refuses a terminal, so pipes stand between it and the port.
+/// The shim refuses a terminal, so pipes stand between it and the port. busybox's `cat` would
+/// splice into one, and keep it locked while the port is idle.
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox mkdir -p /dev /proc /tmp
 /bin/busybox --install -s /bin
@@ -19,7 +20,7 @@ mount -t devtmpfs dev /dev
 exec </dev/ttyAMA0 >/dev/ttyAMA0
 stty raw -echo
 echo ready
-cat | sh | cat
+tee | sh | tee
 ";
 
 const PACK: &str = "cd /tmp/guest && find . | busybox cpio -o -H newc >/tmp/initrd && \
