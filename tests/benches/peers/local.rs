@@ -8,7 +8,7 @@ use bsup_tests::Process;
 use crate::race::{Race, milliseconds, percentile, words};
 use crate::{Stage, warm};
 
-pub fn wrappers(_: &Stage) {
+pub fn wrappers(stage: &Stage) {
     let host = Host::local();
     let mut race = Race::default();
     warm::enter_bare_spawn(&mut race);
@@ -20,11 +20,8 @@ pub fn wrappers(_: &Stage) {
     race.run("Local `/bin/true`, shim warm", 20, 50);
 
     let shim = Process::running("bsup");
-    let resident = shim
-        .iter()
-        .map(|process| process.usage().resident_kib)
-        .max()
-        .unwrap();
+    let sizes = || shim.iter().map(|process| process.usage().unwrap().resident_kib).max();
+    let resident = stage.world.as_root(sizes).unwrap();
     println!(
         "\n| On the target | |\n|---|---|\n| largest idle process, resident | {resident} KiB |"
     );
