@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bsup::{FINAL_CREDIT, Finished, HEADER_LEN, Kind, Malformed, Slot, Stream, ToShim, WINDOW};
 
-use super::run::{CREDIT_STEP, InputEnd, Stage, State, input_failure};
+use super::run::{CREDIT_STEP, INPUT_BUFFER, InputEnd, Stage, State, input_failure};
 use super::session::Outgoing;
 use super::{Effects, Run, Source, Urgency, later, verdict};
 use crate::job::{Job, SharedBytes, Task};
@@ -17,7 +17,7 @@ use crate::{ErrorKind, Failure, Outcome, Report};
 pub(super) const MARGIN: Duration = Duration::from_secs(3).saturating_add(bsup::KILL_WAIT);
 
 /// The most text or input that one run queues in a turn.
-const TURN: usize = 128 * 1024;
+const TURN: usize = INPUT_BUFFER;
 
 pub(super) struct Flight {
     pub(super) run: Arc<Run>,

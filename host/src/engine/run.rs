@@ -14,7 +14,7 @@ use crate::job::{Job, SharedBytes};
 use crate::{ErrorKind, Failure, Outcome, Report, lock};
 
 /// How much piped input may wait here for the shim's credit.
-const INPUT_BUFFER: usize = 256 * 1024;
+pub(super) const INPUT_BUFFER: usize = 256 * 1024;
 
 /// Credit goes back in steps of this size.
 pub(super) const CREDIT_STEP: u64 = WINDOW / 4;

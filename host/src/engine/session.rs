@@ -10,7 +10,10 @@ use crate::job::milliseconds;
 use crate::{ErrorKind, Failure, Outcome};
 
 /// Text and input are queued only while less than this is waiting, so that a cancel is not far back.
-const LOW_WATER: usize = 128 * 1024;
+const LOW_WATER: usize = 32 * 1024;
+
+/// With this much waiting, the shim is not reading.
+const STUCK: usize = 1 << 20;
 
 /// Bytes on their way to the shim.
 #[derive(Default)]
@@ -45,7 +48,7 @@ impl Outgoing {
     }
 
     pub(super) fn is_stuck(&self) -> bool {
-        self.len() > 8 * LOW_WATER
+        self.len() > STUCK
     }
 
     /// The count of all bytes ever queued.

@@ -36,6 +36,10 @@ impl ProcessPipe {
     pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
         let (data, their_data) = UnixStream::pair()?;
         let (stderr, their_stderr) = UnixStream::pair()?;
+        for end in [&data, &their_data] {
+            // Fewer wake-ups under bulk flow. The kernel may grant less.
+            let _ = rustix::net::sockopt::set_socket_send_buffer_size(end, 1 << 20);
+        }
         data.set_nonblocking(true)?;
         stderr.set_nonblocking(true)?;
         let child = command

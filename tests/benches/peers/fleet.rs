@@ -13,10 +13,9 @@ const OUTPUT: &str = "/tmp/fleet.out";
 pub fn run(_: &Stage) {
     let hosts = Stage::addresses(HOSTS);
     fs::write("/tmp/hosts", hosts.join("\n") + "\n").unwrap();
-    let pyinfra = format!(
-        "{PEERS}/pyinfra -y --parallel 64 {} exec -- echo reached",
-        hosts.join(",")
-    );
+    fs::write("/tmp/inventory.py", format!("hosts = {hosts:?}\n")).unwrap();
+    let pyinfra =
+        format!("{PEERS}/pyinfra -y --parallel 64 /tmp/inventory.py exec -- echo reached");
     let mut clients = [
         (
             "`bsupctl`",

@@ -20,7 +20,11 @@ pub fn wrappers(stage: &Stage) {
     race.run("Local `/bin/true`, shim warm", 20, 50);
 
     let shim = Process::running("bsup");
-    let sizes = || shim.iter().map(|process| process.usage().unwrap().resident_kib).max();
+    let sizes = || {
+        shim.iter()
+            .map(|process| process.usage().unwrap().resident_kib)
+            .max()
+    };
     let resident = stage.world.as_root(sizes).unwrap();
     println!(
         "\n| On the target | |\n|---|---|\n| largest idle process, resident | {resident} KiB |"

@@ -4,7 +4,10 @@ use bsup::Step;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process, pidfd_send_signal};
+use rustix::process::{
+    Pid, Signal, getpgid, getpgrp, getpid, getppid, kill_process, kill_process_group,
+    pidfd_send_signal,
+};
 
 use super::{During, Failure};
 use crate::files;
@@ -146,15 +149,7 @@ impl Tree {
         let mut next = 0;
         // A process whose parent exits during the walk becomes our child, so there is a second look.
         for second_look in [false, true] {
-            match self.children.take() {
-                None => self.scan(own),
-                Some(list) => {
-                    if self.len < 2048 {
-                        self.note_list(&list, own, second_look);
-                    }
-                    self.children = Some(list);
-                }
-            }
+            self.note_own_children(own, second_look);
             while let Some(&[pid, parent]) = self.queue[..self.len].get(next) {
                 next += 1;
                 let Some(mut process) = Process::inspect(pid) else {
@@ -176,6 +171,42 @@ impl Tree {
             }
         }
         unseen
+    }
+
+    /// Kills each child and its group, and counts them. Their orphans become our children in turn.
+    ///
+    /// It looks at no process, so it is far quicker than a walk. Until we reap a child, neither its
+    /// id nor its group's can be reused.
+    pub fn kill_children(&mut self) -> usize {
+        let (own, own_group) = (own_pid(), getpgrp());
+        self.len = 0;
+        self.note_own_children(own, false);
+        for &[pid, parent] in &self.queue[..self.len] {
+            let Some(child) = Pid::from_raw(pid as i32).filter(|_| parent == own) else {
+                continue;
+            };
+            let _ = kill_process(child, Signal::KILL);
+            // Catches a chain that forks and exits faster than we can list it.
+            if let Some(group) = getpgid(Some(child))
+                .ok()
+                .filter(|&group| group != own_group)
+            {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+        }
+        self.len
+    }
+
+    fn note_own_children(&mut self, own: u32, only_new: bool) {
+        match self.children.take() {
+            None => self.scan(own),
+            Some(list) => {
+                if self.len < 2048 {
+                    self.note_list(&list, own, only_new);
+                }
+                self.children = Some(list);
+            }
+        }
     }
 
     fn has(&self, pid: u32) -> bool {

@@ -6,7 +6,7 @@ use bsup::{Ending, Finished, KILL_WAIT, Request, Step, Stop};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getppid, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, getppid, kill_process_group};
 
 use super::forks::ForkGate;
 use super::launch::Workspace;
@@ -20,6 +20,9 @@ const ROUSE_MS: u64 = 1000;
 
 /// How often to look at what no event reports: CPU time, and holders that are not our children.
 const SAMPLE_MS: u64 = 10;
+
+/// How often killing looks below our children, for a deep tree or a parent that won't die.
+const WALK_MS: u64 = 100;
 
 /// Whom a stop is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +59,8 @@ pub struct Watch<'a, 'board> {
     deadline: Instant,
     /// When to look at the tree again.
     sample_at: Instant,
+    /// When killing next walks the whole tree.
+    walk_at: Instant,
     /// The command's process, until it is reaped and its id may be reused.
     leader: Option<Pid>,
     stopped: Option<Stop>,
@@ -80,6 +85,7 @@ impl<'a, 'board> Watch<'a, 'board> {
             phase: Phase::Running,
             deadline: Instant::now().plus_ms(request.timeout_ms.unwrap_or(u64::MAX)),
             sample_at: Instant::NEVER,
+            walk_at: Instant::NEVER,
             leader: None,
             stopped: None,
             outputs: [None; 2],
@@ -301,6 +307,7 @@ impl<'a, 'board> Watch<'a, 'board> {
 
     fn kill(&mut self, scope: Scope) {
         self.enter(Phase::Killing(scope), KILL_WAIT.as_millis() as u64);
+        self.walk_at = Instant::now().plus_ms(WALK_MS);
         if let Some(leader) = self.leader {
             // One atomic call stops most trees, however fast they fork.
             let _ = kill_process_group(leader, Signal::KILL);
@@ -323,8 +330,12 @@ impl<'a, 'board> Watch<'a, 'board> {
                 self.signal(Scope::Holders, None);
                 SAMPLE_MS
             }
+            Phase::Killing(Scope::Everyone) if Instant::now() < self.walk_at => {
+                1 + self.post.tree.kill_children() as u64 / 128
+            }
             Phase::Killing(scope) => {
                 self.signal(scope, Some(Signal::KILL));
+                self.walk_at = Instant::now().plus_ms(WALK_MS);
                 1
             }
         };
@@ -361,18 +372,11 @@ impl<'a, 'board> Watch<'a, 'board> {
         let everyone = scope == Scope::Everyone;
         let (mut found, mut others, mut spared) = (0, 0, 0);
         let names_wanted = result.names.is_empty() && !everyone;
-        let own_group = getpgrp();
+
         let unseen = self
             .post
             .tree
             .walk(signal.filter(|_| everyone), &mut |process| {
-                if let (true, Some(Signal::KILL), Some(group)) =
-                    (everyone && process.is_child, signal, process.group)
-                    && group != own_group
-                {
-                    // Catches a chain that forks and exits faster than we can walk it.
-                    let _ = kill_process_group(group, Signal::KILL);
-                }
                 if !process.alive {
                     return;
                 }
