@@ -42,35 +42,53 @@ impl Stage<'_> {
 type Section = fn(&Stage);
 
 fn main() {
-    Rig::real().bsupctl().time_limit(Duration::from_secs(1800)).run(|world| {
-        // The server allows one key exchange and one cipher, so every client uses the same.
-        let config = "KexAlgorithms curve25519-sha256\nCiphers chacha20-poly1305@openssh.com\nMaxStartups 2000";
-        let server = world.sshd().port(22).config(config).start();
-        let distant = world.relay(server.port());
-        distant.delay(ROUND_TRIP);
-        let key = &server.public_keys()[0];
-        let near = ["127.0.0.1".into(), format!("[127.0.0.1]:{}", distant.port())];
-        let known = near.into_iter().chain(Stage::addresses(1000)).map(|name| format!("{name} {key}\n"));
-        std::fs::write(race::home().join(".ssh/known_hosts"), known.collect::<String>()).unwrap();
+    Rig::real()
+        .bsupctl()
+        .time_limit(Duration::from_secs(1800))
+        .run(|world| {
+            // One key exchange, under both its names. Only pyinfra lacks the first cipher.
+            let config = "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\n\
+            Ciphers chacha20-poly1305@openssh.com,aes128-ctr\nMaxStartups 2000";
+            let server = world.sshd().port(22).config(config).start();
+            let distant = world.relay(server.port());
+            distant.delay(ROUND_TRIP);
+            let key = &server.public_keys()[0];
+            let near = [
+                "127.0.0.1".into(),
+                format!("[127.0.0.1]:{}", distant.port()),
+            ];
+            let known = near
+                .into_iter()
+                .chain(Stage::addresses(1000))
+                .map(|name| format!("{name} {key}\n"));
+            std::fs::write(
+                race::home().join(".ssh/known_hosts"),
+                known.collect::<String>(),
+            )
+            .unwrap();
 
-        let stage = Stage { world, server, distant };
-        let sections: [(&str, Section); 8] = [
-            ("versions", versions),
-            ("warm", warm::run),
-            ("cold", cold::run),
-            ("fleet", fleet::run),
-            ("bulk", bulk::run),
-            ("local", local::wrappers),
-            ("deadline", local::deadlines),
-            ("wide", wide::run),
-        ];
-        let wanted = std::env::var("BSUP_BENCH").unwrap_or_default();
-        for (name, section) in sections {
-            if wanted.is_empty() || wanted.split(' ').any(|word| word == name) {
-                section(&stage);
+            let stage = Stage {
+                world,
+                server,
+                distant,
+            };
+            let sections: [(&str, Section); 8] = [
+                ("versions", versions),
+                ("warm", warm::run),
+                ("cold", cold::run),
+                ("fleet", fleet::run),
+                ("bulk", bulk::run),
+                ("local", local::wrappers),
+                ("deadline", local::deadlines),
+                ("wide", wide::run),
+            ];
+            let wanted = std::env::var("BSUP_BENCH").unwrap_or_default();
+            for (name, section) in sections {
+                if wanted.is_empty() || wanted.split(' ').any(|word| word == name) {
+                    section(&stage);
+                }
             }
-        }
-    });
+        });
 }
 
 fn versions(_: &Stage) {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use bsup_host::{Capture, Error, ErrorKind, Limit, Outcome};
+use bsup_host::{Capture, Error, ErrorKind, Leftovers, Limit, Outcome};
 use bsup_tests::{Process, Target, on_pairs};
 use rustix::process::Signal;
 
@@ -25,8 +25,13 @@ on_pairs!(some:
     a_signal_to_the_shim_stops_its_runs,
     a_chain_of_forks_is_caught,
 );
+on_pairs!([stub_local_operator] []:
+    a_keeper_with_no_descriptor_to_spare_still_kills_all,
+    a_deep_tree_of_sessions_is_killed,
+);
 on_pairs!([] [real_local_operator real_ssh2_operator real_openssh_operator real_via_operator]:
     a_root_child_that_cannot_be_killed_is_counted,
+    a_run_with_a_survivor_is_not_ok,
 );
 
 fn a_stubborn_tree_is_gone_when_its_timeout_is_reported(target: &Target) {
@@ -199,4 +204,38 @@ fn a_root_child_that_cannot_be_killed_is_counted(target: &Target) {
     assert_says(&report, "could not be killed");
     target.connect();
     target.signal(&Process::wait_for("sleep 1001"), Signal::KILL);
+}
+
+fn a_run_with_a_survivor_is_not_ok(target: &Target) {
+    let mut command = target.sh("sudo -n sh -c 'sleep 1001 >/dev/null 2>&1 &'");
+    let report = command
+        .leftovers(Leftovers::Kill)
+        .grace(BRIEF)
+        .run()
+        .unwrap();
+    assert_eq!((report.code, report.survivors), (Some(0), Some(1)));
+    assert!(!report.ok());
+    assert_says(&report, "could not be killed");
+    target.signal(&Process::wait_for("sleep 1001"), Signal::KILL);
+}
+
+/// Kills a run that has said it is ready, and expects its whole tree to go.
+fn assert_killed_whole(target: &Target, text: &str) {
+    let mut child = ready(&target.sh(text));
+    child.kill();
+    assert_eq!(cancelled(child.wait()).survivors, Some(0));
+    assert_tree_gone();
+}
+
+fn a_keeper_with_no_descriptor_to_spare_still_kills_all(target: &Target) {
+    let escape =
+        "setsid sh -c 'setsid sleep 1001 & prlimit --pid $0 --nofile=5: && echo ready; wait' $PPID";
+    assert_killed_whole(target, &format!("{escape} & wait"));
+}
+
+fn a_deep_tree_of_sessions_is_killed(target: &Target) {
+    let level = "if [ $1 = 0 ]; then echo ready; exec sleep 1001; fi; setsid $0 $(($1 - 1)) & wait";
+    target.world.script("level", level);
+    assert_killed_whole(target, "/usr/local/bin/level 300");
+    assert_eq!(Process::named("level"), []);
 }
