@@ -15,6 +15,10 @@ const LOW_WATER: usize = 32 * 1024;
 /// With this much waiting, the shim is not reading.
 const STUCK: usize = 1 << 20;
 
+/// Bytes left unused at the start of the outgoing buffer. Large allocations all begin at one offset
+/// in a page, and AMD's CPUs copy several times slower to an address a header past the source's.
+const SKEW: usize = 1024 - bsup::HEADER_LEN;
+
 /// Bytes on their way to the shim.
 #[derive(Default)]
 pub(super) struct Outgoing {
@@ -37,8 +41,9 @@ impl Outgoing {
     }
 
     pub(super) fn push_with<T>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        if self.start >= self.len() {
-            self.bytes.drain(..std::mem::take(&mut self.start));
+        if self.start >= SKEW + self.len() {
+            self.bytes.drain(SKEW..self.start);
+            self.start = SKEW;
         }
         append(&mut self.bytes)
     }
