@@ -17,7 +17,7 @@ pub struct TargetFlags {
     #[arg(long, conflicts_with_all = ["hosts", "exclude", "hostfile", "inventory"])]
     pub local: bool,
 
-    /// Hosts, as [user@]host[:port], with commas and ranges: web[01-20,25]
+    /// Hosts, as `[user@]host[:port]`, with commas and ranges: `web[01-20,25]`
     #[arg(short = 'w', long, value_name = "LIST")]
     hosts: Vec<String>,
 
