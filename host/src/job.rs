@@ -147,7 +147,7 @@ impl Spec {
 
     /// The error is the reason, with the next step.
     pub(crate) fn job(&self, local: bool, delivery: Delivery) -> Result<Job, String> {
-        self.check()?;
+        self.check(delivery)?;
         let mut job = Job {
             task: self.task,
             request: self.request(delivery),
@@ -196,12 +196,15 @@ impl Spec {
         Ok(job)
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self, delivery: Delivery) -> Result<(), String> {
         let too_long =
             |capture: &Capture| matches!(capture.0, Keep::Tail(bytes) if bytes > MAX_TAIL);
         let confined = self.root.is_some() || self.drop_to.is_some();
         let reason = if self.capture.iter().flatten().any(too_long) {
             "a tail can't be longer than 1 GiB; ask for less, or stream the output"
+        } else if self.task == Task::Put && self.input.is_none() && delivery == Delivery::Collected
+        {
+            "a put with no input would empty the file; give it input, even if that is empty"
         } else if self.max_procs == Some(0) {
             "the limit on processes counts the command itself; make it at least 1"
         } else if self.mode.is_some_and(|mode| mode > 0o7777) {

@@ -125,12 +125,10 @@ impl Flight {
         if out.is_stuck() {
             return;
         }
-        if self.text_sent == self.job().text.len() && self.follows.is_none() {
-            state
-                .signals
-                .drain(..)
-                .for_each(|number| out.push(self.slot, &ToShim::Signal(number)));
-        }
+        state
+            .signals
+            .drain(..)
+            .for_each(|number| out.push(self.slot, &ToShim::Signal(number)));
         for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
             if output.uncredited >= CREDIT_STEP {
                 let credit = u32::try_from(output.uncredited).unwrap_or(u32::MAX);

@@ -10,7 +10,7 @@ use futures_lite::future::block_on;
 
 use super::connect::connect;
 use super::skipped;
-use crate::job::Input;
+use crate::job::{Input, Task};
 use crate::{Canceller, Child, Command, Control, Error, Identity, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
@@ -161,11 +161,12 @@ impl Chain {
             Some((last, _)) if !self.sent.is_empty() => _ = command.after(last),
             _ => {}
         }
-        if command.spec.input.is_none() {
+
+        command.cancel_on(&self.canceller);
+        let live = self.live && command.spec.save_as.is_none() && command.spec.task != Task::Put;
+        if live && command.spec.input.is_none() {
             command.input([]);
         }
-        command.cancel_on(&self.canceller);
-        let live = self.live && command.spec.save_as.is_none();
         let child = if live {
             command.spawn()
         } else {

@@ -15,6 +15,7 @@ on_pairs!(some:
     an_unread_stream_holds_up_only_its_own_command,
     a_cancel_overtakes_input_that_the_command_does_not_read,
     a_spawn_that_cannot_start_ends_its_streams,
+    a_signal_sent_before_the_start_is_not_lost,
 );
 on_pairs!(two: runs_past_the_limit_of_a_connection_wait_their_turn, a_run_waits_for_its_turn_no_longer_than_allowed);
 
@@ -148,4 +149,11 @@ fn a_run_waits_for_its_turn_no_longer_than_allowed(target: &Target) {
         (ErrorKind::Busy, false)
     );
     assert_eq!(target.shared("ran"), None);
+}
+
+fn a_signal_sent_before_the_start_is_not_lost(target: &Target) {
+    // There is no connection yet, so the signal travels with the request.
+    let mut child = target.sh("exec sleep 1001").spawn();
+    child.signal(10);
+    assert_eq!(child.wait().unwrap().signal, Some(10));
 }

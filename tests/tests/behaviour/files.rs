@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
 
-use bsup_host::{Command, ErrorKind, Identity, Timeout};
+use bsup_host::{Command, ErrorKind, Identity, Outcome, Timeout};
 use bsup_tests::{ACCOUNT, Direction, Fault, SHARED, Target, on_pairs};
 use rustix::mount::MountFlags;
 
@@ -16,6 +16,7 @@ on_pairs!(some:
     a_put_that_is_cut_short_changes_nothing,
     a_full_disk_changes_nothing,
     only_regular_files_are_copied,
+    a_put_with_no_input_changes_nothing,
 );
 on_pairs!([] [real_local_root real_ssh2_root_password]: a_put_keeps_the_old_owner_unless_given_another);
 on_pairs!(networked: a_get_that_is_cut_short_changes_nothing);
@@ -183,4 +184,14 @@ fn a_get_that_is_cut_short_changes_nothing(target: &Target) {
         .cause_after(Fault::Cut, Direction::Down, MIB as u64);
     lost(get(target, "/opt/large").save_as(FILE).run());
     assert_untouched(target);
+}
+
+fn a_put_with_no_input_changes_nothing(target: &Target) {
+    output(put(target, FILE).input("old"));
+    failed(
+        put(target, FILE).run(),
+        Outcome::NotStarted,
+        ErrorKind::InvalidRequest,
+    );
+    assert_eq!(output(&get(target, FILE)), "old");
 }

@@ -38,6 +38,9 @@ pub struct Run {
     state: State,
     text_owed: usize,
     drain: Option<Drain>,
+    /// A bit for each signal to pass on once the command has started.
+    signals: u128,
+
     /// The first stream that passed its limit.
     overflow: Option<Stop>,
     pub input: Input,
@@ -64,6 +67,7 @@ impl Run {
             },
             text_owed: request.text_len as usize,
             drain: None,
+            signals: 0,
             overflow: None,
             input: Input::new(request.pty_input, large),
             outputs: [output(Stream::Stdout), output(Stream::Stderr)],
@@ -106,7 +110,7 @@ impl Run {
                 self.write_input();
             }
             (ToShim::Cancel { now }, _) => self.stop(Stop::Cancel, now),
-            (ToShim::Signal(number), _) => self.tell(&Order::Signal(number)),
+            (ToShim::Signal(number), _) => self.signals |= 1u128.unbounded_shl(number.into()),
             _ => return Err(Malformed),
         }
         Ok(())
@@ -218,6 +222,10 @@ impl Run {
         {
             self.end_unstarted(failed(failure));
             self.outputs.iter_mut().for_each(Output::finish);
+        }
+        while self.signals != 0 && self.worker().is_some() {
+            self.tell(&Order::Signal(self.signals.trailing_zeros() as u8));
+            self.signals &= self.signals - 1;
         }
         self.input.send_credit(self.slot, outbox);
         for (index, why) in [Stop::Stdout, Stop::Stderr].into_iter().enumerate() {
