@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
 use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
-use crate::flags::targets::{TargetFlags, local_target};
+use crate::flags::targets::TargetFlags;
 use crate::show::{Console, escape, wording};
 
 #[derive(Args)]
@@ -69,10 +69,7 @@ impl Stage {
 
 impl Doctor {
     pub fn run(self) -> Result<u8> {
-        let targets = match self.targets.are_given() || self.transport.via.is_some() {
-            true => self.targets.select()?,
-            false => vec![local_target()],
-        };
+        let targets = self.targets.select_or_local(&self.transport)?;
         let connector = self.transport.connector(&self.passwords.obtain()?)?;
         let plan = Plan {
             fanout: self.fanout.fitted(targets.len()),

@@ -11,9 +11,9 @@ use clap::{ArgGroup, Args, ValueEnum};
 
 use crate::error::{Error, Result};
 use crate::flags::connect::{PasswordFlags, TransportFlags};
-use crate::flags::options::IdentityFlags;
+use crate::flags::options::{IdentityFlags, shell_words};
 use crate::flags::pace::Fanout;
-use crate::flags::targets::{TargetFlags, local_target};
+use crate::flags::targets::TargetFlags;
 use crate::flags::units;
 use crate::interrupt;
 use crate::show::Console;
@@ -123,19 +123,11 @@ impl LimitFlags {
 impl Sandbox {
     pub fn run(self) -> Result<u8> {
         let argv = match &self.shell {
-            Some(text) if text.as_encoded_bytes().trim_ascii().is_empty() => {
-                return Err(Error::usage(
-                    "the text of -c is empty, and would pass; is a variable unset?",
-                ));
-            }
-            Some(text) => vec!["/bin/sh".into(), "-c".into(), text.clone()],
+            Some(text) => shell_words(text)?.into(),
             None => self.argv.clone(),
         };
         self.on(&Host::local()).check().map_err(Error::usage)?;
-        let targets = match self.targets.are_given() || self.transport.via.is_some() {
-            true => self.targets.select()?,
-            false => vec![local_target()],
-        };
+        let targets = self.targets.select_or_local(&self.transport)?;
         self.transport.check_reaches(targets.len())?;
         let connector = self.transport.connector(&self.passwords.obtain()?)?;
         let canceller = Canceller::new();

@@ -146,13 +146,8 @@ impl Options {
     }
 
     pub fn shell(&self, text: &OsStr) -> Result<Command> {
-        // The shell would succeed at nothing, and an unset variable would pass for work done.
-        if text.as_bytes().trim_ascii().is_empty() {
-            return Err(Error::usage(
-                "the shell text is empty; is a variable unset?",
-            ));
-        }
-        self.program("/bin/sh".as_ref(), &["-c".into(), text.into()])
+        let [shell, arguments @ ..] = shell_words(text)?;
+        self.program(&shell, &arguments)
     }
 
     /// The options of a health check: the same identity and surroundings, and none of the limits.
@@ -249,4 +244,15 @@ impl CaptureFlags {
         command.merge_stderr(self.merge);
         Ok(())
     }
+}
+
+/// The words that have `/bin/sh` run `text`.
+pub fn shell_words(text: &OsStr) -> Result<[OsString; 3]> {
+    // The shell would succeed at nothing, and an unset variable would pass for work done.
+    if text.as_bytes().trim_ascii().is_empty() {
+        return Err(Error::usage(
+            "the shell text is empty; is a variable unset?",
+        ));
+    }
+    Ok(["/bin/sh".into(), "-c".into(), text.into()])
 }

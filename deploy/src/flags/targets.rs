@@ -7,6 +7,7 @@ use bsup_host::ssh::Destination;
 use bsup_host::targets::{Inventory, Selection, Target, fold};
 use clap::Args;
 
+use super::connect::TransportFlags;
 use crate::error::{Error, Result, note};
 use crate::input;
 
@@ -74,6 +75,14 @@ impl TargetFlags {
     pub fn are_given(&self) -> bool {
         let narrows = !self.retry.is_empty() || !self.exclude.is_empty();
         self.local || self.names_hosts() || self.inventory.is_some() || narrows
+    }
+
+    /// For `doctor` and `sandbox`, which are about this machine unless a flag points elsewhere.
+    pub fn select_or_local(&self, transport: &TransportFlags) -> Result<Vec<Target>> {
+        match self.are_given() || transport.via.is_some() {
+            true => self.select(),
+            false => Ok(vec![local_target()]),
+        }
     }
 
     /// Whether the flags can only ever mean one host, whatever any file holds.
