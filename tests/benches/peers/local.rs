@@ -22,7 +22,7 @@ pub fn wrappers(stage: &Stage) {
     let shim = Process::running("bsup");
     let sizes = || {
         shim.iter()
-            .map(|process| process.usage().unwrap().resident_kib)
+            .filter_map(|process| Some(process.usage()?.resident_kib))
             .max()
     };
     let resident = stage.world.as_root(sizes).unwrap();
