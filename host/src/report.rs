@@ -101,7 +101,7 @@ pub struct Report {
     pub cpu: Option<Duration>,
     /// The largest resident size among them.
     pub max_rss_kib: Option<u64>,
-    /// Descendants that bsup stopped, not counting the command.
+    /// Descendants that bsup stopped, not counting the command. Past 64 it may fall a little short.
     pub killed: Option<u32>,
     /// Descendants that were left running on purpose.
     pub left_running: Option<u32>,

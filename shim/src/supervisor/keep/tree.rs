@@ -143,6 +143,16 @@ impl Tree {
     /// A child that can't be inspected gets the signal `hidden` in place of a visit. Returns
     /// how many there were.
     pub fn walk(&mut self, hidden: Option<Signal>, visit: &mut dyn FnMut(&Process)) -> u32 {
+        self.walk_first(CAPACITY, hidden, visit)
+    }
+
+    /// A [`walk`](Self::walk) that stops after `most` processes.
+    pub fn walk_first(
+        &mut self,
+        most: usize,
+        hidden: Option<Signal>,
+        visit: &mut dyn FnMut(&Process),
+    ) -> u32 {
         let own = own_pid();
         let mut unseen = 0;
         self.len = 0;
@@ -150,7 +160,7 @@ impl Tree {
         // A process whose parent exits during the walk becomes our child, so there is a second look.
         for second_look in [false, true] {
             self.note_own_children(own, second_look);
-            while let Some(&[pid, parent]) = self.queue[..self.len].get(next) {
+            while let Some(&[pid, parent]) = self.queue[..self.len.min(most)].get(next) {
                 next += 1;
                 let Some(mut process) = Process::inspect(pid) else {
                     // `hidepid` hides it, or there is no descriptor to look with.

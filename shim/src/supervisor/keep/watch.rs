@@ -24,6 +24,9 @@ const SAMPLE_MS: u64 = 10;
 /// How often killing looks below our children, for a deep tree or a parent that won't die.
 const WALK_MS: u64 = 100;
 
+/// How many processes are counted before they are killed. More would delay the killing.
+const COUNTED_AHEAD: usize = 64;
+
 /// Whom a stop is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {
@@ -308,6 +311,16 @@ impl<'a, 'board> Watch<'a, 'board> {
     fn kill(&mut self, scope: Scope) {
         self.enter(Phase::Killing(scope), KILL_WAIT.as_millis() as u64);
         self.walk_at = Instant::now().plus_ms(WALK_MS);
+        if scope == Scope::Everyone {
+            // A dying parent may still reap its child, which we would then never count.
+            let (leader, mut others) = (self.leader, 0);
+            self.post
+                .tree
+                .walk_first(COUNTED_AHEAD, None, &mut |process| {
+                    others += u32::from(process.alive && Some(process.pid) != leader)
+                });
+            self.result.killed = self.result.killed.max(others);
+        }
         if let Some(leader) = self.leader {
             // One atomic call stops most trees, however fast they fork.
             let _ = kill_process_group(leader, Signal::KILL);
