@@ -23,6 +23,7 @@ pub(crate) use link::{Link, Timing};
 pub(crate) use lookup::Lookup;
 pub(crate) use run::{Plan, Run, Source, Urgency};
 pub(crate) use sink::Sink;
+pub(crate) use verdict::AFTER_FAILURE;
 
 /// What must wait until no lock is held. It is done when this is dropped.
 #[derive(Default)]

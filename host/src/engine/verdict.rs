@@ -18,7 +18,7 @@ const EISDIR: u16 = 21;
 const ENOSYS: u16 = 38;
 const ELOOP: u16 = 40;
 
-pub(super) const AFTER_FAILURE: &str =
+pub(crate) const AFTER_FAILURE: &str =
     "not attempted, because the step before it was not ok; mend that step first";
 
 pub(super) fn report(

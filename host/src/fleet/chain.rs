@@ -10,6 +10,7 @@ use futures_lite::future::block_on;
 
 use super::connect::connect;
 use super::skipped;
+use crate::engine::AFTER_FAILURE;
 use crate::job::{Input, Task};
 use crate::{Canceller, Child, Command, Control, Error, Identity, OutputStream, Report};
 
@@ -135,8 +136,7 @@ impl Chain {
     /// Connects for a step that nothing is ahead of, or gives the report of why it can't be sent.
     fn obstacle(&mut self, step: &mut Step) -> Option<Report> {
         if step.after_success && self.last_failed {
-            let reason = "not attempted, because the step before it was not ok; mend that first";
-            return Some(skipped(step.command.host.name(), reason));
+            return Some(skipped(step.command.host.name(), AFTER_FAILURE));
         }
         if let Some(verdict) = step.verdict.take() {
             return Some(*verdict);
