@@ -17,6 +17,9 @@ use crate::text::{Path, number};
 /// One walk sees this many processes. Killing repeats until none is left.
 const CAPACITY: usize = 1 << 17;
 
+/// The bit in a process's flags that is set before it closes its files on the way out.
+const PF_EXITING: u32 = 0x4;
+
 /// Identifies an open file across processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileId(u64, u32, u32);
@@ -37,6 +40,8 @@ pub struct Process {
     pub is_child: bool,
     /// It is more than a zombie.
     pub alive: bool,
+    /// It has begun to exit, or has finished.
+    pub exiting: bool,
     pub name: heapless::Vec<u8, 16>,
     parent: u32,
     threads: u32,
@@ -57,13 +62,14 @@ impl Process {
         let mut fields = line.get(name_end + 2..)?.split(|&byte| byte == b' ');
         let zombie = matches!(fields.next()?, b"Z" | b"X");
         let mut field = |skip| fields.nth(skip).and_then(number);
-        let (parent, group, threads) = (field(0)?, field(0)?, field(14)?);
+        let (parent, group, flags, threads) = (field(0)?, field(0)?, field(3)?, field(10)?);
         Some(Self {
             pid: Pid::from_raw(pid as i32)?,
             group: Pid::from_raw(group as i32),
             is_child: false,
             // A process whose first thread has exited looks like a zombie while its others run.
             alive: !zombie || threads > 1,
+            exiting: flags & PF_EXITING != 0 && threads <= 1,
             name: heapless::Vec::from_slice(line.get(name_start..name_end)?).unwrap_or_default(),
             parent,
             threads,

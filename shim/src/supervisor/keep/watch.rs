@@ -384,12 +384,18 @@ impl<'a, 'board> Watch<'a, 'board> {
         let (leader, outputs, result) = (self.leader, self.outputs, &mut self.result);
         let everyone = scope == Scope::Everyone;
         let (mut found, mut others, mut spared) = (0, 0, 0);
+        let mut unreaped = false;
         let names_wanted = result.names.is_empty() && !everyone;
 
         let unseen = self
             .post
             .tree
             .walk(signal.filter(|_| everyone), &mut |process| {
+                // It let go of the output by dying, so it is no daemon, and ours to reap if a child.
+                if !everyone && process.exiting {
+                    unreaped |= process.is_child;
+                    return;
+                }
                 if !process.alive {
                     return;
                 }
@@ -432,7 +438,7 @@ impl<'a, 'board> Watch<'a, 'board> {
             result.evicted |= !everyone && found > 0;
         }
         result.left_running = spared;
-        if !everyone && found == 0 {
+        if !everyone && found == 0 && !unreaped {
             self.phase = Phase::Over;
         }
         found
