@@ -10,10 +10,9 @@ mod serve;
 mod sys;
 mod text;
 
-use crate::sys::{stderr, stdin, stdout};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior, setsid};
 
-use sys::{SignalQueue, Strings};
+use sys::{SignalQueue, Strings, stderr, stdin, stdout};
 
 const VERSION: &str = concat!("bsup ", env!("CARGO_PKG_VERSION"), " (protocol 1)\n");
 const _: () = assert!(bsup::VERSION == 1);
@@ -36,7 +35,8 @@ struct Settings {
     emulated: bool,
 }
 
-fn main(mut arguments: Strings, environment: Strings) -> ! {
+/// `tidy` says that no descriptor is open but the standard streams.
+fn main(mut arguments: Strings, environment: Strings, tidy: bool) -> ! {
     // First, so that other processes of this account can't reach our descriptors or memory.
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
     let own_path = arguments.next().unwrap_or_default();
@@ -63,7 +63,7 @@ fn main(mut arguments: Strings, environment: Strings) -> ! {
     // Out of reach of signals to the transport's group. It fails for a group's leader, harmlessly.
     let _ = setsid();
     let _ = rustix::thread::set_name(c"bsup");
-    if sys::close_above_stderr().is_err() {
+    if !tidy {
         leave("bsup: /proc is not mounted; mount it\n", 1);
     }
     if !sys::Instant::is_available() {

@@ -1,5 +1,6 @@
 //! Turning a request into a running command.
 
+use core::convert::Infallible;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -39,7 +40,7 @@ pub struct Workspace {
 /// Everything that the command's process needs before it executes the program.
 struct Launch<'a> {
     request: &'a Request,
-    board: &'a Board,
+    board: &'static Board,
     text: &'a [u8],
     environment: &'a [usize],
     arguments: &'a [usize],
@@ -82,7 +83,7 @@ impl Workspace {
     pub fn launch(
         &mut self,
         request: &Request,
-        board: &Board,
+        board: &'static Board,
         inherited: Strings,
         fds: Descriptors,
         watch: &mut dyn FnMut(Pid),
@@ -147,23 +148,20 @@ impl Workspace {
 }
 
 impl Launch<'_> {
-    /// Runs in the command's process. A failure is left on the board for the keeper.
+    /// Runs in the command's process.
     fn become_command(&self) {
-        if let Err((step, errno)) = self.try_become_command() {
-            let failure = (step as u32) << 16 | errno.raw_os_error() as u32;
-            self.board.failure.store(failure, Relaxed);
-            sys::exit(127);
-        }
+        let Err(failure) = self.try_become_command();
+        give_up(self.board, failure);
     }
 
-    fn try_become_command(&self) -> Result<(), Failure> {
+    fn try_become_command(&self) -> Result<Infallible, Failure> {
         setsid().during(Step::Fork)?;
         if let Some(courier) = self.courier {
             limit_forks(courier).during(Step::ProcessLimit)?;
         }
         let executes = self.request.action == Action::Execute;
         // Every other descriptor closes on exec.
-        sys::keep_only(self.streams, !executes).during(Step::Streams)?;
+        sys::set_streams(self.streams).during(Step::Streams)?;
         if let Some(root) = self.first(Field::Root) {
             chroot(root)
                 .and_then(|()| chdir(c"/"))
@@ -181,11 +179,26 @@ impl Launch<'_> {
         let subject = self
             .first(Field::Argument)
             .ok_or((Step::Request, Errno::INVAL))?;
-        match self.request.action {
-            Action::Execute => Err((Step::Execute, self.execute(subject))),
-            Action::Put => transfer::put(subject, self.request, self.board),
-            Action::Get => transfer::get(subject, self.board),
+        sys::unblock_signals();
+        if executes {
+            return Err((Step::Execute, self.execute(subject)));
         }
+        sys::start_over(
+            subject,
+            (*self.request, self.board),
+            |path, (request, board), closed| {
+                let transferred =
+                    closed
+                        .during(Step::Streams)
+                        .and_then(|()| match request.action {
+                            Action::Put => transfer::put(path, &request, board),
+                            _ => transfer::get(path, board),
+                        });
+                if let Err(failure) = transferred {
+                    give_up(board, failure);
+                }
+            },
+        )
     }
 
     fn first(&self, field: Field) -> Option<&CStr> {
@@ -207,7 +220,6 @@ impl Launch<'_> {
 
     /// Looks the program up as execvp(3) does, but never falls back to a shell.
     fn execute(&self, program: &CStr) -> Errno {
-        sys::unblock_signals();
         let attempt = |path: &CStr| sys::execute(path, self.arguments, self.environment);
         if program.is_empty() || program.to_bytes().contains(&b'/') {
             return attempt(program);
@@ -235,6 +247,13 @@ impl Launch<'_> {
         }
         reason
     }
+}
+
+/// Leaves a failure on the board for the keeper.
+fn give_up(board: &Board, (step, errno): Failure) -> ! {
+    let failure = (step as u32) << 16 | errno.raw_os_error() as u32;
+    board.failure.store(failure, Relaxed);
+    sys::exit(127)
 }
 
 /// The first string of a field or, given a name, the first with that name.
@@ -270,6 +289,6 @@ fn limit_forks(courier: RawFd) -> Result<(), Errno> {
         Err(Errno::ACCESS) => set_no_new_privs(true).and_then(|()| sys::seccomp::intercept_forks()),
         intercepted => intercepted,
     }?;
-    sys::keep_only([courier; 3], false)?;
+    sys::set_streams([courier; 3])?;
     orders::send(stdin(), b".", &[listener.as_fd()])
 }

@@ -13,7 +13,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use bsup::{Ending, Finished, Request, Step};
 use rustix::event::PollFlags;
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_child_subreaper,
@@ -22,14 +22,14 @@ use rustix::process::{
 
 use crate::Settings;
 use crate::orders::{Descriptors, Notice, Order};
-use crate::sys::{self, Board, Instant, PollSet, SignalQueue};
+use crate::sys::{self, Board, Instant, Kin, PollSet, SignalQueue};
 use launch::Workspace;
 pub use transfer::remove_scratch;
 use tree::Tree;
 use watch::Watch;
 
 /// The socket to the server, which takes the place of the standard streams.
-const SERVER: BorrowedFd = crate::sys::stdin();
+const SERVER: BorrowedFd = sys::stdin();
 
 /// The step that failed, and why.
 pub type Failure = (Step, Errno);
@@ -49,87 +49,110 @@ impl<T> During<T> for Result<T> {
     }
 }
 
-/// What lasts from one run to the next.
-struct Post<'a> {
+/// A guard's or a keeper's place among the shim's processes.
+#[derive(Clone, Copy)]
+struct Place {
     settings: Settings,
-    board: &'a Board,
-    signals: SignalQueue,
-    tree: Tree,
+    board: &'static Board,
     server: Option<Pid>,
     /// This process's parent, for as long as that lives.
     parent: Option<Pid>,
 }
 
+/// What lasts from one run to the next.
+struct Post {
+    place: Place,
+    signals: SignalQueue,
+    tree: Tree,
+}
+
 /// The life of a guard, which the server has just forked.
-pub fn guard(socket: &OwnedFd, board: &Board, settings: Settings) {
+pub fn guard(board: &'static Board, settings: Settings) {
     // A signal to the server's group must not take all three at once.
     let _ = setsid();
-    if sys::keep_only([socket.as_raw_fd(); 3], true).is_err() {
-        return;
-    }
-    if let Err(failure) = stand_guard(board, settings) {
+    let server = getppid();
+    let place = Place {
+        settings,
+        board,
+        server,
+        parent: server,
+    };
+    take_up(place, Post::guard);
+}
+
+/// Does a guard's or a keeper's duty, or says why it can't be done.
+#[inline(never)]
+fn take_up(place: Place, duty: fn(&mut Post) -> core::result::Result<(), Failure>) {
+    if let Err(failure) = Post::open(place).and_then(|mut post| duty(&mut post)) {
         // Waiting for the order keeps the server from taking this for an idle worker's death.
         Order::receive(SERVER, &mut Descriptors::new());
         report(Finished::unstarted(failed(failure)), false);
     }
 }
 
-fn stand_guard(board: &Board, settings: Settings) -> core::result::Result<(), Failure> {
-    adopt_orphans(settings).during(Step::Subreaper)?;
-    let mut post = Post {
-        settings,
-        board,
-        signals: SignalQueue::open().during(Step::Fork)?,
-        tree: Tree::new()?,
-        server: getppid(),
-        parent: getppid(),
-    };
-    let guard = getpid();
-    // Emulators share descriptors only between threads.
-    let keeper = sys::fork(!settings.emulated, &mut || post.keep(guard)).during(Step::Fork)?;
-    while let Ok(Some(child)) = sys::reap(WaitOptions::UNTRACED) {
-        match child.ending() {
-            _ if child.pid != keeper => {}
-            Some(Ending::Exited(0)) => return Ok(()),
-            Some(_) => break,
-            None => _ = kill_process(keeper, Signal::KILL),
-        }
-    }
-    let result = Watch::take_over(&mut post);
-    post.conclude(result);
-    Ok(())
-}
-
-fn adopt_orphans(settings: Settings) -> Result<()> {
-    set_child_subreaper(Some(Pid::INIT))
-        .or_else(|errno| settings.emulated.then_some(()).ok_or(errno))
-}
-
 fn report(result: Finished, reusable: bool) {
     Notice::Done { reusable, result }.send(SERVER);
 }
 
-impl Post<'_> {
+impl Post {
+    fn open(place: Place) -> core::result::Result<Self, Failure> {
+        let adopts = set_child_subreaper(Some(Pid::INIT));
+        if !place.settings.emulated {
+            adopts.during(Step::Subreaper)?;
+        }
+        Ok(Self {
+            place,
+            signals: SignalQueue::open().during(Step::Fork)?,
+            tree: Tree::new()?,
+        })
+    }
+
+    /// Starts the keeper, and ends the run if that is lost.
+    fn guard(&mut self) -> core::result::Result<(), Failure> {
+        // Emulators share descriptors only between threads.
+        let kin = if self.place.settings.emulated {
+            Kin::Copy
+        } else {
+            Kin::Twin
+        };
+        let below = Place {
+            parent: Some(getpid()),
+            ..self.place
+        };
+        let keeper =
+            sys::fork(kin, below, |place| take_up(place, Self::keep)).during(Step::Fork)?;
+        while let Ok(Some(child)) = sys::reap(WaitOptions::UNTRACED) {
+            match child.ending() {
+                _ if child.pid != keeper => {}
+                Some(Ending::Exited(0)) => return Ok(()),
+                Some(_) => break,
+                None => _ = kill_process(keeper, Signal::KILL),
+            }
+        }
+        let result = Watch::take_over(self);
+        self.conclude(result);
+        Ok(())
+    }
+
     /// The life of a keeper: run after run, until one leaves a process behind.
-    fn keep(&mut self, guard: Pid) {
-        self.parent = Some(guard);
-        self.tree.adopt();
-        // The guard's has worked. SIGCONT also wakes a keeper that was stopped.
-        let _ = adopt_orphans(self.settings);
+    fn keep(&mut self) -> core::result::Result<(), Failure> {
+        // SIGCONT also wakes a keeper that was stopped.
         let _ = set_parent_process_death_signal(Some(Signal::CONT));
         let mut workspace = Workspace::EMPTY;
         while let Some((request, mut fds)) = self.await_start() {
             let mut input = if fds.is_full() { fds.pop() } else { None };
             let result = Watch::launch(self, &request, &mut workspace, fds, &mut input);
             if !self.conclude(result) {
-                return hold_open(input);
+                hold_open(input);
+                break;
             }
-            let _ = workspace.fit(0, self.settings.environment);
+            let _ = workspace.fit(0, self.place.settings.environment);
         }
+        Ok(())
     }
 
     fn await_start(&self) -> Option<(Request, Descriptors)> {
-        while getppid() == self.parent {
+        while getppid() == self.place.parent {
             let mut set = PollSet::<bool, 2>::new();
             set.add(self.signals.as_fd(), PollFlags::IN, true);
             set.add(SERVER, PollFlags::IN, false);
@@ -150,12 +173,12 @@ impl Post<'_> {
 
     /// Reports a result, and says whether this keeper can take another run.
     fn conclude(&self, mut result: Finished) -> bool {
-        remove_scratch(self.board);
-        self.board.leader.store(0, Relaxed);
+        remove_scratch(self.place.board);
+        self.place.board.leader.store(0, Relaxed);
         let childless = sys::reap(WaitOptions::NOHANG).is_err();
         let lost = result.ending == Ending::Stopped(bsup::Stop::SupervisorLost);
-        let reusable = childless && !lost && getppid() == self.parent;
-        if self.settings.emulated {
+        let reusable = childless && !lost && getppid() == self.place.parent;
+        if self.place.settings.emulated {
             result.survivors = None;
         }
         report(result, reusable);
@@ -168,7 +191,7 @@ impl Post<'_> {
         let mut set = PollSet::<(), 1>::new();
         set.add(SERVER, PollFlags::empty(), ());
         // Once it has hung up, its id may be another process's.
-        if let (Some(server), None) = (self.server, set.wait(Instant::now()).next()) {
+        if let (Some(server), None) = (self.place.server, set.wait(Instant::now()).next()) {
             let _ = kill_process(server, Signal::CONT);
         }
     }
@@ -181,10 +204,9 @@ pub fn asks_to_stop(signal: Signal) -> bool {
 /// Keeps unfinished input from looking complete to a process that outlives its run.
 fn hold_open(input: Option<OwnedFd>) {
     let Some(input) = input else { return };
-    let _ = sys::fork(false, &mut || {
-        let _ = sys::keep_only([input.as_raw_fd(); 3], true);
+    let _ = sys::fork(Kin::Child([input.as_fd(); 3]), (), |()| {
         let mut set = PollSet::<(), 1>::new();
-        set.add(crate::sys::stdin(), PollFlags::empty(), ());
+        set.add(sys::stdin(), PollFlags::empty(), ());
         while set.wait(Instant::NEVER).next().is_none() {}
     });
 }

@@ -4,7 +4,6 @@ use core::ffi::CStr;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::sys::{stdin, stdout};
 use bsup::{Request, Step};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{
@@ -15,11 +14,10 @@ use rustix::io::Errno;
 
 use super::{During, Failure};
 use crate::files;
-use crate::sys::{self, Board};
+use crate::sys::{Board, stdin, stdout};
 use crate::text::Path;
 
 pub fn get(path: &CStr, board: &Board) -> Result<(), Failure> {
-    sys::unblock_signals();
     // Opening a FIFO would wait for a writer.
     let file = files::open(CWD, path, OFlags::NONBLOCK).during(Step::Open)?;
     let status = files::status(file.as_fd(), c"", AtFlags::empty()).during(Step::Open)?;
@@ -31,7 +29,6 @@ pub fn get(path: &CStr, board: &Board) -> Result<(), Failure> {
 
 /// Writes the input beside `path`, and renames it into place once it has all arrived.
 pub fn put(path: &CStr, request: &Request, board: &Board) -> Result<(), Failure> {
-    sys::unblock_signals();
     let old = match files::status(CWD, path, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => None,
         found => Some(regular(found.during(Step::Open)?)?),

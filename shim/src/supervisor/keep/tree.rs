@@ -139,11 +139,6 @@ impl Tree {
         })
     }
 
-    /// For a forked process, which shares its parent's descriptors and has children of its own.
-    pub fn adopt(&mut self) {
-        core::mem::forget(core::mem::replace(&mut self.children, own_children()));
-    }
-
     /// Visits each descendant, parents first. A process's children are noted before it is visited.
     ///
     /// A child that can't be inspected gets the signal `hidden` in place of a visit. Returns

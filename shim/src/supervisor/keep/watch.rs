@@ -54,8 +54,8 @@ enum Source {
     Forks,
 }
 
-pub struct Watch<'a, 'board> {
-    post: &'a mut Post<'board>,
+pub struct Watch<'a> {
+    post: &'a mut Post,
     request: &'a Request,
     phase: Phase,
     /// When the phase ends.
@@ -76,12 +76,8 @@ pub struct Watch<'a, 'board> {
     result: Finished,
 }
 
-impl<'a, 'board> Watch<'a, 'board> {
-    fn new(
-        post: &'a mut Post<'board>,
-        request: &'a Request,
-        input: &'a mut Option<OwnedFd>,
-    ) -> Self {
+impl<'a> Watch<'a> {
+    fn new(post: &'a mut Post, request: &'a Request, input: &'a mut Option<OwnedFd>) -> Self {
         Self {
             post,
             request,
@@ -102,7 +98,7 @@ impl<'a, 'board> Watch<'a, 'board> {
 
     /// Starts a command and watches it. `fds` are the first four of [`Order::Start`].
     pub fn launch(
-        post: &'a mut Post<'board>,
+        post: &'a mut Post,
         request: &'a Request,
         workspace: &mut Workspace,
         fds: Descriptors,
@@ -132,8 +128,8 @@ impl<'a, 'board> Watch<'a, 'board> {
         }
         let (request, board, inherited) = (
             self.request,
-            self.post.board,
-            self.post.settings.environment,
+            self.post.place.board,
+            self.post.place.settings.environment,
         );
         workspace.launch(request, board, inherited, fds, &mut |leader| {
             board
@@ -174,8 +170,8 @@ impl<'a, 'board> Watch<'a, 'board> {
             }
         }
         self.result.killed = self.result.killed.max(self.slain);
-        self.result.file_mode = self.post.board.file_mode.load(Relaxed);
-        let failure = self.post.board.failure.load(Relaxed);
+        self.result.file_mode = self.post.place.board.file_mode.load(Relaxed);
+        let failure = self.post.place.board.failure.load(Relaxed);
         if let (1.., Ok(step)) = (failure, Step::try_from(u64::from(failure >> 16))) {
             self.result.ending = Ending::Failed(step, failure as u16);
         } else if let Some(why) = self.stopped {
@@ -199,7 +195,7 @@ impl<'a, 'board> Watch<'a, 'board> {
             };
             if self.leader == Some(child.pid) {
                 self.leader = None;
-                self.post.board.leader.store(0, Relaxed);
+                self.post.place.board.leader.store(0, Relaxed);
                 self.result.ending = ending;
             } else if let (Phase::Killing(_), Ending::Signaled(9)) = (self.phase, ending) {
                 self.slain += 1;
@@ -226,7 +222,7 @@ impl<'a, 'board> Watch<'a, 'board> {
             None => {}
             Some((Source::Signals, _)) => match self.post.signals.next() {
                 Some(signal) if asks_to_stop(signal) => self.stop(Stop::Signal, false),
-                Some(Signal::CONT) if getppid() != self.post.parent => {
+                Some(Signal::CONT) if getppid() != self.post.place.parent => {
                     self.stop(Stop::SupervisorLost, true)
                 }
                 _ => {}

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::orders::{self, Notice, Order};
-use crate::sys::{self, SharedBoard};
+use crate::sys::{self, Kin, SharedBoard};
 use crate::{Settings, keep};
 
 /// Idle pairs that are kept while other runs go on, and once none does.
@@ -24,9 +24,7 @@ pub struct Worker {
 impl Worker {
     fn spawn(settings: Settings) -> Result<Self> {
         let (socket, theirs) = orders::sockets()?;
-        let board = SharedBoard::new()?;
-        sys::fork(false, &mut || keep::guard(&theirs, &board, settings))?;
-        board.seclude();
+        let board = sys::fork_with_board(Kin::Child([theirs.as_fd(); 3]), settings, keep::guard)?;
         Ok(Self { socket, board })
     }
 

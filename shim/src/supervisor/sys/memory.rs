@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -24,6 +24,9 @@ unsafe impl<T, const N: usize> Zeroed for heapless::Vec<T, N> {}
 // SAFETY: it holds only atomic integers.
 unsafe impl Zeroed for Board {}
 
+/// Whether this process has ever kept memory from its forks.
+pub(super) static WITHHOLDS: AtomicBool = AtomicBool::new(false);
+
 #[inline(never)]
 fn map(bytes: usize, flags: MapFlags) -> Result<NonNull<c_void>> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
@@ -37,7 +40,8 @@ fn map(bytes: usize, flags: MapFlags) -> Result<NonNull<c_void>> {
 
 #[inline(never)]
 fn advise(start: NonNull<c_void>, bytes: usize, advice: Advice) {
-    // SAFETY: the advice given here changes nothing that this process can read.
+    // SAFETY: the advice given here changes nothing that this process can read, and `spawn` lets
+    // no child reach what it lacks.
     let _ = unsafe { madvise(start.as_ptr(), bytes, advice) };
 }
 
@@ -63,8 +67,7 @@ impl<T: Zeroed> Mapping<T> {
     /// Like `new`, for the server's own buffers, which would make its children look large.
     pub fn unforked(len: usize) -> Result<Self> {
         let mapping = Self::new(len)?;
-        // Only a fork can see the difference, and a child never returns to its parent's values.
-        mapping.advise(Advice::LinuxDontFork);
+        mapping.withhold();
         Ok(mapping)
     }
 
@@ -76,8 +79,13 @@ impl<T: Zeroed> Mapping<T> {
         Ok(Self { start, len })
     }
 
-    fn advise(&self, advice: Advice) {
-        advise(self.start.cast(), size_of::<T>() * self.len, advice);
+    fn withhold(&self) {
+        WITHHOLDS.store(true, Relaxed);
+        advise(
+            self.start.cast(),
+            size_of_val::<[T]>(self),
+            Advice::LinuxDontFork,
+        );
     }
 
     /// Makes room for `len` items, of any value. A small mapping is reused, and a large one is not.
@@ -132,13 +140,13 @@ pub struct Board {
 pub struct SharedBoard(Mapping<Board>);
 
 impl SharedBoard {
-    pub fn new() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         Mapping::map(1, MapFlags::SHARED).map(Self)
     }
 
     /// Keeps the board from processes that are forked from now on.
-    pub fn seclude(&self) {
-        self.0.advise(Advice::LinuxDontFork);
+    pub(super) fn seclude(&self) {
+        self.0.withhold();
     }
 }
 

@@ -2,39 +2,27 @@
 #![allow(unsafe_code)]
 
 mod arch;
+mod descriptors;
 mod memory;
 mod poll;
 mod process;
 mod runtime;
 pub mod seccomp;
+mod signals;
+mod spawn;
 pub mod terminal;
 
-use linux_raw_sys::general as linux;
-use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use rustix::fd::{FromRawFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 
 pub use arch::CPU;
+pub use descriptors::{set_streams, start_over, stderr, stdin, stdout};
 pub use memory::{Board, Mapping, SharedBoard};
 pub use poll::{Instant, PollSet, cpu_time};
-pub use process::{SignalQueue, execute, exit, fork, reap, unblock_signals, with_child};
+pub use process::{execute, exit, reap};
 pub use runtime::Strings;
-
-const fn standard(fd: RawFd) -> BorrowedFd<'static> {
-    // SAFETY: the shim replaces descriptors 0 to 2, and never closes them.
-    unsafe { BorrowedFd::borrow_raw(fd) }
-}
-
-pub const fn stdin() -> BorrowedFd<'static> {
-    standard(0)
-}
-
-pub const fn stdout() -> BorrowedFd<'static> {
-    standard(1)
-}
-
-pub const fn stderr() -> BorrowedFd<'static> {
-    standard(2)
-}
+pub use signals::{SignalQueue, unblock_signals};
+pub use spawn::{Kin, fork, fork_with_board, with_child};
 
 /// Makes a system call. Missing arguments are zero.
 ///
@@ -61,37 +49,4 @@ fn checked(returned: isize) -> Result<usize> {
 unsafe fn opened(number: usize) -> OwnedFd {
     // SAFETY: it is new, so nothing else owns it.
     unsafe { OwnedFd::from_raw_fd(number as RawFd) }
-}
-
-/// Makes `sources`, which are all above 2, this process's standard streams, and closes the rest.
-///
-/// For a new process only: the values that own the closed descriptors must never be used again.
-pub fn keep_only(sources: [RawFd; 3], close_rest: bool) -> Result<()> {
-    for (target, source) in sources.into_iter().enumerate() {
-        // SAFETY: nothing owns descriptors 0 to 2, and they stay open.
-        unsafe { syscall(linux::__NR_dup3, [source as usize, target]) }?;
-    }
-    if close_rest {
-        close_above_stderr()
-    } else {
-        Ok(())
-    }
-}
-
-/// Closes every descriptor from 3 up, under the same terms as [`keep_only`].
-pub fn close_above_stderr() -> Result<()> {
-    // SAFETY: no memory is involved, and callers use none of these descriptors again.
-    if unsafe { syscall(linux::__NR_close_range, [3, u32::MAX as usize]) }.is_ok() {
-        return Ok(());
-    }
-    // Linux has close_range from 5.9.
-    let open = crate::files::open_directory(rustix::fs::CWD, c"/proc/self/fd")?;
-    let listing = rustix::fd::AsRawFd::as_raw_fd(&open) as u32;
-    crate::files::each_entry(&open, &mut |name| {
-        if let Some(fd) = crate::text::number(name.to_bytes()).filter(|&n| n > 2 && n != listing) {
-            // SAFETY: as above.
-            unsafe { rustix::io::close(fd as RawFd) };
-        }
-    });
-    Ok(())
 }

@@ -28,7 +28,9 @@ impl Iterator for Strings {
 pub unsafe extern "C" fn start(stack: *const usize) -> ! {
     // SAFETY: the stack holds a count, that many arguments and a null, then the environment.
     let (arguments, environment) = unsafe { (stack.add(1), stack.add(stack.read() + 2)) };
-    crate::main(Strings(arguments.cast()), Strings(environment.cast()))
+    // SAFETY: nothing owns a descriptor yet.
+    let tidy = unsafe { super::descriptors::close_above_stderr() }.is_ok();
+    crate::main(Strings(arguments.cast()), Strings(environment.cast()), tidy)
 }
 
 /// The other processes of the shim notice the exit and end the run.
