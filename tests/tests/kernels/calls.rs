@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use bsup_host::{Host, Timeout};
+use bsup_host::{Host, Limit, Timeout};
 use bsup_tests::{Rig, wait_until};
 use libc::{EINVAL, ENOSYS, EOPNOTSUPP, EPERM, c_long};
 use seccompiler::{
@@ -120,6 +120,18 @@ fn linux_5_4_turns_down_a_process_limit() {
     on_a_kernel_with(lacks, |host| {
         assert_turned_down(host, |command| _ = command.max_procs(5), "Linux 5.5");
     });
+}
+
+#[test]
+fn linux_5_18_enforces_a_process_limit() {
+    let flag = libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV as u32;
+    on_a_kernel_with(
+        [lack([libc::SYS_seccomp], EINVAL).when(1, flag, flag)],
+        |host| {
+            let report = report_of(sh(host, "sleep 100 | sleep 100").max_procs(2));
+            assert_eq!(report.limit, Some(Limit::Procs), "{report:?}");
+        },
+    );
 }
 
 #[test]

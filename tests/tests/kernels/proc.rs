@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use bsup_host::{ErrorKind, Host, Limit, Timeout};
+use bsup_host::{ErrorKind, Host, Limit, Outcome, Timeout};
 use bsup_tests::{Process, Rig, World};
 use rustix::mount::{MountFlags, mount_remount};
 use rustix::process::Signal;
@@ -50,6 +50,27 @@ fn without_lists_of_children_it_supervises() {
     Rig::real()
         .root()
         .run(|_| without_lists_of_children(assert_supervises));
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn memory_that_never_answers_puts_off_no_deadline() {
+    Rig::real().root().run(|_| {
+        // The shim's only `pwrite` is to a command's memory, when dash sets its action for SIGCHLD.
+        let strace = "strace -f -qq -o /tmp/trace -e trace=pwrite64 -e inject=pwrite64:signal=STOP";
+        let host = Host::via(strace.split(' '));
+        let mut command = host.command("dash", Timeout::after(Duration::from_millis(500)));
+        let report = report_of(command.args(["-c", "sleep 100"]).max_procs(5));
+        assert_eq!(
+            (report.outcome, report.killed, report.survivors),
+            (Outcome::TimedOut, Some(0), Some(0)),
+        );
+        let mut stuck = Process::named("bsup");
+        stuck.retain(|process| process.state.eq_ignore_ascii_case(&'T'));
+        assert!(!stuck.is_empty());
+        stuck.iter().for_each(|it| it.signal(Signal::KILL));
+        host.close();
+    });
 }
 
 #[test]

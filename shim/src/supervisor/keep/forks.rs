@@ -1,13 +1,20 @@
 //! The limit on processes: each fork in the run waits for the keeper's answer.
 
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::SA_RESTART;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{CWD, OFlags};
 
 use super::tree::Tree;
 use crate::files;
 use crate::orders::{self, Descriptors};
-use crate::sys::seccomp;
+use crate::sys::seccomp::{self, Call};
+use crate::sys::{self, Board, Kin};
 use crate::text::Path;
+
+/// How many aides may exist at once. Each lasts a moment, unless it is stuck.
+const MAX_AIDES: i32 = 64;
 
 pub struct ForkGate {
     /// The socket on which the listener will arrive, and then the listener.
@@ -37,7 +44,7 @@ impl ForkGate {
 
     /// Handles what is readable. Returns whether the limit held, or `None` if the gate is of no
     /// more use.
-    pub fn serve(&mut self, tree: &mut Tree) -> Option<bool> {
+    pub fn serve(&mut self, tree: &mut Tree, board: &'static Board) -> Option<bool> {
         if !self.listening {
             let mut fds = Descriptors::new();
             orders::receive(self.fd.as_fd(), &mut [0], &mut fds);
@@ -46,39 +53,43 @@ impl ForkGate {
             return Some(true);
         }
         // An error means that the process was interrupted, and will ask again if it lives.
-        let Ok(call) = seccomp::next_call(&self.fd) else {
+        let Ok(call) = seccomp::next_call(self.fd()) else {
             return Some(true);
         };
-        if let Some(action) = call.child_action {
-            let _ = self.make_restart(call, action);
-            let _ = seccomp::answer(&self.fd, call, true);
+        if !call.is_fork {
+            if self.delegate(call, board).is_none() {
+                let _ = seccomp::answer(self.fd(), call, true);
+            }
             return Some(true);
         }
         if self.at_most >= self.limit {
             self.at_most = count(tree);
         }
         let allow = self.at_most < self.limit;
-        let _ = seccomp::answer(&self.fd, call, allow);
+        let _ = seccomp::answer(self.fd(), call, allow);
         self.at_most += u32::from(allow);
         self.unaudited |= allow;
         Some(allow)
     }
 
-    /// Adds `SA_RESTART` to an action for SIGCHLD. Without it, as in dash, a child that ends while
-    /// the next fork waits for us would fail that fork with `EINTR`, which no program expects.
-    fn make_restart(&self, call: seccomp::Call, action: u64) -> rustix::io::Result<()> {
+    /// Has an aide add `SA_RESTART` to an action for SIGCHLD, and then answer the call.
+    ///
+    /// Without the flag, as in dash, a child that ends while the next fork waits for us would fail
+    /// that fork with `EINTR`, which no program expects. We can't add it ourselves: memory that a
+    /// dead file server backs would hold us past the deadline. The aide is the guard's child, so
+    /// it is no part of the run.
+    fn delegate(&self, call: Call, board: &'static Board) -> Option<()> {
+        if call.action == 0 || board.aides.load(Relaxed) >= MAX_AIDES {
+            return None;
+        }
+        // Yama may let only an ancestor open it.
         let mut path = Path::new();
         let path = path.push(b"/proc/").push_number(call.thread).push(b"/mem");
-        let memory = files::open(CWD, path.finish(), OFlags::RDWR)?;
-        // The flags follow the handler.
-        let (at, mut flags) = (action.wrapping_add(size_of::<usize>() as u64), [0; 4]);
-        if rustix::io::pread(&memory, &mut flags[..], at)? == 4
-            && seccomp::is_waiting(&self.fd, call)
-        {
-            let flags = u32::from_ne_bytes(flags) | linux_raw_sys::general::SA_RESTART;
-            rustix::io::pwrite(&memory, &flags.to_ne_bytes(), at)?;
-        }
-        Ok(())
+        let memory = files::open(CWD, path.finish(), OFlags::RDWR).ok()?;
+        let streams = [memory.as_fd(), self.fd(), self.fd()];
+        sys::fork(Kin::Sibling(streams), (call, board), aide).ok()?;
+        board.aides.fetch_add(1, Relaxed);
+        Some(())
     }
 
     pub fn needs_audit(&self) -> bool {
@@ -92,6 +103,19 @@ impl ForkGate {
         self.at_most = self.at_most.max(count(tree));
         self.at_most <= self.limit
     }
+}
+
+fn aide((call, board): (Call, &Board)) {
+    let (memory, listener) = (sys::stdin(), sys::stdout());
+    // The flags follow the handler.
+    let (at, mut bytes) = (call.action.wrapping_add(size_of::<usize>() as u64), [0; 4]);
+    let read = rustix::io::pread(memory, &mut bytes[..], at);
+    let flags = u32::from_ne_bytes(bytes);
+    if read == Ok(4) && flags & SA_RESTART == 0 && seccomp::is_waiting(listener, call) {
+        let _ = rustix::io::pwrite(memory, &(flags | SA_RESTART).to_ne_bytes(), at);
+    }
+    board.aides.fetch_sub(1, Relaxed);
+    let _ = seccomp::answer(listener, call, true);
 }
 
 /// A zombie holds a process id, so it counts, unless it is ours and about to be reaped.

@@ -233,7 +233,7 @@ impl<'a> Watch<'a> {
                     .forks
                     .as_mut()
                     .filter(|_| events.contains(PollFlags::IN));
-                match gate.and_then(|gate| gate.serve(&mut self.post.tree)) {
+                match gate.and_then(|gate| gate.serve(&mut self.post.tree, self.post.place.board)) {
                     None => self.forks = None,
                     Some(false) => self.stop(Stop::Procs, false),
                     Some(true) => {

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -132,6 +132,8 @@ pub struct Board {
     pub failure: AtomicU32,
     /// The permission bits of the file that a get read.
     pub file_mode: AtomicU32,
+    /// How many of the keeper's aides have yet to finish.
+    pub aides: AtomicI32,
     /// The path of a put's temporary file, ending in a NUL.
     pub scratch: [AtomicU8; 4096],
 }

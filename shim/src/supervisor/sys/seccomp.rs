@@ -2,11 +2,12 @@
 
 use linux_raw_sys::general as linux;
 use linux_raw_sys::ptrace::{
-    SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_ALLOW,
-    SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, SECCOMP_SET_MODE_FILTER,
-    SECCOMP_USER_NOTIF_FLAG_CONTINUE, seccomp_notif, seccomp_notif_resp, sock_filter, sock_fprog,
+    SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+    SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO,
+    SECCOMP_RET_USER_NOTIF, SECCOMP_SET_MODE_FILTER, SECCOMP_USER_NOTIF_FLAG_CONTINUE,
+    seccomp_notif, seccomp_notif_resp, sock_filter, sock_fprog,
 };
-use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::ioctl::opcode::read_write;
 
@@ -97,16 +98,20 @@ pub fn intercept_forks() -> Result<OwnedFd> {
         len: (size_of::<Filter>() / size_of::<sock_filter>()) as u16,
         filter: (&raw const FILTER).cast_mut().cast(),
     };
-    let flags = (SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW) as usize;
-    let call = [
-        SECCOMP_SET_MODE_FILTER as usize,
-        flags,
-        &raw const program as usize,
-    ];
-    // SAFETY: the kernel reads the program, and returns a new descriptor.
-    let listener = unsafe { opened(syscall(linux::__NR_seccomp, call)?) };
+    let install = |flag: u32| {
+        let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW | flag;
+        let call = [
+            SECCOMP_SET_MODE_FILTER as usize,
+            flags as usize,
+            &raw const program as usize,
+        ];
+        // SAFETY: the kernel reads the program, and returns a new descriptor.
+        unsafe { syscall(linux::__NR_seccomp, call).map(|number| opened(number)) }
+    };
+    // From 5.19, a call that we have taken waits for its answer through any signal but a fatal one.
+    let listener = install(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))?;
     // Before 5.5 a listener can't let a call go on: the flag is invalid, not the id unknown.
-    match answer(&listener, Call::default(), true) {
+    match answer(listener.as_fd(), Call::default(), true) {
         Err(Errno::NOENT) => Ok(listener),
         _ => Err(Errno::NOSYS),
     }
@@ -117,64 +122,56 @@ pub fn intercept_forks() -> Result<OwnedFd> {
 pub struct Call {
     id: u64,
     pub thread: u32,
-    /// It is no fork, and sets SIGCHLD's action to the one at this address.
-    pub child_action: Option<u64>,
+    /// Otherwise it is about SIGCHLD's action.
+    pub is_fork: bool,
+    /// The address of the new action, or 0 if the call only asks for the old one.
+    pub action: u64,
+}
+
+/// # Safety
+/// `argument` must point to what `request` reads or writes.
+unsafe fn ioctl(listener: BorrowedFd, request: u32, argument: usize) -> Result<()> {
+    let call = [listener.as_raw_fd() as usize, request as usize, argument];
+    // SAFETY: the caller vouches for it.
+    unsafe { syscall(linux::__NR_ioctl, call) }.map(drop)
 }
 
 /// Whether the call still waits, so that its thread's id has not been reused.
-pub fn is_waiting(listener: &OwnedFd, call: Call) -> bool {
+pub fn is_waiting(listener: BorrowedFd, call: Call) -> bool {
     // The direction is wrong, and the only one that every kernel takes.
-    let request = rustix::ioctl::opcode::read::<u64>(b'!', 2) as usize;
-    let call = [
-        listener.as_raw_fd() as usize,
-        request,
-        &raw const call.id as usize,
-    ];
+    let request = rustix::ioctl::opcode::read::<u64>(b'!', 2);
     // SAFETY: the kernel reads one id.
-    unsafe { syscall(linux::__NR_ioctl, call) }.is_ok()
+    unsafe { ioctl(listener, request, &raw const call.id as usize) }.is_ok()
 }
 
 /// Takes the next question. Call it only when the listener is readable.
-pub fn next_call(listener: &OwnedFd) -> Result<Call> {
+pub fn next_call(listener: BorrowedFd) -> Result<Call> {
     let mut question = [0u64; size_of::<seccomp_notif>() / 8];
-    let request = read_write::<seccomp_notif>(b'!', 0) as usize;
-    let call = [
-        listener.as_raw_fd() as usize,
-        request,
-        &raw mut question as usize,
-    ];
+    let request = read_write::<seccomp_notif>(b'!', 0);
     // SAFETY: the kernel writes one seccomp_notif, whose first field is the id.
-    unsafe { syscall(linux::__NR_ioctl, call) }?;
-    let [id, thread, number, _, _, second_argument, ..] = question;
+    unsafe { ioctl(listener, request, &raw mut question as usize) }?;
+    let [id, thread, number, _, _, action, ..] = question;
     Ok(Call {
         id,
         thread: thread as u32,
-        child_action: (number as u32 == linux::__NR_rt_sigaction).then_some(second_argument),
+        is_fork: number as u32 != linux::__NR_rt_sigaction,
+        action,
     })
 }
 
 /// Lets the call go on, or fails it with `EAGAIN`.
-pub fn answer(listener: &OwnedFd, call: Call, allow: bool) -> Result<()> {
+pub fn answer(listener: BorrowedFd, call: Call, allow: bool) -> Result<()> {
+    let (error, flags) = match allow {
+        true => (0, SECCOMP_USER_NOTIF_FLAG_CONTINUE),
+        false => (-Errno::AGAIN.raw_os_error(), 0),
+    };
     let answer = seccomp_notif_resp {
         id: call.id,
         val: 0,
-        error: if allow {
-            0
-        } else {
-            -Errno::AGAIN.raw_os_error()
-        },
-        flags: if allow {
-            SECCOMP_USER_NOTIF_FLAG_CONTINUE
-        } else {
-            0
-        },
+        error,
+        flags,
     };
-    let request = read_write::<seccomp_notif_resp>(b'!', 1) as usize;
-    let call = [
-        listener.as_raw_fd() as usize,
-        request,
-        &raw const answer as usize,
-    ];
+    let request = read_write::<seccomp_notif_resp>(b'!', 1);
     // SAFETY: the kernel reads one seccomp_notif_resp.
-    unsafe { syscall(linux::__NR_ioctl, call) }.map(drop)
+    unsafe { ioctl(listener, request, &raw const answer as usize) }
 }
