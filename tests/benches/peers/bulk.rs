@@ -3,7 +3,6 @@
 use std::io::{BufRead, Write};
 
 use bsup_host::{Host, Timeout};
-use rustix::mount::MountFlags;
 
 use crate::Stage;
 use crate::race::Race;
@@ -11,11 +10,7 @@ use crate::race::Race;
 const SIZE: usize = 1 << 30;
 const FILE: &str = "/mnt/random";
 
-pub fn run(stage: &Stage) {
-    // In memory, so that no disk sets the pace.
-    stage
-        .world
-        .mount_tmpfs("/mnt", MountFlags::empty(), "mode=1777");
+pub fn run(_: &Stage) {
     let mut file = std::fs::File::create(FILE).unwrap();
     let block: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..))
         .take(1 << 20)
@@ -57,7 +52,7 @@ pub fn run(stage: &Stage) {
     );
     let tail = format!("bsupctl run -w 127.0.0.1 --tail 16KiB -- cat {FILE} | wc -c");
     race.enter_shell("stdout, `bsupctl --tail 16KiB`", &tail, "16384");
-    race.run("1 GiB over SSH, loopback", 3, 1);
+    race.run("1 GiB over SSH, loopback", 5, 1);
 
     let mut race = Race::default();
     race.enter_shell(
@@ -87,6 +82,6 @@ pub fn run(stage: &Stage) {
         }
         assert!(cat.wait().unwrap().ok() && total == SIZE);
     });
-    race.run("1 GiB locally", 5, 1);
+    race.run("1 GiB locally", 11, 1);
     std::fs::remove_file(FILE).unwrap();
 }

@@ -12,7 +12,7 @@ pub fn run(stage: &Stage) {
         let mut first = words(&format!("{bsupctl} -- /bin/true"));
         race.enter_timed("`bsupctl`, host never seen", move || {
             stdout_of(&mut words("sudo rm -rf /root/.cache/bsup"));
-            timed(|| assert_eq!(stdout_of(&mut first), ""))
+            timed(|| assert_eq!(stdout_of(&mut first), "")).1
         });
         race.enter_process(
             "`bsupctl`, shim cached",

@@ -41,15 +41,15 @@ pub fn run(_: &Stage) {
         .each_mut()
         .map(|(_, client)| peak_memory_kib(checked(client, HOSTS)));
     let mut samples = clients.each_ref().map(|_| (Vec::new(), Vec::new()));
-    for _ in 0..3 {
+    for _ in 0..5 {
         for ((_, client), (wall, cpu)) in clients.iter_mut().zip(&mut samples) {
             let before = children_cpu();
-            wall.push(timed(|| checked(client, HOSTS)(&mut |_| false)));
+            wall.push(timed(|| checked(client, HOSTS)(&mut |_| false)).1);
             cpu.push(children_cpu() - before);
         }
     }
     println!(
-        "\n| {HOSTS} hosts, cold, median of 3 | wall, ms | client CPU, ms | client memory, MiB |\n|---|---|---|---|"
+        "\n| {HOSTS} hosts, cold, median of 5 | wall, ms | client CPU, ms | client memory, MiB |\n|---|---|---|---|"
     );
     for (((name, _), (wall, cpu)), memory) in clients.iter().zip(samples).zip(memory) {
         let [wall, cpu] = [wall, cpu].map(|times| milliseconds(percentile(times, 50)));

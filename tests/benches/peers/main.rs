@@ -2,6 +2,7 @@
 
 mod bulk;
 mod cold;
+mod features;
 mod fleet;
 mod local;
 mod race;
@@ -12,6 +13,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use bsup_tests::{Relay, Rig, Server, World, stdout_of};
+use rustix::mount::MountFlags;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
@@ -67,12 +69,14 @@ fn main() {
             )
             .unwrap();
 
+            // Data lies in memory, so that no disk sets the pace.
+            world.mount_tmpfs("/mnt", MountFlags::empty(), "mode=1777");
             let stage = Stage {
                 world,
                 server,
                 distant,
             };
-            let sections: [(&str, Section); 8] = [
+            let sections: [(&str, Section); 9] = [
                 ("versions", versions),
                 ("warm", warm::run),
                 ("cold", cold::run),
@@ -80,6 +84,7 @@ fn main() {
                 ("bulk", bulk::run),
                 ("local", local::wrappers),
                 ("deadline", local::deadlines),
+                ("features", features::run),
                 ("wide", wide::run),
             ];
             let wanted = std::env::var("BSUP_BENCH").unwrap_or_default();

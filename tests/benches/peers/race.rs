@@ -11,16 +11,27 @@ pub const PEERS: &str = "/var/cache/bsup-tests/peers/bin";
 type Contestant<'a> = Box<dyn FnMut() -> Duration + 'a>;
 
 #[derive(Default)]
-pub struct Race<'a>(Vec<(String, Contestant<'a>)>);
+pub struct Race<'a>(Vec<(String, Option<Contestant<'a>>)>);
 
 impl<'a> Race<'a> {
     /// Adds a contestant that times itself.
     pub fn enter_timed(&mut self, name: impl Into<String>, work: impl FnMut() -> Duration + 'a) {
-        self.0.push((name.into(), Box::new(work)));
+        self.0.push((name.into(), Some(Box::new(work))));
+    }
+
+    /// Adds a contestant that times itself, and sits the race out if it has no `means`.
+    pub fn enter_if<T: 'a>(
+        &mut self,
+        name: &str,
+        means: Option<T>,
+        mut work: impl FnMut(&mut T) -> Duration + 'a,
+    ) {
+        let work = means.map(|mut means| Box::new(move || work(&mut means)) as Contestant);
+        self.0.push((name.into(), work));
     }
 
     pub fn enter(&mut self, name: impl Into<String>, mut work: impl FnMut() + 'a) {
-        self.enter_timed(name, move || timed(&mut work));
+        self.enter_timed(name, move || timed(&mut work).1);
     }
 
     /// Adds a shell pipeline that must succeed and print `expected`.
@@ -44,28 +55,44 @@ impl<'a> Race<'a> {
         });
     }
 
-    /// Gives each contestant `rounds` turns of `streak` runs, and prints its median.
-    pub fn run(mut self, title: &str, rounds: usize, streak: usize) {
+    /// Gives each contestant `rounds` turns of `streak` runs, and yields its name and median.
+    pub fn medians(
+        mut self,
+        rounds: usize,
+        streak: usize,
+    ) -> impl Iterator<Item = (String, Option<Duration>)> {
         let mut times = vec![Vec::new(); self.0.len()];
         for _ in 0..rounds {
             for ((_, work), times) in self.0.iter_mut().zip(&mut times) {
-                times.extend((0..streak).map(|_| work()));
+                if let Some(work) = work {
+                    times.extend((0..streak).map(|_| work()));
+                }
             }
         }
-        println!(
-            "\n| {title} | median of {}, ms |\n|---|---|",
-            rounds * streak
-        );
-        for ((name, _), times) in self.0.iter().zip(times) {
-            println!("| {name} | {} |", milliseconds(percentile(times, 50)));
+        let results = self.0.into_iter().zip(times);
+        results.map(|((name, work), times)| (name, work.map(|_| percentile(times, 50))))
+    }
+
+    /// Prints the medians as a table.
+    pub fn run(self, title: &str, rounds: usize, streak: usize) {
+        let runs = rounds * streak;
+        println!("\n| {title} | median of {runs}, ms |\n|---|---|");
+        for (name, median) in self.medians(rounds, streak) {
+            println!("| {name} | {} |", milliseconds(median.unwrap()));
         }
     }
 }
 
-pub fn timed(work: impl FnOnce()) -> Duration {
+pub fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let start = Instant::now();
-    work();
-    start.elapsed()
+    (work(), start.elapsed())
+}
+
+/// Short lines of random digits.
+pub fn lines(count: usize) -> String {
+    (0..count)
+        .map(|_| format!("{}\n", fastrand::u32(1000..10_000_000)))
+        .collect()
 }
 
 pub fn percentile<T: Ord>(mut values: Vec<T>, percent: usize) -> T {

@@ -16,7 +16,7 @@ fn measure(line: &str, expected: usize) -> String {
     let mut bash = Command::new("bash");
     bash.args(["-o", "pipefail", "-c", &line])
         .stdin(Stdio::null());
-    let time = timed(|| {
+    let ((), time) = timed(|| {
         let output = bash.output().unwrap();
         assert!(output.status.success(), "{line}: {output:?}");
         assert_eq!(
@@ -49,11 +49,12 @@ pub fn run(_: &Stage) {
         measure(&format!("{} -- seq {lines} | wc -l", labelled()), lines)
     });
     row("one line of 1 GiB, labelled", 1 << 30, |bytes| {
-        let line = format!("head -c {bytes} /dev/zero | tr \\\\0 X");
-        measure(
-            &format!("{} -c '{line}' | tr -dc X | wc -c", labelled()),
-            bytes,
-        )
+        fs::write("/mnt/line", "X".repeat(bytes)).unwrap();
+        // It is broken at each MiB, and each part gets a label and a line end.
+        let printed = bytes + bytes.div_ceil(1 << 20) * "here: \n".len();
+        let cell = measure(&format!("{} -- cat /mnt/line | wc -c", labelled()), printed);
+        fs::remove_file("/mnt/line").unwrap();
+        cell
     });
     row("`-b` over 1,000 hosts, the same output", 1000, |hosts| {
         let hosts = hostfile(Stage::addresses(hosts));
