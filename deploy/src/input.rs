@@ -8,9 +8,12 @@ use std::sync::Arc;
 
 use bsup_host::Command;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Stat, fstat, stat};
 use rustix::io::Errno;
+use rustix::termios::tcgetpgrp;
 
 use crate::error::{Error, Result};
+use crate::pipes;
 
 /// A stream that several runs need waits in memory up to this size, and past it in a nameless file.
 const MAX_IN_MEMORY: u64 = 16 << 20;
@@ -32,7 +35,11 @@ impl Input {
     pub fn inherited() -> Self {
         let stdin = rustix::stdio::stdin();
         let elsewhere = |foreground| foreground != rustix::process::getpgrp();
-        if stdin.is_terminal() && rustix::termios::tcgetpgrp(stdin).is_ok_and(elsewhere) {
+        let background = stdin.is_terminal() && tcgetpgrp(stdin).is_ok_and(elsewhere);
+        // Reading takes a thread, which /dev/null is not worth.
+        let device = |status: Stat| (status.st_dev, status.st_ino);
+        let null = fstat(stdin).is_ok_and(|own| stat("/dev/null").map(device) == Ok(device(own)));
+        if background || null {
             return Self::Empty;
         }
         Self::Stdin
@@ -99,7 +106,7 @@ impl Read for Stdin {
         loop {
             match rustix::io::read(stdin, &mut *buffer) {
                 Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None),
-                read => return Ok(read?),
+                read => return Ok(read.inspect(|&count| pipes::fit(stdin, count))?),
             }
         }
     }

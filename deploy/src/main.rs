@@ -6,6 +6,7 @@ mod error;
 mod flags;
 mod input;
 mod interrupt;
+mod pipes;
 mod request;
 mod secrets;
 mod show;
@@ -28,6 +29,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a program, shell text or a list of steps on each target
     Run(commands::run::Run),

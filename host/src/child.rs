@@ -244,7 +244,7 @@ fn prepare(
 fn feed(mut reader: Reader, control: &Control) {
     let run = Arc::clone(&control.run);
     let copy = move || {
-        let mut buffer = vec![0; 128 * 1024];
+        let mut buffer = vec![0; 256 * 1024];
         loop {
             let mut bytes = match reader.read(&mut buffer) {
                 Ok(0) => return run.end_input(),

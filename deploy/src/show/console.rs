@@ -43,6 +43,7 @@ impl Console {
     }
 
     fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        crate::pipes::fit(self.fd, bytes.len());
         while !bytes.is_empty() {
             match rustix::io::write(self.fd, bytes) {
                 Ok(written) => bytes = &bytes[written..],

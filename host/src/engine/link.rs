@@ -20,7 +20,7 @@ use crate::transport::{Bell, Pipe, Readiness};
 use crate::{ErrorKind, Failure, Identity, Shims, lock};
 
 /// The read buffer starts small, since most connections carry little, and grows under flow.
-const READ_BUFFER: std::ops::RangeInclusive<usize> = 16 * 1024..=256 * 1024;
+const READ_BUFFER: std::ops::RangeInclusive<usize> = 2 * 1024..=256 * 1024;
 
 /// Rounds of reading and writing before others get a turn at the connection.
 const ROUNDS: usize = 4;
@@ -200,8 +200,13 @@ impl Shared {
             })
         });
         if !handled {
-            lock(&self.inbox).bell.iter().for_each(Bell::ring);
+            self.ring();
         }
+    }
+
+    /// Has the thread act on a change.
+    pub(super) fn ring(&self) {
+        lock(&self.inbox).bell.iter().for_each(Bell::ring);
     }
 
     /// The thread's life: connect and serve, for as long as runs are waiting.

@@ -14,7 +14,10 @@ use crate::job::{Job, SharedBytes};
 use crate::{ErrorKind, Failure, Outcome, Report, lock};
 
 /// How much piped input may wait here for the shim's credit.
-pub(super) const INPUT_BUFFER: usize = 256 * 1024;
+pub(super) const INPUT_BUFFER: usize = 512 * 1024;
+
+/// A write this large is left to the link's thread, so that the caller can prepare the next.
+const BULK_WRITE: usize = 32 * 1024;
 
 /// Credit goes back in steps of this size.
 pub(super) const CREDIT_STEP: u64 = WINDOW / 4;
@@ -333,9 +336,16 @@ impl Run {
             state.writer = Some(context.waker().clone());
             return Poll::Pending;
         }
+        // With input waiting, the connection will come back for more unasked.
+        let expected = !state.input.is_empty();
         state.input.extend_from_slice(&bytes[..count]);
         state.input_offered += count as u64;
-        self.nudge(state);
+        if count >= BULK_WRITE && !expected {
+            drop(state);
+            self.link.ring();
+        } else if !expected {
+            self.nudge(state);
+        }
         Poll::Ready(Ok(count))
     }
 

@@ -116,7 +116,7 @@ impl Launcher {
         let mut startup = Startup::new(token, announces, elevated);
         // It may hold the password.
         let mut unwritten = Zeroizing::new(preamble.into_bytes());
-        let mut buffer = [0; 4096];
+        let mut buffer = vec![0; 1024];
         let mut stage = None;
         let mut deadline = Instant::now();
         loop {
@@ -169,18 +169,22 @@ impl Launcher {
                     }
                     interrupt()?;
                 }
-                _ => return Err(self.explain_end(&mut *pipe, &mut startup)),
+                _ => return Err(self.explain_end(&mut *pipe, &mut startup, &mut buffer)),
             }
         }
     }
 
     /// Why the pipe ended before the sentinel.
-    fn explain_end(&self, pipe: &mut dyn Pipe, startup: &mut Startup) -> Failure {
+    fn explain_end(
+        &self,
+        pipe: &mut dyn Pipe,
+        startup: &mut Startup,
+        buffer: &mut [u8],
+    ) -> Failure {
         // The reason may be a moment behind the end of stdout.
         let give_up = Instant::now() + Duration::from_millis(500);
-        let mut buffer = [0; 4096];
         while Instant::now() < give_up {
-            match pipe.read_stderr(&mut buffer) {
+            match pipe.read_stderr(buffer) {
                 Ok(count @ 1..) => startup.feed_stderr(&buffer[..count]),
                 Err(error) if error.kind() == WouldBlock => {
                     _ = pipe.readiness(false).map(|ready| ready.wait(Some(give_up)))

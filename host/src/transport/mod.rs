@@ -48,6 +48,12 @@ pub(crate) trait Pipe: Send {
     fn release(self: Box<Self>) {}
 }
 
+impl io::Read for dyn Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Pipe::read(self, buffer)
+    }
+}
+
 /// Descriptors to wait on. They are shared, so that the wait need not borrow the pipe.
 #[derive(Default)]
 pub(crate) struct Readiness(Vec<(Arc<OwnedFd>, PollFlags)>);
@@ -63,12 +69,19 @@ impl Readiness {
 
     /// Returns when a descriptor is ready, a signal arrives or `deadline` passes.
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
+        self.poll(deadline).map(drop)
+    }
+
+    /// Waits, and says whether the last descriptor is ready.
+    fn poll(&self, deadline: Option<Instant>) -> io::Result<bool> {
         let watched = self.0.iter().map(|(fd, events)| PollFd::new(fd, *events));
         let mut fds: Vec<_> = watched.collect();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let timeout = left.and_then(|left| Timespec::try_from(left).ok());
         match poll(&mut fds, timeout.as_ref()) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Ok(_) | Err(rustix::io::Errno::INTR) => {
+                Ok(fds.last().is_some_and(|fd| !fd.revents().is_empty()))
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -97,7 +110,8 @@ impl Bell {
 
     /// Waits for `ready`, the bell or the deadline.
     pub(crate) fn wait_or(&self, ready: Readiness, deadline: Instant) {
-        let _ = ready.or(&self.heard, false).wait(Some(deadline));
-        let _ = rustix::io::read(&self.heard, &mut [0; 256]);
+        if let Ok(true) = ready.or(&self.heard, false).poll(Some(deadline)) {
+            let _ = rustix::io::read(&self.heard, &mut [0; 256]);
+        }
     }
 }

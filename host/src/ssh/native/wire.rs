@@ -4,7 +4,7 @@
 //! the data that it holds when the socket closes. So here every send succeeds whole, into a queue,
 //! and the end of the connection is never shown to it.
 
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ const GULP: usize = 128 << 10;
 const MAX_SAID: usize = 4096;
 
 pub(super) struct Wire {
-    carrier: Box<dyn Pipe>,
+    /// Buffered, since libssh2 reads the server's greeting a byte at a time.
+    carrier: BufReader<Box<dyn Pipe>>,
     tcp: Option<Arc<OwnedFd>>,
     outbox: Vec<u8>,
     /// How much of the outbox has left.
@@ -35,7 +36,7 @@ pub(super) struct Wire {
 impl Wire {
     pub(super) fn over(carrier: Box<dyn Pipe>) -> Self {
         Self {
-            carrier,
+            carrier: BufReader::with_capacity(128, carrier),
             tcp: None,
             outbox: Vec::new(),
             sent: 0,
@@ -67,7 +68,7 @@ impl Wire {
     pub(super) fn flush(&mut self) -> io::Result<()> {
         let mut result = Ok(());
         while self.queued() > 0 && result.is_ok() {
-            match self.carrier.write(&self.outbox[self.sent..]) {
+            match self.carrier.get_mut().write(&self.outbox[self.sent..]) {
                 Ok(count) => self.sent += count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     if self.sent > self.queued() {
@@ -95,7 +96,7 @@ impl Wire {
         self.ended |= self.queued() > 64 * GULP;
         self.allowance = GULP;
         let mut said = [0; 512];
-        if let Ok(count) = self.carrier.read_stderr(&mut said) {
+        if let Ok(count) = self.carrier.get_mut().read_stderr(&mut said) {
             let room = MAX_SAID - self.said.len();
             self.said.extend(&said[..count.min(room)]);
         }
@@ -113,7 +114,7 @@ impl Wire {
         }
         match self.carrier.read(buffer) {
             Ok(count @ 1..) => {
-                // A short read has emptied the socket.
+                // After a short read, there is seldom more.
                 if count == buffer.len() {
                     self.allowance = allowance.saturating_sub(count);
                 }
@@ -128,7 +129,8 @@ impl Wire {
 
     pub(super) fn readiness(&mut self) -> Option<Readiness> {
         let unsent = self.queued() > 0;
-        self.carrier.readiness(unsent)
+        let drained = self.carrier.buffer().is_empty();
+        self.carrier.get_mut().readiness(unsent).filter(|_| drained)
     }
 
     /// Acknowledges at once. Until it runs a command sshd leaves Nagle's algorithm on, and would
@@ -143,7 +145,9 @@ impl Wire {
     /// Why the connection ended before the login did.
     pub(super) fn explain(&mut self) -> Failure {
         (0..MAX_SAID / 512).for_each(|_| self.admit());
-        self.carrier.explain(&String::from_utf8_lossy(&self.said))
+        self.carrier
+            .get_mut()
+            .explain(&String::from_utf8_lossy(&self.said))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Making the pipes and pseudo-terminals of a command's standard streams.
 
-use rustix::fd::OwnedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{CWD, OFlags, fcntl_setfl};
 use rustix::io::Result;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
@@ -37,7 +37,7 @@ pub fn open(direction: Direction, terminal: bool) -> Result<Ends> {
 }
 
 /// Large pipes come out of a quota for the whole account, so callers grow few.
-pub fn grow(pipe: &OwnedFd) {
+pub fn grow(pipe: BorrowedFd) {
     let _ = fcntl_setpipe_size(pipe, BULK_PIPE);
 }
 

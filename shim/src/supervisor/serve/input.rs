@@ -8,6 +8,7 @@ use rustix::io::{Result, ioctl_fionread};
 use super::ends::{self, BULK_AFTER, Direction};
 use super::outbox::Outbox;
 use super::ring::Ring;
+use crate::sys;
 use crate::sys::terminal::{END, ESCAPE};
 
 /// A terminal cuts lines at 4,096 bytes, so input is handed over in smaller parts.
@@ -108,7 +109,8 @@ impl Input {
             };
             if self.may_grow && self.passed >= BULK_AFTER {
                 self.may_grow = false;
-                ends::grow(writer);
+                ends::grow(writer.as_fd());
+                ends::grow(sys::stdin());
             }
             let queue = if self.terminal {
                 &mut self.typed

@@ -2,7 +2,7 @@
 
 use crate::sys::stdout;
 use bsup::{HEADER_LEN, MAX_CONTROL, Slot, Stream, ToController, header};
-use rustix::fd::{BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, splice};
 
@@ -82,7 +82,10 @@ impl Outbox {
     ) -> Result<usize> {
         if bulk && self.relay.is_none() {
             self.relay = pipe_with(PipeFlags::CLOEXEC).ok();
-            self.relay.iter().for_each(|(_, relay)| ends::grow(relay));
+            self.relay
+                .iter()
+                .for_each(|(_, relay)| ends::grow(relay.as_fd()));
+            ends::grow(stdout());
         }
         let relay = self.relay.as_ref().filter(|_| bulk);
         let spliced = relay.map(|(_, relay)| {

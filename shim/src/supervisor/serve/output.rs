@@ -135,7 +135,7 @@ impl Output {
         };
         let bulk = self.seen >= BULK_AFTER && !self.terminal;
         if bulk && core::mem::take(&mut self.may_grow) {
-            ends::grow(source);
+            ends::grow(source.as_fd());
         }
         let moved = match self.to_send().min(self.credit).min(u32::MAX.into()) as usize {
             0 => rustix::io::read(source, &mut *scratch).inspect(|&count| {

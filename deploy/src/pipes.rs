@@ -1,0 +1,17 @@
+//! Enlarging the pipes that we were given, once bulk data flows through them.
+
+use std::os::fd::BorrowedFd;
+
+use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
+
+/// What a pipe holds at first. At that size, waking its two ends costs more than the copying.
+const NARROW: usize = 64 << 10;
+const WIDE: usize = 1 << 20;
+
+/// Enlarges `fd` if it is a pipe, and `transfer` bytes would fill it. Large pipes come out of a
+/// quota for the whole account, so light traffic gets none.
+pub fn fit(fd: BorrowedFd, transfer: usize) {
+    if transfer >= NARROW && fcntl_getpipe_size(fd) == Ok(NARROW) {
+        _ = fcntl_setpipe_size(fd, WIDE);
+    }
+}
