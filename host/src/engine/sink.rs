@@ -1,17 +1,24 @@
 //! A local file that receives a run's stdout, and appears only when that is whole.
 
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::{ErrorKind, Failure};
 
+const PREFIX: &str = ".bsup-get-";
+const DESCRIPTORS: &str = "/proc/self/fd";
+
 pub(crate) struct Sink {
     path: PathBuf,
-    file: NamedTempFile,
+    file: File,
+    /// Only where the file system has no nameless files, which even a SIGKILL can't leave behind.
+    name: Option<TempPath>,
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Failure {
@@ -21,15 +28,26 @@ fn unwritable(path: &Path, error: &io::Error) -> Failure {
     Failure::new(ErrorKind::File, reason)
 }
 
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
 impl Sink {
     pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
-        let folder = path.parent().unwrap_or(path);
-        let file = NamedTempFile::with_prefix_in(".bsup-get-", folder);
-        let file = file.map_err(|error| unwritable(path, &error))?;
-        Ok(Self {
-            path: path.into(),
-            file,
-        })
+        let create = || {
+            // The caller may change directory before the run ends.
+            let path = std::path::absolute(path)?;
+            let (file, name) = match nameless_file(folder_of(&path)) {
+                Some(file) => (file, None),
+                None => {
+                    let (file, name) =
+                        NamedTempFile::with_prefix_in(PREFIX, folder_of(&path))?.into_parts();
+                    (file, Some(name))
+                }
+            };
+            Ok(Self { path, file, name })
+        };
+        create().map_err(|error| unwritable(path, &error))
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
@@ -41,10 +59,46 @@ impl Sink {
     pub(super) fn commit(self, mode: Option<u32>) -> Result<(), Failure> {
         // The target chooses the mode, so it gets no say over set-id bits or others' writing.
         let permissions = Permissions::from_mode(mode.map_or(0o600, |mode| mode & 0o755));
-        let set = self.file.as_file().set_permissions(permissions);
-        let committed = set.and_then(|()| Ok(self.file.persist(&self.path)?));
-        committed
-            .map(drop)
-            .map_err(|error| unwritable(&self.path, &error))
+        let commit = || {
+            self.file.set_permissions(permissions)?;
+            let name = match self.name {
+                Some(name) => name,
+                // A link can't replace a file, so a rename follows.
+                None => give_name(&self.file, folder_of(&self.path))?,
+            };
+            Ok(name.persist(&self.path)?)
+        };
+        commit().map_err(|error| unwritable(&self.path, &error))
     }
+}
+
+/// A file that [`give_name`] will work on.
+fn nameless_file(folder: &Path) -> Option<File> {
+    #[cfg(target_os = "linux")]
+    if Path::new(DESCRIPTORS).exists() {
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        return Some(
+            rustix::fs::open(folder, flags, Mode::from(0o600))
+                .ok()?
+                .into(),
+        );
+    }
+    None
+}
+
+fn give_name(file: &File, folder: &Path) -> io::Result<TempPath> {
+    let source = format!("{DESCRIPTORS}/{}", file.as_raw_fd());
+    let link = |name: &Path| {
+        Ok(rustix::fs::linkat(
+            CWD,
+            &source,
+            CWD,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
+    };
+    let linked = tempfile::Builder::new()
+        .prefix(PREFIX)
+        .make_in(folder, link);
+    linked.map(NamedTempFile::into_temp_path)
 }

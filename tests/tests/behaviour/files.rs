@@ -19,6 +19,7 @@ on_pairs!(some:
     a_put_with_no_input_changes_nothing,
 );
 on_pairs!([] [real_local_root real_ssh2_root_password]: a_put_keeps_the_old_owner_unless_given_another);
+on_pairs!(two: an_unfinished_copy_has_no_name_to_leave_behind);
 on_pairs!(networked: a_get_that_is_cut_short_changes_nothing);
 
 const FILE: &str = "/opt/shared/file";
@@ -184,6 +185,16 @@ fn a_get_that_is_cut_short_changes_nothing(target: &Target) {
         .cause_after(Fault::Cut, Direction::Down, MIB as u64);
     lost(get(target, "/opt/large").save_as(FILE).run());
     assert_untouched(target);
+}
+
+fn an_unfinished_copy_has_no_name_to_leave_behind(target: &Target) {
+    output(put(target, FILE).input("old"));
+    let cat = target.host.command("cat", Timeout::NONE);
+    let mut child = target.as_identity(cat).save_as(FILE).spawn();
+    child.stdin.as_mut().unwrap().write_all(b"new").unwrap();
+    assert_untouched(target);
+    assert!(child.wait().unwrap().ok());
+    assert_eq!(target.shared("file").unwrap(), "new");
 }
 
 fn a_put_with_no_input_changes_nothing(target: &Target) {

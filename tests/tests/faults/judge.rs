@@ -71,7 +71,7 @@ pub fn all(trial: &Trial, reports: &[Option<Report>], caches: &[PathBuf]) -> Ver
     let mut found: Vec<Traces> = Vec::new();
     for (index, (job, report)) in trial.jobs.iter().zip(reports).enumerate() {
         let named = |why| format!("job {index}: {why}");
-        let traces = inspect(trial, job).map_err(named)?;
+        let traces = inspect(job).map_err(named)?;
         if let Some(report) = report {
             compare(trial, job, &traces, report).map_err(named)?;
         }
@@ -106,7 +106,7 @@ pub fn all(trial: &Trial, reports: &[Option<Report>], caches: &[PathBuf]) -> Ver
 }
 
 /// Nothing ran twice, and no file is torn or left behind.
-fn inspect(trial: &Trial, job: &Job) -> Result<Traces, String> {
+fn inspect(job: &Job) -> Result<Traces, String> {
     let journal = fs::read_to_string(job.journal()).unwrap_or_default();
     let starts = journal.matches("started").count();
     require!(starts <= 1, "it ran {starts} times");
@@ -122,11 +122,10 @@ fn inspect(trial: &Trial, job: &Job) -> Result<Traces, String> {
         "its file is torn, at {:?} bytes",
         now.map(|bytes| bytes.len())
     );
-    // A get's unfinished file is the client's own to remove.
-    let excused = job.task == Task::Get && trial.fault == Fault::Kill(Victim::Client);
+
     let left = names(&job.path(""));
     require!(
-        excused || !left.iter().any(|name| name.starts_with('.')),
+        !left.iter().any(|name| name.starts_with('.')),
         "it left {left:?}"
     );
     let code = journal.lines().nth(1).map(|line| line.parse().unwrap());
