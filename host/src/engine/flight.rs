@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use bsup::{FINAL_CREDIT, Finished, HEADER_LEN, Kind, Malformed, Slot, Stream, ToShim, WINDOW};
 
-use super::run::{CREDIT_STEP, INPUT_BUFFER, InputEnd, Stage, State, input_failure};
-use super::session::Outgoing;
+use super::flow::{CREDIT_STEP, INPUT_BUFFER, input_failure};
+use super::outgoing::Outgoing;
+use super::run::{InputEnd, Stage, State};
 use super::{Effects, Run, Source, Urgency, later, verdict};
 use crate::job::{Job, SharedBytes, Task};
 use crate::{ErrorKind, Failure, Outcome, Report};

@@ -3,30 +3,19 @@
 //! The thread connects, waits on the pipe and runs the timers. A caller that finds the connection
 //! free does its own I/O, which saves a command the wake-up of that thread.
 
-use std::io::{self, ErrorKind::WouldBlock};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::connection::Connection;
 use super::flight::MARGIN;
 use super::queue::Queue;
-use super::session::Session;
-use super::{Effects, Run, later};
-use crate::failure::quoted;
+use super::{Effects, Run};
 use crate::host::Settings;
-use crate::launch::{Greeting, Route};
-use crate::transport::{Bell, Pipe, Readiness};
+use crate::launch::Route;
+use crate::transport::Bell;
 use crate::{ErrorKind, Failure, Identity, Shims, lock};
-
-/// The read buffer starts small, since most connections carry little, and grows under flow.
-const READ_BUFFER: std::ops::RangeInclusive<usize> = 2 * 1024..=256 * 1024;
-
-/// Rounds of reading and writing before others get a turn at the connection.
-const ROUNDS: usize = 4;
-
-/// How much of the transport's stderr is kept, to explain a lost connection.
-const LAST_WORDS: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
@@ -59,7 +48,7 @@ pub(crate) struct Shared {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Demand {
+pub(super) enum Demand {
     #[default]
     Wanted,
     /// Nobody can start another run.
@@ -69,34 +58,14 @@ enum Demand {
 }
 
 #[derive(Default)]
-struct Inbox {
-    queue: Queue,
-    demand: Demand,
+pub(super) struct Inbox {
+    pub(super) queue: Queue,
+    pub(super) demand: Demand,
     /// Wakes the thread, for as long as that serves this inbox.
     bell: Option<Bell>,
     thread: Option<JoinHandle<()>>,
     /// Sending a rejected password again could lock the account.
     wrong_password: Option<Failure>,
-}
-
-struct Connection {
-    pipe: Box<dyn Pipe>,
-    session: Session,
-    shim: Greeting,
-    buffer: Vec<u8>,
-    last_words: Vec<u8>,
-    opened_at: Instant,
-    used_at: Instant,
-    /// It has been given a run.
-    used: bool,
-
-    ending: Option<Ending>,
-}
-
-enum Ending {
-    /// It is idle, old or unwanted, and has no run.
-    Retired,
-    Lost(Failure),
 }
 
 impl Link {
@@ -117,7 +86,7 @@ impl Link {
     /// Has the connection close at once. Returns the thread to wait for.
     pub(crate) fn disconnect(&self) -> Option<JoinHandle<()>> {
         self.0.lower_demand(Demand::Closed);
-        lock(&self.0.inbox).thread.take()
+        self.0.inbox().thread.take()
     }
 }
 
@@ -127,13 +96,21 @@ impl Drop for Link {
     }
 }
 
-fn closed() -> Failure {
+pub(super) fn closed() -> Failure {
     Failure::new(ErrorKind::Cancelled, "the caller closed the connection")
 }
 
 impl Shared {
     pub(super) fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    pub(super) fn timing(&self) -> Timing {
+        self.settings.timing
+    }
+
+    pub(super) fn inbox(&self) -> MutexGuard<'_, Inbox> {
+        lock(&self.inbox)
     }
 
     pub(super) fn shims(&self) -> &Shims {
@@ -150,13 +127,13 @@ impl Shared {
     }
 
     fn lower_demand(&self, demand: Demand) {
-        let mut inbox = lock(&self.inbox);
+        let mut inbox = self.inbox();
         inbox.demand = inbox.demand.max(demand);
         inbox.bell.iter().for_each(Bell::ring);
     }
 
     pub(super) fn enqueue(self: &Arc<Self>, run: &Arc<Run>, effects: &mut Effects) {
-        let mut inbox = lock(&self.inbox);
+        let mut inbox = self.inbox();
         inbox.queue.push(run, Instant::now());
         if inbox.bell.is_some() {
             drop(inbox);
@@ -196,7 +173,7 @@ impl Shared {
         let handled = self.connection.try_lock().is_ok_and(|mut connection| {
             connection.as_mut().is_some_and(|connection| {
                 let ready = connection.pump(self, effects);
-                ready.is_some() && connection.session.out.len() == 0
+                ready.is_some() && !connection.has_unwritten()
             })
         });
         if !handled {
@@ -206,14 +183,14 @@ impl Shared {
 
     /// Has the thread act on a change.
     pub(super) fn ring(&self) {
-        lock(&self.inbox).bell.iter().for_each(Bell::ring);
+        self.inbox().bell.iter().for_each(Bell::ring);
     }
 
     /// The thread's life: connect and serve, for as long as runs are waiting.
     fn keep(&self, bell: &Bell) {
         loop {
             let mut effects = Effects::default();
-            let mut inbox = lock(&self.inbox);
+            let mut inbox = self.inbox();
             if inbox.demand == Demand::Closed {
                 inbox.queue.fail(&closed(), &mut effects);
             } else if let Some(failure) = inbox.wrong_password.clone() {
@@ -227,7 +204,7 @@ impl Shared {
             drop(effects);
             if let Err(failure) = self.connect(bell).and_then(|()| self.serve(bell)) {
                 let mut effects = Effects::default();
-                let mut inbox = lock(&self.inbox);
+                let mut inbox = self.inbox();
                 inbox.queue.fail(&failure, &mut effects);
                 inbox.wrong_password =
                     (failure.kind == ErrorKind::WrongPassword).then_some(failure);
@@ -237,7 +214,7 @@ impl Shared {
 
     fn connect(&self, bell: &Bell) -> Result<(), Failure> {
         let abandoned = || {
-            let mut inbox = lock(&self.inbox);
+            let mut inbox = self.inbox();
             inbox.demand == Demand::Closed
                 || inbox.demand == Demand::Unwanted && !inbox.queue.has_work()
         };
@@ -246,19 +223,7 @@ impl Shared {
             self.settings
                 .launcher
                 .launch(self.name(), &self.identity, bell, &interrupt)?;
-        let now = Instant::now();
-        *lock(&self.connection) = Some(Connection {
-            pipe,
-            session: Session::new(shim.nonce, self.settings.timing.lease, now),
-            shim,
-            buffer: vec![0; *READ_BUFFER.start()],
-            last_words: Vec::new(),
-            opened_at: now,
-            used_at: now,
-            used: false,
-
-            ending: None,
-        });
+        *lock(&self.connection) = Some(Connection::new(pipe, shim, self.timing()));
         Ok(())
     }
 
@@ -272,12 +237,12 @@ impl Shared {
                 return Ok(());
             };
             if expected.elapsed() > Duration::from_secs(1) {
-                connection.session.excuse(Instant::now());
+                connection.excuse();
             }
             let ready = connection.pump(self, &mut effects);
             let timer = connection.tick(self, &mut effects);
 
-            if let Some(ended) = guard.take_if(|connection| connection.ending.is_some()) {
+            if let Some(ended) = guard.take_if(|connection| connection.has_ended()) {
                 drop(guard);
                 return ended.close(self, effects);
             }
@@ -289,148 +254,5 @@ impl Shared {
                 bell.wait_or(ready, expected);
             }
         }
-    }
-}
-
-impl Connection {
-    /// Reads, admits and writes. Returns what to wait for, or `None` if there is more to do now.
-    fn pump(&mut self, link: &Shared, effects: &mut Effects) -> Option<Readiness> {
-        for _ in 0..ROUNDS {
-            if self.ending.is_some() {
-                return None;
-            }
-            match self.round(link, effects) {
-                Ok(true) => {}
-                Ok(false) => match self.pipe.readiness(self.session.out.len() > 0) {
-                    Some(ready) => return Some(ready),
-                    None => continue,
-                },
-                Err(failure) => self.ending = Some(Ending::Lost(failure)),
-            }
-        }
-        None
-    }
-
-    /// Returns whether another round is needed.
-    fn round(&mut self, link: &Shared, effects: &mut Effects) -> Result<bool, Failure> {
-        // Reading comes first, so that no request is risked on a connection that has ended.
-        let now = Instant::now();
-        let mut again = self.read(now, effects)?;
-        if self.session.is_busy() {
-            self.used_at = now;
-        } else if self.used && now >= later(self.opened_at, link.settings.timing.max_age) {
-            self.ending = Some(Ending::Retired);
-            return Ok(true);
-        }
-        let mut inbox = lock(&link.inbox);
-        let had_work = inbox.queue.has_work();
-        if inbox.demand != Demand::Closed {
-            inbox
-                .queue
-                .admit(&mut self.session, &self.shim, now, effects);
-        }
-        if had_work && (self.session.is_busy() || !inbox.queue.has_work()) {
-            (self.used, self.used_at) = (true, now);
-        }
-        drop(inbox);
-        let more = self.session.fill(now, effects);
-        while self.session.out.len() > 0 {
-            match self.pipe.write(self.session.out.offer()) {
-                Ok(count) => self.session.out.advance(count),
-                Err(error) if error.kind() == WouldBlock => return self.read(now, effects),
-                // What the shim sent before it went still counts.
-                Err(error) => {
-                    return if self.read(now, effects)? {
-                        Ok(true)
-                    } else {
-                        Err(self.lost(Some(error)))
-                    };
-                }
-            }
-            again = true;
-        }
-        Ok(again || more)
-    }
-
-    /// Reads each stream once. Returns whether either had something.
-    fn read(&mut self, now: Instant, effects: &mut Effects) -> Result<bool, Failure> {
-        let complaint = self.pipe.read_stderr(&mut self.buffer).unwrap_or(0);
-        self.last_words.extend_from_slice(&self.buffer[..complaint]);
-        self.last_words
-            .drain(..self.last_words.len().saturating_sub(LAST_WORDS));
-        let early = std::mem::take(&mut self.shim.following);
-        let count = match self.pipe.read(&mut self.buffer) {
-            Ok(count @ 1..) => count,
-            _ if !early.is_empty() => 0,
-            Ok(0) => return Err(self.lost(None)),
-            Err(error) if error.kind() == WouldBlock => return Ok(complaint > 0),
-            Err(error) => return Err(self.lost(Some(error))),
-        };
-        for bytes in [&early, &self.buffer[..count]] {
-            let broken = "the target broke the protocol: look for something there that writes to the login's stdout";
-            self.session
-                .receive(bytes, now, effects)
-                .map_err(|_| Failure::new(ErrorKind::Protocol, broken))?;
-        }
-        if count == self.buffer.len() && count < *READ_BUFFER.end() {
-            self.buffer.resize(count * 2, 0);
-        }
-        Ok(true)
-    }
-
-    fn lost(&self, error: Option<io::Error>) -> Failure {
-        let mut reason = String::from("the connection was lost");
-        if let Some(error) = error {
-            reason += &format!(": {error}");
-        }
-        if !self.last_words.trim_ascii().is_empty() {
-            reason += &format!(", after the message {}", quoted(&self.last_words));
-        }
-        Failure::new(ErrorKind::ConnectionLost, reason)
-    }
-
-    /// Runs the timers, and returns when the next is due.
-    fn tick(&mut self, link: &Shared, effects: &mut Effects) -> Instant {
-        let (now, timing) = (Instant::now(), link.settings.timing);
-        let queued = self.session.out.queued();
-        if let Err(failure) = self.session.tick(now, effects) {
-            self.ending.get_or_insert(Ending::Lost(failure));
-        }
-        let mut inbox = lock(&link.inbox);
-        let slot_due = inbox.queue.expire(timing.slot_timeout, now, effects);
-        let idle = !self.session.is_busy() && !inbox.queue.has_work();
-        let idle_due = later(self.used_at, timing.idle_timeout);
-        if inbox.demand == Demand::Closed {
-            let reason = Failure::new(ErrorKind::ConnectionLost, closed().message);
-            self.ending.get_or_insert(Ending::Lost(reason));
-        } else if idle && (inbox.demand == Demand::Unwanted || now >= idle_due) {
-            self.ending.get_or_insert(Ending::Retired);
-        }
-        // Giving up on a run leaves frames to send.
-        let unsent = (self.session.out.queued() > queued).then_some(now);
-        let timers = [slot_due, idle.then_some(idle_due), unsent];
-        timers
-            .into_iter()
-            .flatten()
-            .fold(self.session.next_timer(), Instant::min)
-    }
-
-    fn close(mut self, link: &Shared, mut effects: Effects) -> Result<(), Failure> {
-        let finishing = self.session.has_finishing_runs();
-        let mut verdict = Ok(());
-        if let Some(Ending::Lost(cause)) = self.ending {
-            tracing::info!(host = link.name(), %cause, "disconnected");
-            self.session.abort(&cause, &mut effects);
-            link.count_loss();
-            if !self.used && lock(&link.inbox).demand != Demand::Closed {
-                let reason = format!("{cause}, as soon as the shim had started; try again");
-                verdict = Err(Failure::new(ErrorKind::Connect, reason));
-            }
-        }
-        drop(effects);
-        if finishing {
-            self.pipe.release();
-        }
-        verdict
     }
 }

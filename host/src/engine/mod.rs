@@ -5,10 +5,13 @@
 //!
 //! Locks are taken in this order: a link's connection, its queue, a run, the run before it.
 
+mod connection;
 mod flight;
+mod flow;
 pub(crate) mod fuzz;
 mod link;
 mod lookup;
+mod outgoing;
 mod queue;
 mod run;
 mod session;

@@ -2,25 +2,16 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io;
+
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 
-use bsup::{Field, Slot, Stream, WINDOW};
+use bsup::{Field, Slot};
 
 use super::link::Shared;
 use super::{Effects, Link, Lookup, Sink};
 use crate::job::{Job, SharedBytes};
 use crate::{ErrorKind, Failure, Outcome, Report, lock};
-
-/// How much piped input may wait here for the shim's credit.
-pub(super) const INPUT_BUFFER: usize = 512 * 1024;
-
-/// A write this large is left to the link's thread, so that the caller can prepare the next.
-const BULK_WRITE: usize = 32 * 1024;
-
-/// Credit goes back in steps of this size.
-pub(super) const CREDIT_STEP: u64 = WINDOW / 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
@@ -227,14 +218,7 @@ impl Run {
         state.stage = Stage::Ended(Box::new(report), self.link.losses());
         (state.before, state.sink, state.input) = (None, None, Vec::new());
         effects.released.append(&mut state.followers);
-        effects.wakers.append(&mut state.waiters);
-        effects.wakers.extend(state.writer.take());
-        effects.wakers.extend(
-            state
-                .outputs
-                .iter_mut()
-                .filter_map(|output| output.reader.take()),
-        );
+        state.wake_all(effects);
     }
 
     /// The result, if there is one. `take_output` moves collected output into it.
@@ -254,7 +238,7 @@ impl Run {
     }
 
     /// Locks the state for a caller that is waiting on the run, which ends a dropped input.
-    fn attend(&self) -> MutexGuard<'_, State> {
+    pub(super) fn attend(&self) -> MutexGuard<'_, State> {
         let state = self.state();
         if state.input_end != InputEnd::Dropped {
             return state;
@@ -299,13 +283,13 @@ impl Run {
     }
 
     /// Changes the state, then has the connection act on it.
-    fn change(&self, change: impl FnOnce(&mut State)) {
+    pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state();
         change(&mut state);
         self.nudge(state);
     }
 
-    fn nudge(&self, state: MutexGuard<'_, State>) {
+    pub(super) fn nudge(&self, state: MutexGuard<'_, State>) {
         let sent = matches!(state.stage, Stage::Sent(_));
         drop(state);
         if sent {
@@ -321,99 +305,18 @@ impl Run {
             }
         });
     }
-
-    pub(crate) fn poll_write(
-        &self,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let mut state = self.state();
-        if matches!(state.stage, Stage::Ended(..)) || state.input_end != InputEnd::Open {
-            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
-        }
-        let count = bytes.len().min(INPUT_BUFFER - state.input.len());
-        if count == 0 && !bytes.is_empty() {
-            state.writer = Some(context.waker().clone());
-            return Poll::Pending;
-        }
-        // With input waiting, the connection will come back for more unasked.
-        let expected = !state.input.is_empty();
-        state.input.extend_from_slice(&bytes[..count]);
-        state.input_offered += count as u64;
-        if count >= BULK_WRITE && !expected {
-            drop(state);
-            self.link.ring();
-        } else if !expected {
-            self.nudge(state);
-        }
-        Poll::Ready(Ok(count))
-    }
-
-    pub(crate) fn end_input(&self) {
-        self.change(|state| state.input_end = InputEnd::Ended);
-    }
-
-    pub(crate) fn drop_input(&self) {
-        let mut effects = Effects::default();
-        let mut state = self.state();
-        if state.input_end == InputEnd::Open {
-            state.input_end = InputEnd::Dropped;
-            // Whoever is still waiting will look again, and so end it.
-            effects.wakers.append(&mut state.waiters);
-            effects.wakers.extend(
-                state
-                    .outputs
-                    .iter_mut()
-                    .filter_map(|output| output.reader.take()),
-            );
-        }
-    }
-
-    pub(crate) fn fail_input(&self, error: &io::Error) {
-        if self.state().input_end != InputEnd::Ended {
-            self.cancel(Urgency::Graceful, Some(input_failure(error)));
-        }
-    }
-
-    /// Swaps the stream's new bytes into the empty `taken`. It stays empty at the stream's end.
-    pub(crate) fn poll_output(
-        &self,
-        context: &mut Context<'_>,
-        stream: Stream,
-        taken: &mut Vec<u8>,
-    ) -> Poll<()> {
-        let mut state = self.attend();
-        let ended = matches!(state.stage, Stage::Ended(..));
-        let prepaid = self.is_prepaid(stream);
-        let output = &mut state.outputs[stream as usize];
-        if output.bytes.is_empty() && !ended {
-            output.reader = Some(context.waker().clone());
-            return Poll::Pending;
-        }
-        std::mem::swap(&mut output.bytes, taken);
-        output.uncredited += if prepaid { 0 } else { taken.len() as u64 };
-        if output.uncredited >= CREDIT_STEP {
-            self.nudge(state);
-        }
-        Poll::Ready(())
-    }
-
-    pub(crate) fn discard_output(&self, stream: Stream) {
-        self.change(|state| {
-            let output = &mut state.outputs[stream as usize];
-            let unread = std::mem::take(&mut output.bytes).len() as u64;
-            output.uncredited += if self.is_prepaid(stream) { 0 } else { unread };
-            output.discarded = true;
-        });
-    }
-
-    /// A tail is bounded and comes ahead of the result, so it never waits for its reader.
-    pub(super) fn is_prepaid(&self, stream: Stream) -> bool {
-        matches!(self.job.request.keep[stream as usize], bsup::Keep::Tail(_))
-    }
 }
 
 impl State {
+    pub(super) fn wake_all(&mut self, effects: &mut Effects) {
+        let readers = self
+            .outputs
+            .iter_mut()
+            .filter_map(|output| output.reader.take());
+        effects.wakers.extend(readers.chain(self.writer.take()));
+        effects.wakers.append(&mut self.waiters);
+    }
+
     /// Has the connection cancel the run.
     pub(super) fn stop(&mut self, urgency: Urgency, reason: Option<Failure>) {
         if self.cancel.is_none() {
@@ -421,11 +324,6 @@ impl State {
         }
         self.cancel = self.cancel.max(Some(urgency));
     }
-}
-
-pub(super) fn input_failure(error: &io::Error) -> Failure {
-    let reason = format!("stopped, because its input could not be read to the end: {error}");
-    Failure::new(ErrorKind::Input, reason)
 }
 
 impl fmt::Debug for Run {

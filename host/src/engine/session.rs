@@ -5,73 +5,13 @@ use std::time::{Duration, Instant};
 use bsup::{Decoder, HEARTBEATS_PER_LEASE, Malformed, Nonce, Slot, ToController, ToShim};
 
 use super::flight::{Flight, MARGIN};
+use super::outgoing::Outgoing;
 use super::{Effects, later};
 use crate::job::milliseconds;
 use crate::{ErrorKind, Failure, Outcome};
 
 /// Text and input are queued only while less than this is waiting, so that a cancel is not far back.
 const LOW_WATER: usize = 32 * 1024;
-
-/// With this much waiting, the shim is not reading.
-const STUCK: usize = 1 << 20;
-
-/// Bytes left unused at the start of the outgoing buffer. Large allocations all begin at one offset
-/// in a page, and AMD's CPUs copy several times slower to an address a header past the source's.
-const SKEW: usize = 1024 - bsup::HEADER_LEN;
-
-/// Bytes on their way to the shim.
-#[derive(Default)]
-pub(super) struct Outgoing {
-    bytes: Vec<u8>,
-    start: usize,
-    /// All that the transport has taken.
-    written: u64,
-    /// It has been shown more, and may have sent some of that.
-    offered: u64,
-}
-
-impl Outgoing {
-    pub(super) fn push(&mut self, slot: Slot, message: &ToShim) {
-        self.push_with(|bytes| {
-            message.encode(slot, &mut |header, payload| {
-                bytes.extend_from_slice(&header);
-                bytes.extend_from_slice(payload);
-            });
-        });
-    }
-
-    pub(super) fn push_with<T>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        if self.start >= SKEW + self.len() {
-            self.bytes.drain(SKEW..self.start);
-            self.start = SKEW;
-        }
-        append(&mut self.bytes)
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.bytes.len() - self.start
-    }
-
-    pub(super) fn is_stuck(&self) -> bool {
-        self.len() > STUCK
-    }
-
-    /// The count of all bytes ever queued.
-    pub(super) fn queued(&self) -> u64 {
-        self.written + self.len() as u64
-    }
-
-    /// What to write next.
-    pub(super) fn offer(&mut self) -> &[u8] {
-        self.offered = self.queued();
-        &self.bytes[self.start..]
-    }
-
-    pub(super) fn advance(&mut self, count: usize) {
-        self.start += count;
-        self.written += count as u64;
-    }
-}
 
 pub(super) struct Session {
     pub(super) out: Outgoing,
@@ -289,7 +229,7 @@ impl Session {
     /// Ends every run, because the connection has.
     pub(super) fn abort(&mut self, cause: &Failure, effects: &mut Effects) {
         for mut flight in self.flights.drain(..).flatten() {
-            if flight.offset < self.out.offered {
+            if self.out.may_have_sent(flight.offset) {
                 flight.give_up(Outcome::Unknown, in_doubt(cause), effects);
             } else {
                 let message = format!("{cause}, before the request left; run it again");
