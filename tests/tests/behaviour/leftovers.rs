@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bsup_host::{ErrorKind, Leftovers, Outcome};
-use bsup_tests::{Process, Target, on_pairs};
+use bsup_tests::{Process, Target, on_pairs, wait_until};
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -13,6 +13,10 @@ on_pairs!(some:
     output_written_within_the_drain_is_kept,
     a_holder_is_stopped_and_the_daemon_below_it_is_not,
     every_leftover_can_be_killed_and_that_is_ok,
+);
+on_pairs!([stub_local_operator] []:
+    a_descendant_that_is_exiting_is_neither_kept_nor_killed,
+    a_daemon_that_is_killed_after_all_is_not_left_running,
 );
 
 fn a_descendant_that_holds_the_output_is_stopped_after_the_drain(target: &Target) {
@@ -86,4 +90,45 @@ fn every_leftover_can_be_killed_and_that_is_ok(target: &Target) {
         (report.ok(), report.killed, report.left_running),
         (true, Some(2), Some(0))
     );
+}
+
+/// The first process of a PID namespace closes its files, and then can't finish exiting until the
+/// others are reaped. Here their parent, a daemon, never does that.
+fn a_descendant_that_is_exiting_is_neither_kept_nor_killed(target: &Target) {
+    let daemon = "read _ <go & exec >/dev/null 2>&1; sleep 101 & echo >go; exec sleep 100";
+    for (leftovers, counts) in [(Leftovers::Keep, (0, 1)), (Leftovers::Kill, (1, 0))] {
+        let mut command =
+            target.sh(r#"rm -f go; mkfifo go; unshare -Urp sh -c "$0" & read _ || :"#);
+        let mut child = command.arg(daemon).leftovers(leftovers).spawn();
+        let daemon = Process::wait_for("sleep 100");
+        wait_until("the namespace to end", || {
+            let is_zombie_below = |it: &Process| it.parent == Some(daemon.pid) && it.state == 'Z';
+            Process::all().iter().any(is_zombie_below)
+        });
+        child.stdin.take().unwrap().close();
+        let report = child.wait().unwrap();
+        if leftovers == Leftovers::Keep {
+            target.signal(&daemon, Signal::KILL);
+        }
+        assert_eq!(report.killed.zip(report.left_running), Some(counts));
+        wait_tree_gone();
+    }
+}
+
+fn a_daemon_that_is_killed_after_all_is_not_left_running(target: &Target) {
+    let text = "sleep 100 >/dev/null 2>&1 & sleep 101 & trap '' TERM; sleep 102 & read _ || :";
+    let mut child = target
+        .sh(text)
+        .drain(Duration::ZERO)
+        .grace(FOR_EVER)
+        .spawn();
+    for descendant in ["sleep 100", "sleep 101", "sleep 102"] {
+        Process::wait_for(descendant);
+    }
+    child.stdin.take().unwrap().close();
+    wait_until("the drain", || Process::running("sleep 101").is_empty());
+    child.kill();
+    let report = cancelled(child.wait());
+    assert_tree_gone();
+    assert_eq!(report.left_running, Some(0));
 }

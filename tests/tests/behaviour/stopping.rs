@@ -28,6 +28,8 @@ on_pairs!(some:
 on_pairs!([stub_local_operator] []:
     a_keeper_with_no_descriptor_to_spare_still_kills_all,
     a_deep_tree_of_sessions_is_killed,
+    the_command_is_no_descendant_even_to_a_guard,
+    a_late_signal_to_a_keeper_harms_no_later_run,
 );
 on_pairs!([] [real_local_operator real_ssh2_operator real_openssh_operator real_via_operator]:
     a_root_child_that_cannot_be_killed_is_counted,
@@ -238,4 +240,20 @@ fn a_deep_tree_of_sessions_is_killed(target: &Target) {
     target.world.script("level", level);
     assert_killed_whole(target, "/usr/local/bin/level 300");
     assert_eq!(Process::named("level"), []);
+}
+
+fn the_command_is_no_descendant_even_to_a_guard(target: &Target) {
+    let result = target.sh("kill -KILL $PPID; exec sleep 1001").run();
+    let report = failed(result, Outcome::Cancelled, ErrorKind::SupervisorLost);
+    assert_eq!(report.killed, Some(0));
+}
+
+/// It may come from a command that has just ended, when the next is already on its way.
+fn a_late_signal_to_a_keeper_harms_no_later_run(target: &Target) {
+    let keeper = || output(&target.sh("echo $PPID"));
+    let first = keeper();
+    let is_keeper = |it: &Process| format!("{}\n", it.pid) == first;
+    let idle = Process::named("bsup").into_iter().find(is_keeper);
+    target.signal(&idle.unwrap(), Signal::TERM);
+    assert_eq!(keeper(), first);
 }

@@ -2,6 +2,7 @@
 
 mod harness;
 mod options;
+mod trees;
 
 use std::fs::{self, File};
 use std::process::{Command, Output};

@@ -5,7 +5,7 @@ use bsup_tests::{ACCOUNT, Rig, Sudo, World};
 
 use crate::{SUBJECT, awkward_input, bsupctl, build, subjects, text};
 
-fn run(flags: &str, steps: &str, input: &[u8]) -> Report {
+pub fn run(flags: &str, steps: &str, input: &[u8]) -> Report {
     let program = if flags.contains("--chroot") {
         "/subject"
     } else {

@@ -2,11 +2,13 @@
 #define _GNU_SOURCE
 #include <grp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,6 +42,39 @@ static void bomb(void) {
     for (int generation = 0; generation < 8; generation++)
         if (fork() == 0) setsid();
     rest(NULL);
+}
+
+/* Leaves a process that holds the output, and whose first thread has exited. */
+static void headless(void) {
+    pthread_t thread;
+    char path[64], state = 0;
+    pid_t child = fork();
+    if (child == 0) {
+        if (pthread_create(&thread, NULL, rest, NULL)) abort();
+        syscall(SYS_exit, 0);
+    }
+    sprintf(path, "/proc/%d/stat", child);
+    while (state != 'Z') {
+        FILE *stat = fopen(path, "r");
+        if (fscanf(stat, "%*d %*s %c", &state) != 1) abort();
+        fclose(stat);
+    }
+}
+
+static pid_t fork_sibling(void) {
+    return syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+}
+
+/* Gives the parent a new child for each that it reaps, for 20 s. At most 4096 exist at once. */
+static void storm(void) {
+    for (int generation = 0; generation < 6; generation++) fork_sibling();
+    setsid();
+    alarm(20);
+    pid_t made[63] = {0};
+    for (int turn = 0;; turn = (turn + 1) % 63) {
+        while (made[turn] > 0 && kill(made[turn], 0) == 0) {}
+        if ((made[turn] = fork_sibling()) == 0) _exit(0);
+    }
 }
 
 static void take(long wanted) {
@@ -79,6 +114,9 @@ int main(int argc, char **argv) {
         STEP("sleep") rest(NULL);
         STEP("orphan") orphan();
         STEP("bomb") bomb();
+        STEP("headless") headless();
+        STEP("storm") storm();
+        STEP("crowd") for (int left = atoi(*++word); left > 0; left--) fork() ? NULL : rest(NULL);
         STEP("serial") for (int left = atoi(*++word); left > 0; left--) fork() ? (void)wait(NULL) : _exit(0);
         STEP("threads") for (int left = atoi(*++word); left > 0; left--) {
             pthread_t thread;

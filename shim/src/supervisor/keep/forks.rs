@@ -121,8 +121,6 @@ fn aide((call, board): (Call, &Board)) {
 /// A zombie holds a process id, so it counts, unless it is ours and about to be reaped.
 fn count(tree: &mut Tree) -> u32 {
     let mut count = 0;
-    tree.walk(None, &mut |process| {
-        count += u32::from(process.alive || !process.is_child)
-    });
+    tree.walk(&mut |process| count += u32::from(process.alive || !process.is_child));
     count
 }

@@ -155,7 +155,9 @@ impl Launch<'_> {
     }
 
     fn try_become_command(&self) -> Result<Infallible, Failure> {
-        setsid().during(Step::Fork)?;
+        let leader = setsid().during(Step::Fork)?.as_raw_nonzero().get();
+        // Not the keeper's job, since the program could kill that first.
+        self.board.leader.store(leader as u32, Relaxed);
         if let Some(courier) = self.courier {
             limit_forks(courier).during(Step::ProcessLimit)?;
         }

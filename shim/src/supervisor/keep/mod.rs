@@ -5,6 +5,8 @@
 
 mod forks;
 mod launch;
+mod process;
+mod sweep;
 mod transfer;
 mod tree;
 mod watch;
@@ -157,8 +159,9 @@ impl Post {
             set.add(self.signals.as_fd(), PollFlags::IN, true);
             set.add(SERVER, PollFlags::IN, false);
             match set.wait(Instant::NEVER).next() {
-                Some((true, _)) if self.signals.next().is_some_and(asks_to_stop) => break,
-                Some((true, _)) | None => {}
+                // A signal was meant for the last run. To leave now would lose the next.
+                Some((true, _)) => _ = self.signals.next(),
+                None => {}
                 Some((false, _)) => {
                     let mut fds = Descriptors::new();
                     // Any other order was meant for the run that has just ended.

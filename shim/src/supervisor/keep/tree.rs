@@ -1,105 +1,38 @@
 //! Finding and signalling the descendants of this process.
 
 use bsup::Step;
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fd::OwnedFd;
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, getpgid, getpgrp, getpid, getppid, kill_process, kill_process_group,
-    pidfd_send_signal,
 };
 
+use super::process::{Outputs, Process};
 use super::{During, Failure};
 use crate::files;
 use crate::sys::Mapping;
-use crate::text::{Path, number};
+use crate::text::number;
 
 /// One walk sees this many processes. Killing repeats until none is left.
 const CAPACITY: usize = 1 << 17;
 
-/// The bit in a process's flags that is set before it closes its files on the way out.
-const PF_EXITING: u32 = 0x4;
-
-/// Identifies an open file across processes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileId(u64, u32, u32);
-
-impl FileId {
-    pub fn of(at: BorrowedFd, path: &core::ffi::CStr) -> Option<Self> {
-        // Asking a dead file server would hang.
-        let file = files::status(at, path, AtFlags::STATX_DONT_SYNC).ok()?;
-        Some(Self(file.stx_ino, file.stx_dev_major, file.stx_dev_minor))
-    }
+/// What a walk does besides its visits.
+pub struct Errand<'a> {
+    /// It stops after this many processes.
+    pub most: usize,
+    /// Each process is searched for these.
+    pub outputs: Option<&'a Outputs>,
+    /// A child that can't be inspected gets this signal in place of a visit.
+    pub hidden: Option<Signal>,
 }
 
-/// A descendant, as `/proc` showed it a moment ago.
-pub struct Process {
-    pub pid: Pid,
-    pub group: Option<Pid>,
-    /// It is a child of this process, so its ids can't be reused until we reap it.
-    pub is_child: bool,
-    /// It is more than a zombie.
-    pub alive: bool,
-    /// It has begun to exit, or has finished.
-    pub exiting: bool,
-    pub name: heapless::Vec<u8, 16>,
-    parent: u32,
-    threads: u32,
-    directory: OwnedFd,
-}
-
-impl Process {
-    fn inspect(pid: u32) -> Option<Self> {
-        let mut path = Path::new();
-        let directory =
-            files::open_directory(CWD, path.push(b"/proc/").push_number(pid).finish()).ok()?;
-        let mut line = [core::mem::MaybeUninit::uninit(); 512];
-        let stat = files::open(directory.as_fd(), c"stat", OFlags::RDONLY).ok()?;
-        let (line, _) = rustix::io::read(stat, &mut line).ok()?;
-        // "pid (name) state parent group ...", where the name may hold anything.
-        let name_start = line.iter().position(|&byte| byte == b'(')? + 1;
-        let name_end = line.iter().rposition(|&byte| byte == b')')?;
-        let mut fields = line.get(name_end + 2..)?.split(|&byte| byte == b' ');
-        let zombie = matches!(fields.next()?, b"Z" | b"X");
-        let mut field = |skip| fields.nth(skip).and_then(number);
-        let (parent, group, flags, threads) = (field(0)?, field(0)?, field(3)?, field(10)?);
-        Some(Self {
-            pid: Pid::from_raw(pid as i32)?,
-            group: Pid::from_raw(group as i32),
-            is_child: false,
-            // A process whose first thread has exited looks like a zombie while its others run.
-            alive: !zombie || threads > 1,
-            exiting: flags & PF_EXITING != 0 && threads <= 1,
-            name: heapless::Vec::from_slice(line.get(name_start..name_end)?).unwrap_or_default(),
-            parent,
-            threads,
-            directory,
-        })
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        // Its directory names this very process, even if the id has since been reused (Linux 5.1).
-        if self.is_child
-            || !matches!(
-                pidfd_send_signal(&self.directory, signal),
-                Ok(()) | Err(Errno::SRCH)
-            )
-        {
-            let _ = kill_process(self.pid, signal);
-        }
-    }
-
-    /// Whether it has one of `files` open. One that can't be inspected has not.
-    pub fn holds(&self, files: &[Option<FileId>]) -> bool {
-        let mut found = false;
-        if let Ok(open) = files::open_directory(self.directory.as_fd(), c"fd") {
-            files::each_entry(&open, &mut |name| {
-                let id = FileId::of(open.as_fd(), name);
-                found |= id.is_some() && files.contains(&id);
-            });
-        }
-        found
-    }
+impl Errand<'_> {
+    pub const EVERYONE: Self = Self {
+        most: CAPACITY,
+        outputs: None,
+        hidden: None,
+    };
 }
 
 pub struct Tree {
@@ -124,8 +57,8 @@ impl Tree {
         }
         // Without statx, no descendant would be seen to hold the output.
         files::status(CWD, c"/proc", AtFlags::empty()).during(Step::Proc)?;
-        let children = own_children();
-        // The server is undumpable. If `hidepid` hides it, a scan would miss such descendants too.
+        let children = files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).ok();
+        // Our parent is undumpable. If `hidepid` hides it, a scan would miss such descendants too.
         let has_blind_spots = Process::inspect(Pid::as_raw(getppid()) as u32).is_none();
         if has_blind_spots && children.is_none() {
             return Err((Step::Proc, Errno::PERM));
@@ -139,21 +72,16 @@ impl Tree {
         })
     }
 
-    /// Visits each descendant, parents first. A process's children are noted before it is visited.
-    ///
-    /// A child that can't be inspected gets the signal `hidden` in place of a visit. Returns
-    /// how many there were.
-    pub fn walk(&mut self, hidden: Option<Signal>, visit: &mut dyn FnMut(&Process)) -> u32 {
-        self.walk_first(CAPACITY, hidden, visit)
+    /// Visits each descendant, parents first.
+    pub fn walk(&mut self, visit: &mut dyn FnMut(&Process)) {
+        self.walk_for(Errand::EVERYONE, visit);
     }
 
-    /// A [`walk`](Self::walk) that stops after `most` processes.
-    pub fn walk_first(
-        &mut self,
-        most: usize,
-        hidden: Option<Signal>,
-        visit: &mut dyn FnMut(&Process),
-    ) -> u32 {
+    /// A [`walk`](Self::walk) with more to do. Returns how many children could not be inspected.
+    ///
+    /// A process is searched, then its children are noted, and then it is visited. So we miss no
+    /// child that inherited an output which its parent has since closed, nor one that a visit orphans.
+    pub fn walk_for(&mut self, errand: Errand, visit: &mut dyn FnMut(&Process)) -> u32 {
         let own = own_pid();
         let mut unseen = 0;
         self.len = 0;
@@ -161,12 +89,12 @@ impl Tree {
         // A process whose parent exits during the walk becomes our child, so there is a second look.
         for second_look in [false, true] {
             self.note_own_children(own, second_look);
-            while let Some(&[pid, parent]) = self.queue[..self.len.min(most)].get(next) {
+            while let Some(&[pid, parent]) = self.queue[..self.len.min(errand.most)].get(next) {
                 next += 1;
                 let Some(mut process) = Process::inspect(pid) else {
                     // `hidepid` hides it, or there is no descriptor to look with.
                     unseen += u32::from(parent == own);
-                    if let (Some(signal), true) = (hidden, parent == own) {
+                    if let (Some(signal), true) = (errand.hidden, parent == own) {
                         let _ = Pid::from_raw(pid as i32).map(|child| kill_process(child, signal));
                     }
                     continue;
@@ -174,6 +102,9 @@ impl Tree {
                 process.is_child = process.parent == own;
                 // With any other parent, the id has been reused.
                 if process.is_child || process.parent == parent || self.has(process.parent) {
+                    if let Some(outputs) = errand.outputs {
+                        process.search(outputs);
+                    }
                     if self.children.is_some() {
                         self.note_children(&process);
                     }
@@ -190,6 +121,8 @@ impl Tree {
     /// id nor its group's can be reused.
     pub fn kill_children(&mut self) -> usize {
         let (own, own_group) = (own_pid(), getpgrp());
+        // A signal to a group visits every member, so one for each member would take quadratic time.
+        let mut killed_groups = [None; 64];
         self.len = 0;
         self.note_own_children(own, false);
         for &[pid, parent] in &self.queue[..self.len] {
@@ -201,6 +134,8 @@ impl Tree {
             if let Some(group) = getpgid(Some(child))
                 .ok()
                 .filter(|&group| group != own_group)
+                && killed_groups[group.as_raw_nonzero().get() as usize % 64].replace(group)
+                    != Some(group)
             {
                 let _ = kill_process_group(group, Signal::KILL);
             }
@@ -252,25 +187,11 @@ impl Tree {
     }
 
     fn note_children(&mut self, process: &Process) {
-        let parent = process.pid.as_raw_nonzero().get() as u32;
-        let mut read_list = |thread: u32| {
-            let mut path = Path::new();
-            let path = path
-                .push(b"task/")
-                .push_number(thread)
-                .push(b"/children")
-                .finish();
-            if let Ok(list) = files::open(process.directory.as_fd(), path, OFlags::RDONLY) {
-                self.note_list(&list, parent, false);
+        process.each_thread(&mut |thread| {
+            if let Ok(list) = process.open(thread, b"/children") {
+                self.note_list(&list, process.id(), false);
             }
-        };
-        if process.threads <= 1 {
-            read_list(parent);
-        } else if let Ok(threads) = files::open_directory(process.directory.as_fd(), c"task") {
-            files::each_entry(&threads, &mut |name| {
-                number(name.to_bytes()).map_or((), &mut read_list)
-            });
-        }
+        });
     }
 
     /// Notes every process whose parent is known. Ids wrap around, so a pass may miss some.
@@ -293,10 +214,6 @@ impl Tree {
             }
         }
     }
-}
-
-fn own_children() -> Option<OwnedFd> {
-    files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).ok()
 }
 
 fn own_pid() -> u32 {

@@ -6,11 +6,14 @@ use bsup::{Ending, Finished, KILL_WAIT, Request, Step, Stop};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getppid, kill_process_group};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, getppid, kill_process, kill_process_group,
+};
 
 use super::forks::ForkGate;
 use super::launch::Workspace;
-use super::tree::FileId;
+use super::process::{FileId, Outputs};
+use super::sweep::{self, Scope, Sweep};
 use super::{During, Failure, Post, SERVER, asks_to_stop, failed};
 use crate::orders::{self, Descriptors, Notice, Order};
 use crate::sys::{self, Instant, PollSet, SignalQueue};
@@ -24,16 +27,8 @@ const SAMPLE_MS: u64 = 10;
 /// How often killing looks below our children, for a deep tree or a parent that won't die.
 const WALK_MS: u64 = 100;
 
-/// How many processes are counted before they are killed. More would delay the killing.
-const COUNTED_AHEAD: usize = 64;
-
-/// Whom a stop is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Scope {
-    Everyone,
-    /// Descendants that hold the output of a command that has ended.
-    Holders,
-}
+/// How many children are reaped between looks at the clock. A tree can make them as fast as that.
+const REAPED_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -67,7 +62,7 @@ pub struct Watch<'a> {
     /// The command's process, until it is reaped and its id may be reused.
     leader: Option<Pid>,
     stopped: Option<Stop>,
-    outputs: [Option<FileId>; 2],
+    outputs: Outputs,
     input: &'a mut Option<OwnedFd>,
     forks: Option<ForkGate>,
     server_alive: bool,
@@ -132,9 +127,6 @@ impl<'a> Watch<'a> {
             self.post.place.settings.environment,
         );
         workspace.launch(request, board, inherited, fds, &mut |leader| {
-            board
-                .leader
-                .store(leader.as_raw_nonzero().get() as u32, Relaxed);
             self.leader = Some(leader);
             if request.cpu_ms.is_some() {
                 self.sample_at = Instant::now().plus_ms(SAMPLE_MS);
@@ -147,6 +139,7 @@ impl<'a> Watch<'a> {
     pub fn take_over(post: &mut Post) -> Finished {
         let (request, mut input) = (Request::default(), None);
         let mut watch = Watch::new(post, &request, &mut input);
+        watch.leader = Pid::from_raw(watch.post.place.board.leader.load(Relaxed) as i32);
         watch.stop(Stop::SupervisorLost, true);
         watch.run();
         watch.result
@@ -181,11 +174,19 @@ impl<'a> Watch<'a> {
 
     /// Collects children that have ended. Returns whether the run goes on.
     fn reap(&mut self) -> bool {
-        loop {
+        for reaped in 1.. {
+            if reaped > REAPED_AT_ONCE {
+                // The next wait must not sleep on the rest.
+                let _ = kill_process(getpid(), Signal::CHILD);
+                break;
+            }
             let child = match sys::reap(WaitOptions::NOHANG) {
                 Ok(Some(child)) => child,
                 Ok(None) => break,
-                Err(_) => return false,
+                Err(_) => {
+                    self.result.left_running = 0;
+                    return false;
+                }
             };
             self.result.cpu_us += child.cpu_us;
             self.result.max_rss_kib = self.result.max_rss_kib.max(child.max_rss_kib);
@@ -210,10 +211,11 @@ impl<'a> Watch<'a> {
 
     fn wait(&mut self, until: Instant) {
         let mut set = PollSet::<Source, 3>::new();
-        set.add(self.post.signals.as_fd(), PollFlags::IN, Source::Signals);
+        // First, since a tree can send signals without pause.
         if self.server_alive {
             set.add(SERVER, PollFlags::IN, Source::Server);
         }
+        set.add(self.post.signals.as_fd(), PollFlags::IN, Source::Signals);
         if let Some(forks) = &self.forks {
             set.add(forks.fd(), PollFlags::IN, Source::Forks);
         }
@@ -308,14 +310,9 @@ impl<'a> Watch<'a> {
         self.enter(Phase::Killing(scope), KILL_WAIT.as_millis() as u64);
         self.walk_at = Instant::now().plus_ms(WALK_MS);
         if scope == Scope::Everyone {
-            // A dying parent may still reap its child, which we would then never count.
-            let (leader, mut others) = (self.leader, 0);
-            self.post
-                .tree
-                .walk_first(COUNTED_AHEAD, None, &mut |process| {
-                    others += u32::from(process.alive && Some(process.pid) != leader)
-                });
-            self.result.killed = self.result.killed.max(others);
+            let counted = sweep::count_ahead(&mut self.post.tree, self.leader);
+            self.result.killed = self.result.killed.max(counted);
+            self.result.left_running = 0;
         }
         if let Some(leader) = self.leader {
             // One atomic call stops most trees, however fast they fork.
@@ -362,9 +359,9 @@ impl<'a> Watch<'a> {
             return u64::MAX;
         };
         let mut most_us = 0;
-        self.post.tree.walk(None, &mut |process| {
-            most_us = most_us.max(sys::cpu_time(process.pid).unwrap_or(0))
-        });
+        self.post
+            .tree
+            .walk(&mut |process| most_us = most_us.max(sys::cpu_time(process.pid).unwrap_or(0)));
         let Some(left_ms) = limit_ms.checked_sub(most_us.div_ceil(1000)) else {
             self.stop(Stop::Cpu, false);
             return 1;
@@ -373,70 +370,18 @@ impl<'a> Watch<'a> {
         (left_ms / 256).max(SAMPLE_MS)
     }
 
-    /// Sends a signal, if any, to the living processes in `scope`, and counts them.
-    ///
-    /// A run is over when no holder is found, and those outside the scope are left running.
+    /// Sweeps the tree, and says how many it found. A run is over when no holder is found.
     fn signal(&mut self, scope: Scope, signal: Option<Signal>) -> u32 {
-        let (leader, outputs, result) = (self.leader, self.outputs, &mut self.result);
-        let everyone = scope == Scope::Everyone;
-        let (mut found, mut others, mut spared) = (0, 0, 0);
-        let mut unreaped = false;
-        let names_wanted = result.names.is_empty() && !everyone;
-
-        let unseen = self
-            .post
-            .tree
-            .walk(signal.filter(|_| everyone), &mut |process| {
-                // It let go of the output by dying, so it is no daemon, and ours to reap if a child.
-                if !everyone && process.exiting {
-                    unreaped |= process.is_child;
-                    return;
-                }
-                if !process.alive {
-                    return;
-                }
-                if !everyone && !process.holds(&outputs) {
-                    spared += 1;
-                    return;
-                }
-                found += 1;
-                others += u32::from(Some(process.pid) != leader);
-                if names_wanted && result.names.len() + process.name.len() < result.names.capacity()
-                {
-                    let _ = (
-                        result.names.extend_from_slice(&process.name),
-                        result.names.push(0),
-                    );
-                }
-                match signal {
-                    // The command's group gets one SIGTERM below, which also reaches a fork in progress.
-                    Some(Signal::TERM) if leader.is_some() && process.group == leader => {}
-                    Some(Signal::TERM) => {
-                        process.signal(Signal::TERM);
-                        process.signal(Signal::CONT);
-                    }
-                    Some(signal) => process.signal(signal),
-                    None => {}
-                }
-            });
-        if everyone {
-            found += unseen;
-            others += unseen.saturating_sub(leader.is_some().into());
-        } else {
-            spared += unseen;
-        }
-        if let (Some(Signal::TERM), Some(leader)) = (signal, leader) {
-            let _ = kill_process_group(leader, Signal::TERM);
-            let _ = kill_process_group(leader, Signal::CONT);
-        }
-        if signal.is_some() {
-            result.killed = result.killed.max(others);
-            result.evicted |= !everyone && found > 0;
-        }
-        result.left_running = spared;
-        if !everyone && found == 0 && !unreaped {
+        let sweep = Sweep {
+            scope,
+            signal,
+            leader: self.leader,
+            outputs: &self.outputs,
+        };
+        let census = sweep.run(&mut self.post.tree, &mut self.result);
+        if scope == Scope::Holders && census.found == 0 && !census.child_exiting {
             self.phase = Phase::Over;
         }
-        found
+        census.found
     }
 }
