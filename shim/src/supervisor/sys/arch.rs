@@ -1,6 +1,6 @@
 //! What differs between CPUs: the entry point, a system call, and `clone` onto a new stack.
 
-use core::arch::{asm, global_asm};
+use core::arch::{asm, naked_asm};
 
 use bsup::Cpu;
 use linux_raw_sys::general::__NR_clone;
@@ -35,7 +35,12 @@ macro_rules! cpu {
             pub const AUDIT_ARCH: u32 = ptrace::$audit;
             pub const COMPAT: Option<Compat> = $compat;
 
-            global_asm!(".globl _start", "_start:", $start, start = sym start);
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            // SAFETY: the kernel enters here, and `start` gets the stack pointer that it set.
+            unsafe extern "C" fn _start() -> ! {
+                naked_asm!($start, start = sym start)
+            }
 
             /// # Safety
             /// The call must be sound with these arguments.
@@ -92,8 +97,9 @@ cpu! {
     // aarch64 has neither fork nor vfork.
     Some(Compat { audit_arch: ptrace::AUDIT_ARCH_AARCH64, fork: !0, vfork: !0, clone: 220 }),
     start: "mov r0, sp; bl {start}",
-    call: "svc 0", number: "r7", result: "r0",
-    arguments: ["r0", "r1", "r2", "r3", "r4"], clobbers: [],
+    // The number goes in r7, which in Thumb code is the frame pointer and can't be an operand.
+    call: "mov lr, r7; mov r7, r12; svc 0; mov r7, lr", number: "r12", result: "r0",
+    arguments: ["r0", "r1", "r2", "r3", "r4"], clobbers: ["lr"],
     child: "cmp r0, #0; bne 2f; mov r0, r8; blx r5", saved: ["r5", "r8"],
 }
 
