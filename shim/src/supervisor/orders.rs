@@ -1,18 +1,10 @@
 //! What the server and a keeper say to each other, one packet at a time.
 
-use core::mem::MaybeUninit;
-
 use bsup::{Finished, MAX_CONTROL, Malformed, Reader, Request, Stop, Words};
-use rustix::fd::{BorrowedFd, OwnedFd};
-use rustix::io::{Errno, IoSlice, IoSliceMut, Result};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
-};
+use rustix::fd::BorrowedFd;
+use rustix::io::Result;
 
-const MAX_FDS: usize = 5;
-
-pub type Descriptors = heapless::Vec<OwnedFd, MAX_FDS>;
+use crate::sys::packets::{Descriptors, receive, send};
 
 /// From the server.
 pub enum Order {
@@ -102,48 +94,4 @@ impl Notice {
             },
         })
     }
-}
-
-pub fn sockets() -> Result<(OwnedFd, OwnedFd)> {
-    socketpair(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        SocketFlags::CLOEXEC,
-        None,
-    )
-}
-
-pub fn send(socket: BorrowedFd, bytes: &[u8], fds: &[BorrowedFd]) -> Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
-    let mut rights = SendAncillaryBuffer::new(&mut space);
-    if !fds.is_empty() {
-        rights.push(SendAncillaryMessage::ScmRights(fds));
-    }
-    sendmsg(
-        socket,
-        &[IoSlice::new(bytes)],
-        &mut rights,
-        SendFlags::NOSIGNAL,
-    )
-    .map(drop)
-}
-
-/// Waits for a packet. It is empty if the other end has gone.
-pub fn receive<'a>(socket: BorrowedFd, buffer: &'a mut [u8], fds: &mut Descriptors) -> &'a [u8] {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
-    let mut rights = RecvAncillaryBuffer::new(&mut space);
-    let len = loop {
-        let into = &mut [IoSliceMut::new(buffer)];
-        match recvmsg(socket, into, &mut rights, RecvFlags::CMSG_CLOEXEC) {
-            // A peer that exits with packets unread causes this once, ahead of what it had sent.
-            Err(Errno::CONNRESET) => {}
-            received => break received.map_or(0, |packet| packet.bytes),
-        }
-    };
-    for message in rights.drain() {
-        if let RecvAncillaryMessage::ScmRights(received) = message {
-            received.for_each(|fd| drop(fds.push(fd)));
-        }
-    }
-    buffer.get(..len).unwrap_or_default()
 }

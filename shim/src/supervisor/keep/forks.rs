@@ -8,7 +8,7 @@ use rustix::fs::{CWD, OFlags};
 
 use super::tree::Tree;
 use crate::files;
-use crate::orders::{self, Descriptors};
+use crate::sys::packets::{self, Descriptors};
 use crate::sys::seccomp::{self, Call};
 use crate::sys::{self, Board, Kin};
 use crate::text::Path;
@@ -47,7 +47,7 @@ impl ForkGate {
     pub fn serve(&mut self, tree: &mut Tree, board: &'static Board) -> Option<bool> {
         if !self.listening {
             let mut fds = Descriptors::new();
-            orders::receive(self.fd.as_fd(), &mut [0], &mut fds);
+            packets::receive(self.fd.as_fd(), &mut [0], &mut fds);
             self.fd = fds.pop()?;
             self.listening = true;
             return Some(true);

@@ -13,7 +13,7 @@ use rustix::process::{
 use rustix::thread::{set_no_new_privs, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::{During, Failure, transfer};
-use crate::orders::{self, Descriptors};
+use crate::sys::packets::{self, Descriptors};
 use crate::sys::{self, Board, Mapping, Strings, stderr, stdin, stdout};
 use crate::text::{Path, number};
 
@@ -292,5 +292,5 @@ fn limit_forks(courier: RawFd) -> Result<(), Errno> {
         intercepted => intercepted,
     }?;
     sys::set_streams([courier; 3])?;
-    orders::send(stdin(), b".", &[listener.as_fd()])
+    packets::send(stdin(), b".", &[listener.as_fd()])
 }

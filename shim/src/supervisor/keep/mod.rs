@@ -23,7 +23,8 @@ use rustix::process::{
 };
 
 use crate::Settings;
-use crate::orders::{Descriptors, Notice, Order};
+use crate::orders::{Notice, Order};
+use crate::sys::packets::Descriptors;
 use crate::sys::{self, Board, Instant, Kin, PollSet, SignalQueue};
 use launch::Workspace;
 pub use transfer::remove_scratch;

@@ -15,7 +15,8 @@ use super::launch::Workspace;
 use super::process::{FileId, Outputs};
 use super::sweep::{self, Scope, Sweep};
 use super::{During, Failure, Post, SERVER, asks_to_stop, failed};
-use crate::orders::{self, Descriptors, Notice, Order};
+use crate::orders::{Notice, Order};
+use crate::sys::packets::{self, Descriptors};
 use crate::sys::{self, Instant, PollSet, SignalQueue};
 
 /// How often to wake a server that the command may have stopped.
@@ -117,7 +118,7 @@ impl<'a> Watch<'a> {
             return Err((Step::Proc, Errno::PERM));
         }
         if let Some(limit) = self.request.max_procs {
-            let (ours, courier) = orders::sockets().during(Step::ProcessLimit)?;
+            let (ours, courier) = packets::sockets().during(Step::ProcessLimit)?;
             self.forks = Some(ForkGate::new(ours, limit));
             let _ = fds.push(courier);
         }

@@ -7,7 +7,7 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::orders::{self, Notice, Order};
+use crate::orders::{Notice, Order};
 use crate::sys::{self, Kin, SharedBoard};
 use crate::{Settings, keep};
 
@@ -23,7 +23,7 @@ pub struct Worker {
 
 impl Worker {
     fn spawn(settings: Settings) -> Result<Self> {
-        let (socket, theirs) = orders::sockets()?;
+        let (socket, theirs) = sys::packets::sockets()?;
         let board = sys::fork_with_board(Kin::Child([theirs.as_fd(); 3]), settings, keep::guard)?;
         Ok(Self { socket, board })
     }

@@ -4,6 +4,7 @@
 mod arch;
 mod descriptors;
 mod memory;
+pub mod packets;
 mod poll;
 mod process;
 mod runtime;
