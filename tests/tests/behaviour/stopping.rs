@@ -27,6 +27,7 @@ on_pairs!(some:
 );
 on_pairs!([stub_local_operator] []:
     a_keeper_with_no_descriptor_to_spare_still_kills_all,
+    a_keeper_that_may_not_poll_leaves_the_run_to_its_guard,
     a_deep_tree_of_sessions_is_killed,
     the_command_is_no_descendant_even_to_a_guard,
     a_late_signal_to_a_keeper_harms_no_later_run,
@@ -233,6 +234,16 @@ fn a_keeper_with_no_descriptor_to_spare_still_kills_all(target: &Target) {
     let escape =
         "setsid sh -c 'setsid sleep 1001 & prlimit --pid $0 --nofile=5: && echo ready; wait' $PPID";
     assert_killed_whole(target, &format!("{escape} & wait"));
+}
+
+fn a_keeper_that_may_not_poll_leaves_the_run_to_its_guard(target: &Target) {
+    let text = "prlimit --pid $PPID --nofile=0: && kill -CHLD $PPID && exec sleep 1001";
+    failed(
+        target.sh(text).run(),
+        Outcome::Cancelled,
+        ErrorKind::SupervisorLost,
+    );
+    assert_tree_gone();
 }
 
 fn a_deep_tree_of_sessions_is_killed(target: &Target) {

@@ -5,6 +5,7 @@
 use linux_raw_sys::general as linux;
 use rustix::event::PollFlags;
 use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::syscall;
@@ -75,12 +76,17 @@ fn poll(fds: &mut [linux::pollfd], until: Instant) {
         &raw mut time as usize
     };
     // SAFETY: the kernel writes only to those entries and the timespec.
-    let _ = unsafe {
+    let polled = unsafe {
         syscall(
             linux::__NR_ppoll,
             [fds.as_mut_ptr() as usize, fds.len(), timeout],
         )
     };
+    // Someone has lowered our limit on descriptors below what we watch. Deaf, we would spin for
+    // ever; gone, we are noticed by the shim's other processes.
+    if polled == Err(Errno::INVAL) {
+        super::exit(1);
+    }
 }
 
 /// Up to `N` descriptors to wait on, each with a tag that says what it is.
