@@ -42,9 +42,9 @@ impl Feed {
     pub fn unsent(self, patience: Option<Duration>) -> Result<u64, Trouble> {
         let patience = patience.map_or(Duration::ZERO, |time| time.max(LEAST_PATIENCE));
         match self.ended.recv_timeout(patience) {
-            Ok(Err(error)) => {
-                Err(Breakdown::Poll.because(format!("can't read the input: {error}")))
-            }
+            Ok(Err(error)) => Err(Breakdown::Poll.because(format!(
+                "can't read the input: {error}; give it a file, a pipe or /dev/null"
+            ))),
             _ => Ok(self.unsent.load(Ordering::Relaxed)),
         }
     }

@@ -69,8 +69,11 @@ fn announce(verdict: Verdict) -> u8 {
 fn supervise(options: &Options) -> Result<Verdict, Trouble> {
     let started = Instant::now();
     let canceller = Canceller::new();
-    let mut signals = Signals::new([SIGINT, SIGQUIT])
-        .map_err(|error| Breakdown::Poll.because(format!("can't watch for Ctrl-C: {error}")))?;
+    let mut signals = Signals::new([SIGINT, SIGQUIT]).map_err(|error| {
+        Breakdown::Poll.because(format!(
+            "can't watch for Ctrl-C: {error}; raise the limit on open files"
+        ))
+    })?;
     let mut child = command(options)?.cancel_on(&canceller).spawn();
 
     let (control, stopper) = (child.control().clone(), canceller.clone());
@@ -124,7 +127,9 @@ fn command(options: &Options) -> Result<Command, Trouble> {
     }
     if options.chroot {
         let here = std::env::current_dir().map_err(|error| {
-            Breakdown::Chroot.because(format!("can't find the current directory: {error}"))
+            Breakdown::Chroot.because(format!(
+                "can't find the current directory: {error}; start in the jail"
+            ))
         })?;
         command.chroot(here);
     }
@@ -135,7 +140,11 @@ fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<thread::JoinHandle<T>, Trouble> {
     let started = thread::Builder::new().spawn(work);
-    started.map_err(|error| Breakdown::Fork.because(format!("can't start a thread: {error}")))
+    started.map_err(|error| {
+        Breakdown::Fork.because(format!(
+            "can't start a thread: {error}; raise the limit on processes"
+        ))
+    })
 }
 
 /// Copies one of the program's streams to ours. The result is its last byte, or a line feed.
