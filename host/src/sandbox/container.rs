@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use super::{Evidence, Refusal, Runtime, Sandbox};
 use crate::failure::quoted;
 use crate::launch::ShimSource;
 use crate::{
-    Capture, Child, Command, Error, ErrorKind, Failure, Host, Identity, Leftovers, Outcome, Timeout,
+    Capture, Child, Command, Error, ErrorKind, Failure, Host, Identity, Leftovers, Outcome, Report,
+    Timeout,
 };
 
 /// Describes the container as soon as it exists, which is well before it has started.
@@ -29,11 +31,7 @@ const REMOVE: &str = r#"for pause in 0 0.05 0.1 0.2 0.5 1 2 4 end; do
   "$1" rm --force --volumes "$2" || sleep $pause
 done"#;
 
-/// The memory cgroup's counters, in version 2 and in version 1.
-const MEMORY_COUNTERS: [&str; 2] = [
-    "/sys/fs/cgroup/memory.events",
-    "/sys/fs/cgroup/memory/memory.oom_control",
-];
+const CGROUP: &str = "/sys/fs/cgroup";
 
 /// How long the shim has to read one of the kernel's files.
 const READ_PATIENCE: Duration = Duration::from_secs(10);
@@ -67,6 +65,8 @@ pub(super) struct Container<'a> {
     /// What the runtime printed before that shim started, or instead.
     said: Arc<OnceLock<String>>,
     started: Cell<bool>,
+    /// No volume of the image hides the cgroup's files.
+    shows_cgroup: bool,
 }
 
 impl<'a> Container<'a> {
@@ -97,6 +97,9 @@ impl<'a> Container<'a> {
             identity,
             said,
             started: Cell::new(false),
+            shows_cgroup: !volumes
+                .iter()
+                .any(|path| Path::new(CGROUP).starts_with(path)),
         }
     }
 
@@ -153,10 +156,18 @@ impl<'a> Container<'a> {
                 "{runtime} left {place:?} writable, since it is a mount of its own; unmount it, or copy the code"
             )));
         }
-        match inspection.volumes() {
-            volumes if volumes.is_empty() => Ok(inspection),
-            volumes => Err(Unfit::Volumes(volumes)),
+        let volumes = inspection.volumes();
+        if !volumes.is_empty() {
+            return Err(Unfit::Volumes(volumes));
         }
+        // A rootless Docker without systemd's cgroups describes caps that it never applies.
+        let pids = format!("{}\n", self.sandbox.limits.pids);
+        if self.shows_cgroup && self.read_cgroup(["pids.max", "pids/pids.max"]) != Some(pids) {
+            return Err(
+                self.unenforced("its caps, for the container's cgroup lacks the one on processes")
+            );
+        }
+        Ok(inspection)
     }
 
     /// Runs the command, and records how it ended.
@@ -257,10 +268,8 @@ impl<'a> Container<'a> {
     }
 
     fn ran_out_of_memory(&self, outcome: Outcome) -> bool {
-        let counters = MEMORY_COUNTERS.map(|path| self.read(path));
-        let counted = counters.into_iter().find_map(|file| {
-            inspection::killed_for_memory(&String::from_utf8_lossy(&finish(file).stdout))
-        });
+        let counters = self.read_cgroup(["memory.events", "memory/memory.oom_control"]);
+        let counted = counters.as_deref().and_then(inspection::killed_for_memory);
         // The shim may have been the victim. Docker remembers that after the container has gone.
         counted.unwrap_or_else(|| {
             // The time is rounded down to a second, so "now" would miss the latest events.
@@ -288,7 +297,7 @@ impl<'a> Container<'a> {
 
     fn unenforced(&self, what: &str) -> Unfit {
         self.unfit(format!(
-            "{} can't enforce {what}; give it the memory, pids and cpu cgroup controllers, with swap accounting",
+            "{} can't enforce {what}; give it the memory, pids and cpu cgroup controllers, with swap accounting, and if it is rootless cgroups v2 and systemd",
             self.runtime
         ))
     }
@@ -312,6 +321,13 @@ impl<'a> Container<'a> {
         let program = self.runtime.to_string();
         let mut query = site::chore(&self.outside, &self.identity, program, PATIENCE);
         finish(query.args(arguments).start()).stdout
+    }
+
+    /// A file of the container's cgroup, by its names in version 2 and in version 1.
+    fn read_cgroup(&self, names: [&str; 2]) -> Option<String> {
+        let read = |name| finish(self.read(&format!("{CGROUP}/{name}")));
+        let found = names.into_iter().map(read).find(Report::ok)?;
+        String::from_utf8(found.stdout).ok()
     }
 
     /// Has the shim read a file inside. No program of the image takes part.

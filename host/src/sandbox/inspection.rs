@@ -27,6 +27,7 @@ struct Config {
 #[serde(rename_all = "PascalCase")]
 struct Caps {
     memory: Option<i64>,
+    memory_swap: Option<i64>,
     pids_limit: Option<i64>,
     nano_cpus: Option<i64>,
 }
@@ -57,6 +58,8 @@ impl Inspection {
         let caps = &self.host_config;
         if caps.memory != Some(limits.memory_bytes as i64) {
             Some("memory")
+        } else if caps.memory_swap != caps.memory {
+            Some("swap")
         } else if caps.pids_limit != Some(limits.pids.into()) {
             Some("processes")
         } else if caps.nano_cpus <= Some(0) {

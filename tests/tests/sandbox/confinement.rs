@@ -87,7 +87,7 @@ fn docker_keeps_no_log_and_lets_the_image_change_nothing() {
             "USER root",
             "ENTRYPOINT [\"/bin/false\"]",
             "CMD [\"--help\"]",
-            "VOLUME [\"/data\", \"/odd,ro=false\"]",
+            "VOLUME [\"/data\", \"/odd,ro=false\", \"/sys/fs/cgroup\"]",
             "ENV no_proxy=image",
         ];
         let image = engine.import("pushy", "root", &changes);

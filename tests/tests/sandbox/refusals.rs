@@ -142,6 +142,18 @@ fn docker_that_drops_a_cap_runs_nothing() {
             &try_to_run(&engine.image, &engine.code),
             "can't enforce the cap on processes",
         );
+        wrap_docker(world, r#"set -- "${@/--memory-swap=*/--memory-swap=-1}""#);
+        assert_unverified(
+            &try_to_run(&engine.image, &engine.code),
+            "can't enforce the cap on swap",
+        );
+        // As a rootless engine without cgroups does, it describes a cap that is not there.
+        let boast = r#"/usr/bin/docker "${@/--pids-limit=*/--pids-limit=999}""#;
+        let boast = format!(
+            r#"[ $1 = container ] || exec {boast}; set -o pipefail; {boast} | sed 's/: 999,/: 256,/'; exit"#
+        );
+        wrap_docker(world, &boast);
+        assert_unverified(&try_to_run(&engine.image, &engine.code), "cgroup lacks");
         wrap_docker(world, r#"set -- "${@/--workdir=*/--tmpfs=/code/out}""#);
         engine.make_folder("code/out");
         assert_unverified(
