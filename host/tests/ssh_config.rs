@@ -34,6 +34,7 @@ fn ssh2_refuses_a_setting_that_it_cannot_honour_and_names_it() {
         "PubkeyAuthentication host-bound",
         "RekeyLimit default 1h",
         "RevokedHostKeys /etc/ssh/revoked",
+        "SetEnv TARGET=%h",
         "StrictHostKeyChecking maybe",
         "VerifyHostKeyDNS yes",
     ] {
@@ -51,6 +52,7 @@ fn what_is_not_understood_is_never_passed_over() {
         "Host other\nFutureSafeguard yes",
         "Match localnetwork 10.0.0.0/8",
         "Host \"a",
+        "HostName \"\"",
     ] {
         let failure = describe(config).unwrap_err();
         assert!(failure.message.contains(" line "), "{failure}");
@@ -62,6 +64,13 @@ fn a_file_saved_on_windows_reads_the_same() {
     let saved = describe("\u{feff}Host web \r\n\tPort 23\r\n").unwrap();
     assert_eq!(saved.port, 23);
     assert_eq!(saved, describe("Host web\nPort 23").unwrap());
+}
+
+#[test]
+fn lines_that_end_in_a_bare_return_are_refused() {
+    let failure = describe("Port 24\n# hosts\rHost web\rUser db\r").unwrap_err();
+    assert_eq!(failure.kind, ErrorKind::Config);
+    assert!(failure.message.contains("line 2 has a carriage return"));
 }
 
 #[test]

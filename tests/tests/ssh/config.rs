@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use bsup_host::ErrorKind::Config;
 use bsup_host::ssh::Transport::{Auto, OpenSsh, Ssh2};
@@ -33,6 +34,7 @@ const CONFIGS: &[&str] = &[
     "Match canonical all\nUser never\nMatch !canonical\nPort 11",
     "Host web1\nProxyJump a,me@b:2\nHost db\nProxyCommand nc here\nHost w* d*\nProxyJump c",
     "Host web1\nProxyCommand none\nHost db\nProxyJump none\nHost w* db\nProxyJump c",
+    "Include sites/*/config",
     "Host web1\nGlobalKnownHostsFile /g /h\nHost *\nGlobalKnownHostsFile /i",
 ];
 
@@ -46,6 +48,9 @@ fn write_includes(world: &World) {
     operator.write(".ssh/conf.d/b.conf", "User b\nHost *\nHostName b");
     operator.write(".ssh/conf.d/a.conf", "User a");
     operator.write(".ssh/conf.d/.hidden.conf", "User hidden");
+    operator.write(".ssh/sites/eu/config", "User eu");
+    operator.write(".ssh/sites/eu-west/config", "User eu-west");
+    std::os::unix::fs::symlink("/missing", operator.home().join(".ssh/conf.d/c.conf")).unwrap();
     let system = "Host db.*\nUser system\nPort 12\nIdentityFile /keys/system";
     world.write("/etc/ssh/ssh_config.d/site.conf", system, 0o644);
     world.write("/etc/ssh/ssh_config", "Include ssh_config.d/*.conf", 0o644);
@@ -187,5 +192,28 @@ fn a_match_exec_that_hangs_is_ended_at_the_timeout() {
         let timeout = std::time::Duration::from_millis(200);
         let failure = run_within(&client(Auto), "localhost", "true", b"", timeout).unwrap_err();
         assert_says(&failure.message, "Match exec");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_included_file_that_cannot_be_read_stops_every_transport() {
+    Rig::real().run(|world| {
+        world.write("/etc/ssh/closed", "ProxyJump bastion", 0o600);
+        world.ssh_config("Include /etc/ssh/closed");
+        assert!(
+            !Command::new("ssh")
+                .args(["-G", "web"])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        for transport in BOTH {
+            assert_says(
+                &assert_fails(&client(transport), "127.0.0.1", Config),
+                "closed",
+            );
+        }
     });
 }

@@ -1,9 +1,12 @@
 //! SSH against real servers, through both transports, with the real `ssh` as the judge.
 
 mod config;
+mod flags;
 mod logins;
 mod routes;
 mod streams;
+#[path = "../cli/support.rs"]
+mod support;
 mod trust;
 
 use std::fs;

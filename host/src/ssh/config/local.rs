@@ -28,7 +28,7 @@ impl Local {
         })
     }
 
-    /// What `~` means in `Include`, the one place where ssh heeds `$HOME`.
+    /// The home of `Include`'s paths, the one place where ssh heeds `$HOME`.
     pub(super) fn include_home(&self) -> PathBuf {
         std::env::home_dir().unwrap_or_else(|| self.home.clone())
     }

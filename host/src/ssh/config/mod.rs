@@ -34,28 +34,36 @@ pub(super) struct Config {
 impl Config {
     /// Reads the file that `ssh -F` would be given, or else the user's and the system's.
     pub(super) fn load(chosen: Option<&Path>) -> Result<Self, Failure> {
-        Self::parsed_by(|parser, folder| match chosen {
+        Self::parsed_by(|parser, local| match chosen {
             Some(path) if path == "none" => Ok(Vec::new()),
             Some(path) => {
                 let file = File::open(path).map_err(|error| files::unreadable(path, &error))?;
-                parser.file(&file, path, folder, 0)
+                parser.file(&file, path, &local.include_home().join(".ssh"), 0)
             }
             None => {
-                let user = parser.optional_file(&folder.join("config"), folder, true, 0)?;
-                let folder = Path::new("/etc/ssh");
-                let system = parser.optional_file(&folder.join("ssh_config"), folder, false, 0)?;
-                Ok(vec![Line::Include(user), Line::Include(system)])
+                let mut files = Vec::new();
+                let path = &local.home.join(".ssh/config");
+                if let Some(file) = files::optional(path, File::open(path))? {
+                    let base = local.include_home().join(".ssh");
+                    files.push(Line::Include(parser.guarded_file(&file, path, &base, 0)?));
+                }
+                let path = Path::new("/etc/ssh/ssh_config");
+                if let Some(file) = files::optional(path, File::open(path))? {
+                    let base = Path::new("/etc/ssh");
+                    files.push(Line::Include(parser.file(&file, path, base, 0)?));
+                }
+                Ok(files)
             }
         })
     }
 
     /// Parses `bytes` alone, and follows no `Include`.
     pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self, Failure> {
-        Self::parsed_by(|parser, _| Ok(parser.lines(bytes, Path::new("-"))))
+        Self::parsed_by(|parser, _| parser.lines(bytes, Path::new("-")))
     }
 
     fn parsed_by(
-        parse: impl FnOnce(&mut Parser, &Path) -> Result<Vec<Line>, Failure>,
+        parse: impl FnOnce(&mut Parser, &Local) -> Result<Vec<Line>, Failure>,
     ) -> Result<Self, Failure> {
         let local = Local::discover().map_err(|error| {
             let message = format!("can't look up this account: {error}; check that `id` works");
@@ -63,7 +71,7 @@ impl Config {
         })?;
         let mut parser = Parser::new(&local);
         Ok(Self {
-            lines: parse(&mut parser, &local.home.join(".ssh"))?,
+            lines: parse(&mut parser, &local)?,
             final_pass: parser.final_pass,
             foreign: parser.foreign,
             overrides: parser.overrides,

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::Local;
 use super::keywords::{self, Keyword};
-use crate::Failure;
 use crate::ssh::files;
+use crate::{ErrorKind, Failure};
 
 const MAX_FILE: u64 = 64 << 20;
 /// OpenSSH's own limit on nested `Include`s.
@@ -52,19 +52,14 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Reads a file that may be absent. Relative `Include`s start from `base`.
-    ///
-    /// ssh refuses a `guarded` file that others can write.
-    pub(super) fn optional_file(
+    /// As [`Self::file`], for one that ssh refuses if others can write it.
+    pub(super) fn guarded_file(
         &mut self,
+        file: &File,
         path: &Path,
         base: &Path,
-        guarded: bool,
         depth: usize,
     ) -> Result<Vec<Line>, Failure> {
-        let Some(file) = files::optional(path, File::open(path))? else {
-            return Ok(Vec::new());
-        };
         let metadata = file.metadata();
         let metadata = metadata.map_err(|error| files::unreadable(path, &error))?;
         if metadata.is_dir() {
@@ -72,14 +67,15 @@ impl<'a> Parser<'a> {
         }
         let shared = metadata.mode() & 0o002 != 0
             || metadata.mode() & 0o020 != 0 && !self.local.is_alone_in(metadata.gid());
-        if guarded && (shared || ![0, self.local.uid].contains(&metadata.uid())) {
+        if shared || ![0, self.local.uid].contains(&metadata.uid()) {
             let reason = format!("another account can write to {path:?}");
             self.foreign.get_or_insert(reason);
             return Ok(Vec::new());
         }
-        self.file(&file, path, base, depth)
+        self.file(file, path, base, depth)
     }
 
+    /// Reads a file whose relative `Include`s start from `base`.
     pub(super) fn file(
         &mut self,
         file: &File,
@@ -89,7 +85,7 @@ impl<'a> Parser<'a> {
     ) -> Result<Vec<Line>, Failure> {
         let bytes = files::read(file, MAX_FILE).map_err(|error| files::unreadable(path, &error))?;
         let mut lines = Vec::new();
-        for line in self.lines(&bytes, path) {
+        for line in self.lines(&bytes, path)? {
             match line {
                 Line::Set(keyword, patterns) if keyword.name == "Include" => {
                     for pattern in patterns {
@@ -118,32 +114,49 @@ impl<'a> Parser<'a> {
             require_literal_leading_dot: true,
             ..glob::MatchOptions::new()
         };
-        let plain = !(rest.starts_with('~') || ["%", "${", "**"].iter().any(|s| rest.contains(s)));
+        let special = ["%", "${", "**", "\\"];
+        let plain = !rest.starts_with('~') && !special.iter().any(|text| rest.contains(text));
         let paths = glob::glob_with(&Path::new(&folder).join(rest).to_string_lossy(), options);
         let Some(paths) = paths.ok().filter(|_| plain) else {
             let reason = format!("only ssh can expand Include {pattern:?}");
             self.foreign.get_or_insert(reason);
             return Ok(());
         };
-        for path in paths.flatten() {
+        // ssh sorts whole paths as bytes, so `a-b/config` comes before `a/config`.
+        let mut paths: Vec<_> = paths.flatten().collect();
+        paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        for path in paths {
             self.files += 1;
             if depth > MAX_DEPTH || self.files > MAX_FILES {
                 let message = format!(
                     "Include {pattern:?} nests more than {MAX_DEPTH} deep or reads more than \
                      {MAX_FILES} files; check that no file includes itself"
                 );
-                return Err(Failure::new(crate::ErrorKind::Config, message));
+                return Err(Failure::new(ErrorKind::Config, message));
             }
-            lines.push(Line::Include(self.optional_file(&path, base, true, depth)?));
+            let file = match File::open(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                opened => opened.map_err(|error| files::unreadable(&path, &error))?,
+            };
+            lines.push(Line::Include(self.guarded_file(&file, &path, base, depth)?));
         }
         Ok(())
     }
 
     /// Parses one file's content, without following `Include`.
-    pub(super) fn lines(&mut self, bytes: &[u8], path: &Path) -> Vec<Line> {
+    pub(super) fn lines(&mut self, bytes: &[u8], path: &Path) -> Result<Vec<Line>, Failure> {
         let mut lines = Vec::new();
         for (number, line) in (1..).zip(files::text(bytes).lines()) {
-            match self.line(line.trim_ascii()) {
+            let line = line.trim_ascii();
+            // ssh would take the lines that follow for more of this one, and say nothing.
+            if line.contains('\r') {
+                let message = format!(
+                    "{path:?} line {number} has a carriage return in it; save the file with LF \
+                     line ends"
+                );
+                return Err(Failure::new(ErrorKind::Config, message));
+            }
+            match self.line(line) {
                 Ok(line) => lines.extend(line),
                 Err(why) if self.foreign.is_none() => {
                     self.foreign = Some(format!("{path:?} line {number} {why}"));
@@ -151,7 +164,7 @@ impl<'a> Parser<'a> {
                 Err(_) => {}
             }
         }
-        lines
+        Ok(lines)
     }
 
     fn line(&mut self, line: &str) -> Result<Option<Line>, String> {
@@ -162,7 +175,7 @@ impl<'a> Parser<'a> {
         let rest = rest.trim_ascii_start();
         let rest = rest.strip_prefix('=').unwrap_or(rest).trim_ascii_start();
         let words = split(rest).ok_or("has an unclosed quote")?;
-        if words.is_empty() {
+        if words.first().is_none_or(String::is_empty) {
             return Err(format!("gives {name:?} no value"));
         }
         if name.eq_ignore_ascii_case("Host") {

@@ -79,6 +79,9 @@ impl<'a> Values<'a> {
         let host = self.host()?;
         self.settled = Some(match host.parse::<IpAddr>() {
             Ok(address) => address.to_string(),
+            Err(_) if host.split('.').all(is_number) => {
+                return Err(format!("only ssh can tell which address {host:?} is"));
+            }
             // A zone names an interface, where case counts.
             Err(_) if host.contains([':', '%']) => host,
             Err(_) => host.to_ascii_lowercase(),
@@ -202,6 +205,12 @@ impl<'a> Values<'a> {
         path.push(self.expand(rest)?);
         Ok(path.into())
     }
+}
+
+/// Whether this could be part of an address in an old spelling, such as `10.1` or `10.0.0.01`.
+fn is_number(text: &str) -> bool {
+    let hex = text.strip_prefix("0x").or(text.strip_prefix("0X"));
+    u32::from_str_radix(hex.unwrap_or(text), hex.map_or(10, |_| 16)).is_ok()
 }
 
 fn substitute(text: &str, value: impl Fn(char) -> Option<String>) -> Result<String, String> {

@@ -86,8 +86,11 @@ impl Settings {
         if user.is_empty() {
             return Err("this uid has no account and no user was named".into());
         }
-        if user.contains('%') || user.contains("${") {
-            return Err(format!("only ssh can expand User {user:?}"));
+        // Whether these are expanded depends on OpenSSH's version.
+        for (keyword, texts) in [("User", &[user][..]), ("SetEnv", values.all("SetEnv"))] {
+            if texts.iter().any(|it| it.contains('%') || it.contains("${")) {
+                return Err(format!("only ssh can expand {keyword}"));
+            }
         }
         let family = values.parsed("AddressFamily", |family| match family {
             "any" => Some(Family::Any),
