@@ -273,3 +273,31 @@ fn host_certificates_are_left_to_ssh() {
         assert_fails(&client(Auto), &server.destination(), HostKey);
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_key_that_is_revoked_for_a_host_is_not_learnt_on_another_port() {
+    Rig::real().run(|world| {
+        let server = world.sshd().untrusted().start();
+        let revoked = format!("@revoked 127.0.0.1 {}", server.public_keys()[0]);
+        world.account("operator").write(".ssh/known_hosts", revoked);
+        world.ssh_config("StrictHostKeyChecking accept-new");
+        let message = assert_fails(&client(Ssh2), &server.destination(), HostKey);
+        assert_says(&message, "revoked");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_changed_key_is_noticed_however_the_address_is_spelled() {
+    Rig::real().run(|world| {
+        let _server = world.sshd().port(22).untrusted().start();
+        let other = public(&world.keygen("other", &["-t", "ed25519"]));
+        let operator = world.account("operator");
+        operator.write(".ssh/known_hosts", format!("127.0.0.1 {other}"));
+        world.ssh_config("StrictHostKeyChecking accept-new");
+        for address in ["127.0.0.01", "127.1", "0x7f.0.0.1"] {
+            assert_fails(&client(Auto), address, HostKey);
+        }
+    });
+}

@@ -185,9 +185,10 @@ impl<'a> Records<'a> {
         let checking = self.settings.trust.checking;
         let mut verdict = judge(&self.entries, key);
         if let (Verdict::Unknown, Some(name)) = (&verdict, self.bare_name())
-            && let Verdict::Known = judge(&self.lookup(name, Hashed::WithKey(key)), key)
+            && let bare @ (Verdict::Known | Verdict::Revoked(_)) =
+                judge(&self.lookup(name, Hashed::WithKey(key)), key)
         {
-            verdict = Verdict::Known;
+            verdict = bare;
         }
         if let (Verdict::Unknown, Some(path)) = (&verdict, self.settings.trust.user_files.first())
             && checking != Checking::Strict
