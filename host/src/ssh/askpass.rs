@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use rustix::fs::{Access, CWD, Mode, access, mkfifoat};
 use secrecy::{ExposeSecret, SecretString};
@@ -25,11 +26,24 @@ printf '%s%s\000' "$BSUP_ASKPASS_TAG" "$1" >&2
 IFS= read -r answer <"$0.answers" && [ -n "$answer" ] && printf '%s\n' "${answer#+}"
 "#;
 
+/// Since 8.5, ssh puts the account before a server's words. With an older one, a server can word
+/// its question as ssh's own and ask for a key's passphrase.
+static LABELS_QUESTIONS: LazyLock<bool> = LazyLock::new(|| {
+    let version = || {
+        let said = String::from_utf8(Command::new("ssh").arg("-V").output().ok()?.stderr).ok()?;
+        let digits = said.split_once("OpenSSH_")?.1;
+        let mut numbers = digits.split(|c: char| !c.is_ascii_digit());
+        let mut number = || numbers.next()?.parse::<u32>().ok();
+        number().zip(number())
+    };
+    version() >= Some((8, 5))
+});
+
 pub(super) struct Askpass {
     _folder: TempDir,
     tag: String,
     answers: File,
-    /// Whose passwords and passphrases have been given. Being asked again means they were wrong.
+    /// Whose passwords have been given. Being asked again means they were wrong.
     given: HashSet<String>,
     /// The fingerprint of an unknown host key that ssh asked about.
     pub(super) unknown_key: Option<String>,
@@ -106,17 +120,13 @@ impl Askpass {
         secrets: &Secrets,
     ) -> Result<Option<SecretString>, Failure> {
         let between = |start: &str, end: &str| question.strip_prefix(start)?.split_once(end);
-        // ssh puts the account before a server's words, so a server can't pose as ssh.
+        let secrets = secrets.remembering(*LABELS_QUESTIONS);
         let (account, text) = if let Some(parts) = between("(", ") ") {
             parts
         } else if let Some(account) = question.strip_suffix("'s password: ") {
             (account, "Password: ")
         } else if let Some((path, _)) = between("Enter passphrase for key '", "': ") {
-            let first = self.given.insert(path.to_owned());
-            return Ok(first
-                .then(|| secrets.passphrase(Path::new(path)))
-                .flatten()
-                .flatten());
+            return Ok(secrets.passphrase(Path::new(path)).flatten());
         } else if question.contains("(yes/no") {
             let mut words = question.split_whitespace();
             let hash = words.find(|word| word.starts_with("SHA256:") || word.starts_with("MD5:"));

@@ -31,6 +31,7 @@ pub(super) struct Secrets<'a> {
     sources: &'a Sources,
     prompt: Option<&'a Prompt>,
     answers: &'a Answers,
+    remembers: bool,
     deadline: &'a Deadline,
 }
 
@@ -46,8 +47,14 @@ impl<'a> Secrets<'a> {
             sources,
             prompt: sources.prompt.as_deref().filter(|_| !batch),
             answers,
+            remembers: true,
             deadline,
         }
+    }
+
+    /// Unless it `remembers`, every question goes to the caller, though it was answered before.
+    pub(super) fn remembering(self, remembers: bool) -> Self {
+        Self { remembers, ..self }
     }
 
     /// Whether a person is there to be asked.
@@ -85,7 +92,7 @@ impl<'a> Secrets<'a> {
         let prompt = self.prompt?;
         self.deadline.paused(|| {
             let mut answers = lock(&self.answers.0);
-            let Some(subject) = subject else {
+            let Some(subject) = subject.filter(|_| self.remembers) else {
                 return prompt(question);
             };
             let answer = answers.entry(subject.to_owned());

@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use base64::prelude::*;
 use bsup_host::ErrorKind::Login;
 use bsup_host::ssh::Destination;
 use bsup_host::ssh::Transport::{Auto, OpenSsh, Ssh2};
@@ -75,6 +76,7 @@ fn every_kind_of_key_file_logs_in_to_openssh_and_dropbear() {
             "-t ecdsa -m PKCS8",
             "-t ed25519 -a 1 -N secret",
             "-t ed25519 -a 1 -N secret -Z aes256-gcm@openssh.com",
+            "-t ed25519 -a 1 -N secret -Z chacha20-poly1305@openssh.com",
             "-t ecdsa -m PEM -N secret",
             "-t ecdsa -m PKCS8 -N secret",
         ];
@@ -99,6 +101,29 @@ fn every_kind_of_key_file_logs_in_to_openssh_and_dropbear() {
             }
             assert_eq!(questions.lock().unwrap().len(), kind.matches("-N").count());
         }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_ecdsa_key_whose_secret_begins_with_zeros_logs_in() {
+    Rig::real().run(|world| {
+        let server = world.sshd().start();
+        let key = |number| world.keygen(format!("/tmp/key{number}"), &["-t", "ecdsa", "-b", "521"]);
+        // One in four has a secret of 65 bytes and not 66.
+        let is_short = |key: &PathBuf| {
+            let text = fs::read_to_string(key).unwrap();
+            let body: String = text.lines().filter(|line| !line.contains('-')).collect();
+            let bytes = BASE64_STANDARD.decode(body).unwrap();
+            bytes.windows(4).any(|length| length == [0, 0, 0, 65])
+        };
+        let key = (0..).map(key).find(is_short).unwrap();
+        authorize(world, &public(&key));
+        world.ssh_config(&format!("IdentityFile {}", key.display()));
+        assert_logs_in(&client(Ssh2), &server.destination());
+        let lock = ["-q", "-p", "-a", "1", "-P", "", "-N", "secret", "-f"];
+        stdout_of(Command::new("ssh-keygen").args(lock).arg(key));
+        assert_logs_in(&answering(Ssh2, "secret").0, &server.destination());
     });
 }
 
@@ -366,5 +391,70 @@ fn a_destinations_own_key_replaces_the_usual_ones() {
                 assert_eq!(report.is_ok(), gets_in, "{transport:?}: {report:?}");
             }
         }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_certificate_takes_the_turn_that_ssh_gives_it() {
+    Rig::real().run(|world| {
+        let server = world.sshd().start();
+        let authority = public(&world.keygen("ca", &["-t", "ed25519"]));
+        let keys = ed25519_keys(world, 2);
+        let sign = ["-q", "-s", "ca", "-I", "id", "-n", "operator", "key0"];
+        stdout_of(Command::new("ssh-keygen").args(sign));
+        let plain = public(&keys[1]);
+        authorize(world, &format!("cert-authority {authority}\n{plain}"));
+        for config in [
+            "IdentityFile /tmp/key0\nIdentityFile /tmp/key1",
+            "IdentityFile /tmp/key1\nIdentityFile /tmp/key0\nCertificateFile /tmp/key0-cert.pub",
+        ] {
+            world.ssh_config(config);
+            for transport in BOTH {
+                assert_logs_in(&client(transport), &server.destination());
+                let log = server.log();
+                let login = log
+                    .lines()
+                    .rfind(|line| line.contains("Accepted publickey"));
+                assert_says(login.unwrap(), "-CERT");
+            }
+        }
+    });
+}
+
+/// Locks the only key that gets in with the passphrase `secret`, and adds `config` to ssh_config.
+fn lock_the_key(world: &World, config: &str) {
+    let key = world.keygen("/tmp/locked", &["-t", "ed25519", "-a", "1", "-N", "secret"]);
+    authorize(world, &public(&key));
+    world.ssh_config(&format!("IdentityFile /tmp/locked\n{config}"));
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn one_passphrase_serves_a_jump_host_and_its_target() {
+    Rig::real().run(|world| {
+        let server = world.sshd().start();
+        let port = server.port();
+        lock_the_key(world, &format!("Host 127.*\nProxyJump localhost:{port}"));
+        for transport in BOTH {
+            let (client, questions) = answering(transport, "secret");
+            assert_logs_in(&client, &server.destination());
+            assert_eq!(questions.lock().unwrap().len(), 1);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_ssh_that_lets_a_server_pose_as_it_gets_no_remembered_answer() {
+    Rig::real().run(|world| {
+        let server = world.sshd().start();
+        lock_the_key(world, "");
+        let old = r#"[ "$1" != -V ] && exec /usr/bin/ssh "$@"; echo OpenSSH_8.4p1 Debian-5 >&2"#;
+        world.script("ssh", old);
+        let (client, questions) = answering(OpenSsh, "secret");
+        assert_logs_in(&client, &server.destination());
+        assert_logs_in(&client, &server.destination());
+        assert_eq!(questions.lock().unwrap().len(), 2);
     });
 }

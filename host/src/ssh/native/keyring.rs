@@ -71,47 +71,56 @@ impl KeyFiles {
         if !login.methods.contains(&"publickey") {
             return Ok(ring);
         }
-        // Keys and certificates that ssh_config names, and the private keys among them.
-        let (mut named, mut files) = (Vec::new(), Vec::new());
+        // For each identity file, its private key, and its public key and certificate.
+        let mut identities = Vec::new();
         for path in &login.identity_files {
             let file = self.get(path, "")?;
             let public = match file.as_ref().and_then(|file| file.public.clone()) {
                 Some(public) => Some(public),
                 None => self.public(path, ".pub")?,
             };
-            named.extend(public.clone());
+            let mut named = Vec::from_iter(public.clone());
             if login.certificate_files.is_empty() {
                 named.extend(self.public(path, "-cert.pub")?);
             }
+            let mut private = None;
             match file.map(|file| (file.flaw(), file)) {
-                Some((None, file)) => files.push(Candidate {
-                    public,
-                    holder: Holder::File(path.clone(), file),
-                }),
+                Some((None, file)) => {
+                    let holder = Holder::File(path.clone(), file);
+                    private = Some(Candidate { public, holder });
+                }
                 Some((Some(flaw), _)) => ring.note(path, flaw),
                 None if login.identities_named => ring.notes.push(format!("can't read {path:?}")),
                 None => {}
             }
-        }
-        for path in &login.certificate_files {
-            named.extend(self.public(path, "")?);
+            identities.push((private, named));
         }
 
         let held = ring.agent_keys(login, deadline);
-        let is_named = |key: &&Candidate| key.public.as_ref().is_some_and(|k| named.contains(k));
-        let (first, others): (Vec<_>, Vec<_>) = held.iter().partition(is_named);
-        let others = others.into_iter().filter(|_| !login.identities_only);
-        let certificates = named.iter().filter(|key| key.is_certificate());
-        let certified = certificates.filter_map(|certificate| {
-            let key = Some(certificate.plain());
-            let signer = held.iter().chain(&files).find(|held| held.public == key)?;
+        let certified = |certificate: &Blob| {
+            let key = certificate.is_certificate().then(|| certificate.plain())?;
+            let files = identities.iter().flat_map(|(private, _)| private);
+            let signs = |it: &&Candidate| it.public.as_ref().is_some_and(|own| own.plain() == key);
             Some(Candidate {
                 public: Some(certificate.clone()),
-                holder: signer.holder.clone(),
+                holder: held.iter().chain(files).find(signs)?.holder.clone(),
             })
+        };
+        let mut in_order = Vec::new();
+        for path in &login.certificate_files {
+            in_order.extend(self.public(path, "")?.as_ref().and_then(certified));
+        }
+        let (first, others): (Vec<_>, Vec<_>) = held.iter().cloned().partition(|key| {
+            let mut named = identities.iter().flat_map(|(_, named)| named);
+            named.any(|named| Some(named) == key.public.as_ref())
         });
-        let from_agent = first.into_iter().chain(others).cloned();
-        for candidate in from_agent.chain(files.iter().cloned()).chain(certified) {
+        in_order.extend(first);
+        in_order.extend(others.into_iter().filter(|_| !login.identities_only));
+        for (private, named) in &identities {
+            in_order.extend(private.clone());
+            in_order.extend(named.iter().filter_map(certified));
+        }
+        for candidate in in_order {
             let same = |other: &Candidate| other.public == candidate.public;
             match &candidate.public {
                 Some(key) if !can_sign(key) => {

@@ -1,23 +1,23 @@
 //! A key file, parsed once and unlocked at most once.
 
+mod openssh;
+
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use openssl::bn::{BigNum, BigNumContext, BigNumRef};
-use openssl::ec::{EcGroup, EcKey, EcPoint, PointConversionForm};
+use openssl::bn::{BigNumContext, BigNumRef};
+use openssl::ec::PointConversionForm;
 use openssl::ecdsa::EcdsaSig;
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::pkey::{Id, PKey, Private};
-use openssl::rsa::Rsa;
 use openssl::sign::Signer;
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
-use ssh_key::private::{KeypairData, RsaKeypair};
 
 use crate::ssh::blob::{self, Blob};
 use crate::ssh::files;
@@ -38,7 +38,7 @@ pub(super) struct KeyFile {
 }
 
 enum Locked {
-    OpenSsh(Box<ssh_key::PrivateKey>),
+    OpenSsh(openssh::Envelope),
     Pem(Zeroizing<String>),
 }
 
@@ -93,12 +93,15 @@ impl KeyFile {
             locked: Some(locked),
             key: OnceLock::new(),
         };
-        if let Ok(key) = ssh_key::PrivateKey::from_openssh(text) {
-            let public = key.public_key().to_bytes().ok().map(Blob);
-            if key.is_encrypted() && public.as_ref().is_some_and(can_sign) {
-                return locked(public, Locked::OpenSsh(Box::new(key)));
+        if let Some(envelope) = openssh::Envelope::parse(text) {
+            let public = Some(envelope.public.clone());
+            if !can_sign(&envelope.public) {
+                return Self::settled(public, Err(Unusable::Foreign));
             }
-            return Self::settled(public, Key::from_openssh(key.key_data()));
+            if envelope.is_locked() {
+                return locked(public, Locked::OpenSsh(envelope));
+            }
+            return Self::settled(public, envelope.open("").and_then(Key::new));
         }
         if text.contains("ENCRYPTED") {
             return locked(None, Locked::Pem(Zeroizing::new(text.to_owned())));
@@ -137,11 +140,7 @@ impl KeyFile {
 
     fn decrypt(&self, passphrase: &str) -> Result<Key, Unusable> {
         match self.locked.as_ref().ok_or(Unusable::Foreign)? {
-            Locked::OpenSsh(key) => match key.decrypt(passphrase) {
-                Ok(key) => Key::from_openssh(key.key_data()),
-                Err(ssh_key::Error::Crypto) => Err(Unusable::WrongPassphrase),
-                Err(_) => Err(Unusable::Foreign),
-            },
+            Locked::OpenSsh(envelope) => Key::new(envelope.open(passphrase)?),
             Locked::Pem(text) => {
                 let key = PKey::private_key_from_pem_callback(text.as_bytes(), |buffer| {
                     Ok(io::Read::read(&mut passphrase.as_bytes(), buffer).unwrap_or(0))
@@ -159,26 +158,6 @@ pub(super) fn can_sign(key: &Blob) -> bool {
 }
 
 impl Key {
-    fn from_openssh(pair: &KeypairData) -> Result<Self, Unusable> {
-        Self::new(match pair {
-            KeypairData::Ed25519(pair) => {
-                PKey::private_key_from_raw_bytes(pair.private.as_ref(), Id::ED25519)?
-            }
-            KeypairData::Rsa(pair) => PKey::from_rsa(rsa(pair)?)?,
-            KeypairData::Ecdsa(pair) => {
-                let curve = CURVES
-                    .iter()
-                    .find(|(name, _)| *name == pair.curve().as_str());
-                let group = EcGroup::from_curve_name(curve.ok_or(Unusable::Foreign)?.1)?;
-                let mut context = BigNumContext::new()?;
-                let point = EcPoint::from_bytes(&group, pair.public_key_bytes(), &mut context)?;
-                let scalar = secret_number(pair.private_key_bytes())?;
-                PKey::from_ec_key(EcKey::from_private_components(&group, &scalar, &point)?)?
-            }
-            _ => return Err(Unusable::Foreign),
-        })
-    }
-
     fn new(private: PKey<Private>) -> Result<Self, Unusable> {
         let public = match private.id() {
             Id::ED25519 => blob::join(&[b"ssh-ed25519", &private.raw_public_key()?]),
@@ -220,33 +199,6 @@ impl Key {
         let pair = EcdsaSig::from_der(&signature)?;
         Ok(blob::join(&[&mpint(pair.r()), &mpint(pair.s())]))
     }
-}
-
-fn rsa(pair: &RsaKeypair) -> Result<Rsa<Private>, ErrorStack> {
-    let (public, private) = (&pair.public, &pair.private);
-    let number = |value: &ssh_key::Mpint| secret_number(value.as_bytes());
-    let (d, p, q) = (
-        number(&private.d)?,
-        number(&private.p)?,
-        number(&private.q)?,
-    );
-    // OpenSSH's format leaves out these two exponents, which make signing four times faster.
-    let exponent = |prime: &BigNum| {
-        let (mut order, mut exponent) = (BigNumRef::to_owned(prime)?, BigNum::new_secure()?);
-        order.sub_word(1)?;
-        exponent.nnmod(&d, &order, &mut *BigNumContext::new_secure()?)?;
-        Ok::<_, ErrorStack>(exponent)
-    };
-    let (dp, dq) = (exponent(&p)?, exponent(&q)?);
-    let (n, e) = (number(&public.n)?, number(&public.e)?);
-    Rsa::from_private_components(n, e, d, p, q, dp, dq, number(&private.iqmp)?)
-}
-
-/// A number that OpenSSL wipes when it is freed.
-fn secret_number(bytes: &[u8]) -> Result<BigNum, ErrorStack> {
-    let mut number = BigNum::new_secure()?;
-    number.copy_from_slice(bytes)?;
-    Ok(number)
 }
 
 /// A positive number as SSH writes it: with a leading zero where it would read as negative.
