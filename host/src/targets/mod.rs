@@ -26,7 +26,8 @@ pub use selection::Selection;
 use crate::ssh::Destination;
 
 /// The most hosts that a selection, its exclusions or an inventory may name, repeats included.
-pub const MAX_HOSTS: usize = 1_000_000;
+// A fuzzer that may name a million hosts spends its time on little else.
+pub const MAX_HOSTS: usize = if cfg!(fuzzing) { 1_000 } else { 1_000_000 };
 
 /// A chosen host.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -121,7 +121,7 @@ impl Range {
                 (from.into(), to.into(), Style::Letter)
             }
             _ if padded(last) && first.len() != last.len() => {
-                return Err("the ends of its range are padded to different widths");
+                return Err("the ends of its range are padded to different widths; pad both alike");
             }
             _ => {
                 let width = first.len();
@@ -129,7 +129,7 @@ impl Range {
             }
         };
         if first > last {
-            return Err("its range runs backwards");
+            return Err("its range runs backwards; put the lower end first");
         }
         match usize::try_from(number(step)?) {
             Ok(step @ 1..) => Ok(Self {
@@ -150,7 +150,9 @@ fn parse(item: &str) -> std::result::Result<Vec<Part<'_>>, &'static str> {
     let mut parts = Vec::new();
     let mut rest = item;
     while let Some(open) = rest.find('[') {
-        let length = rest[open..].find(']').ok_or("a [ is never closed")?;
+        let length = rest[open..]
+            .find(']')
+            .ok_or("a [ is never closed; add a ]")?;
         let (bracketed, after) = rest[open..].split_at(length + 1);
         let inside = &bracketed[1..length];
         let address = inside.split('%').next().unwrap_or(inside);
@@ -171,7 +173,7 @@ fn parse(item: &str) -> std::result::Result<Vec<Part<'_>>, &'static str> {
 fn product(parts: &[Part]) -> std::result::Result<impl Iterator<Item = String>, &'static str> {
     let values: Vec<_> = parts.iter().map(Part::values).collect();
     if values.iter().map(|values| values[0].len()).sum::<usize>() > MAX_NAME_BYTES {
-        return Err("it is too long");
+        return Err("it is too long; a name has at most 255 bytes");
     }
     let count: usize = values.iter().map(Vec::len).product();
     Ok((0..count).map(move |index| {

@@ -13,8 +13,8 @@ pub struct Selection {
     inventory: Option<Inventory>,
     named: Vec<Destination>,
     named_expander: Expander,
-    /// By host, in lower case.
-    excluded: HashMap<String, Vec<Destination>>,
+    /// With hosts in lower case, and whether each was written out, rather than part of a group.
+    excluded: HashMap<Destination, bool>,
     excluded_expander: Expander,
 }
 
@@ -76,17 +76,12 @@ impl Selection {
     /// `web01` leaves out every login there; `deploy@web01:22` leaves out that one.
     pub fn exclude_list(&mut self, list: &str) -> Result<()> {
         for item in items(list) {
-            let mut hosts = self.excluded_expander.expand(item)?;
-            let group = self
-                .inventory
-                .as_ref()
-                .and_then(|known| known.members(item));
-            hosts.extend(group.into_iter().flatten());
-            for host in hosts {
-                self.excluded
-                    .entry(host.host.to_lowercase())
-                    .or_default()
-                    .push(host);
+            let written = self.excluded_expander.expand(item)?;
+            let group = self.inventory.as_ref().and_then(|it| it.members(item));
+            let is_written = group.is_none();
+            for mut host in written.into_iter().chain(group.into_iter().flatten()) {
+                host.host = host.host.to_lowercase();
+                *self.excluded.entry(host).or_default() |= is_written;
             }
         }
         Ok(())
@@ -97,8 +92,13 @@ impl Selection {
         let mut seen = HashSet::new();
         let mut targets = Vec::new();
         for named in &self.named {
-            if seen.insert((named.host.to_lowercase(), &named.user, named.port)) {
-                targets.extend(self.unless_excluded(named)?);
+            // To Ansible, `db` and `DB` are two hosts.
+            let host = match self.inventory {
+                Some(_) => named.host.clone(),
+                None => named.host.to_lowercase(),
+            };
+            if seen.insert((host, &named.user, named.port)) && !self.excludes(named) {
+                targets.push(self.target(named)?);
             }
         }
         Ok(targets)
@@ -107,49 +107,73 @@ impl Selection {
     /// One host, `[user@]host[:port]`, whether or not it was chosen. An excluded one is an error.
     pub fn look_up(&self, name: &str) -> Result<Target> {
         let named = name.trim().parse().map_err(TargetError::new)?;
-        let excluded = || TargetError(format!("{name} is excluded; choose another host"));
-        self.unless_excluded(&named)?.ok_or_else(excluded)
+        if self.excludes(&named) {
+            return Err(TargetError(format!(
+                "{named} is excluded; choose another host"
+            )));
+        }
+        self.target(&named)
     }
 
-    fn unless_excluded(&self, named: &Destination) -> Result<Option<Target>> {
-        // This comes first, so that a host which can't be resolved can still be left out.
-        if self.excludes(&named.host, named) {
-            return Ok(None);
-        }
+    fn target(&self, named: &Destination) -> Result<Target> {
         let destination = match &self.inventory {
             Some(inventory) => inventory.resolve(named)?,
             None => named.clone(),
         };
-        let excluded = self.excludes(&named.host, &destination)
-            || self.excludes(&destination.host, &destination);
         let name = named.to_string();
-        Ok((!excluded).then_some(Target { name, destination }))
+        Ok(Target { name, destination })
     }
 
-    fn excludes(&self, host: &str, login: &Destination) -> bool {
-        let mut exclusions = self
-            .excluded
-            .get(&host.to_lowercase())
-            .into_iter()
-            .flatten();
-        exclusions.any(|excluded| {
-            (excluded.user.is_none() || excluded.user == login.user)
-                && (excluded.port.is_none() || excluded.port == login.port)
-        })
+    fn excludes(&self, named: &Destination) -> bool {
+        !self.exclusions_of(named).is_empty()
+    }
+
+    /// The exclusions that cover `named`, by its name or by its address in the inventory.
+    fn exclusions_of(&self, named: &Destination) -> Vec<&Destination> {
+        let mut found = Vec::new();
+        if self.excluded.is_empty() {
+            return found;
+        }
+        // A host that can't be resolved can still be left out.
+        let resolved = self
+            .inventory
+            .as_ref()
+            .and_then(|it| it.resolve(named).ok());
+        let login = resolved.as_ref().unwrap_or(named);
+        for host in [Some(named), resolved.as_ref()].into_iter().flatten() {
+            let mut key = Destination {
+                host: host.host.to_lowercase(),
+                ..Destination::default()
+            };
+            for user in [None, login.user.clone()] {
+                key.user = user;
+                for port in [None, login.port] {
+                    key.port = port;
+                    found.extend(self.excluded.get_key_value(&key).map(|(key, _)| key));
+                }
+            }
+        }
+        found
     }
 
     /// What the user should know about the selection: things they wrote that had no effect.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::from_iter(self.inventory.as_ref().and_then(Inventory::note));
-        if self.inventory.is_none() && !self.excluded.is_empty() {
-            let named: HashSet<_> = self.named.iter().map(|it| it.host.to_lowercase()).collect();
-            let unmatched = self.excluded.keys().filter(|host| !named.contains(*host));
-            let unmatched = fold(unmatched.map(String::as_str));
-            if !unmatched.is_empty() {
-                notes.push(format!(
-                    "excluding {unmatched} left nothing out; check the spelling"
-                ));
-            }
+        let (mut used, mut chosen) = (HashSet::new(), Vec::new());
+        for named in &self.named {
+            let exclusions = self.exclusions_of(named);
+            chosen.extend(exclusions.is_empty().then_some(named));
+            used.extend(exclusions);
+        }
+        let inventory = self.inventory.as_ref();
+        let mut notes = inventory.map_or(Vec::new(), |it| it.notes(&chosen));
+        let unused = self.excluded.iter();
+        let unused = unused.filter(|&(host, &written)| written && !used.contains(host));
+        let unused: Vec<_> = unused.map(|(host, _)| host.to_string()).collect();
+        if !unused.is_empty() {
+            notes.push(format!(
+                "excluding {} left nothing out; check the spelling",
+                fold(unused.iter().map(String::as_str))
+            ));
         }
         notes
     }
@@ -184,5 +208,8 @@ mod tests {
         let (names, notes) = select("web[01-02]", "web1");
         assert_eq!(names, "web01 web02");
         assert!(notes[0].contains("excluding web1 left nothing out"));
+        let (names, notes) = select("a,b", "me@a,b:22");
+        assert_eq!(names, "a b");
+        assert!(notes[0].contains("excluding b:22,me@a left nothing out"));
     }
 }

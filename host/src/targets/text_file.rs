@@ -13,7 +13,7 @@ pub(super) fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
-        .map_err(|error| TargetError(format!("can't read it: {error}")))?;
+        .map_err(|error| unreadable(&error))?;
     if bytes.len() as u64 > MAX_MIB << 20 {
         let message = format!("it is larger than {MAX_MIB} MiB; check that it is the right file");
         return Err(TargetError(message));
@@ -24,4 +24,10 @@ pub(super) fn read(path: &Path) -> Result<String> {
     // Files that were joined with `cat` have a mark at each seam.
     let text = text.replace('\u{feff}', "");
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub(super) fn unreadable(error: &std::io::Error) -> TargetError {
+    TargetError(format!(
+        "can't read it: {error}; check the path and its permissions"
+    ))
 }

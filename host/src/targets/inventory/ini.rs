@@ -66,7 +66,7 @@ fn header(line: &str) -> Option<(&str, Section)> {
 }
 
 fn host_line(inventory: &mut Inventory, group: usize, line: &str) -> Result<()> {
-    let unclosed = || TargetError::new("a quote is never closed");
+    let unclosed = || TargetError::new("a quote is never closed; close it");
     let words = shlex::split(line).ok_or_else(unclosed)?;
     let Some((pattern, variables)) = words.split_first() else {
         return Ok(());
@@ -91,11 +91,12 @@ fn assignment(text: &str) -> Result<(&str, &str)> {
     })
 }
 
-/// Ansible reads a value as Python if it can, which drops quotes and a comment.
+/// Ansible reads a value as Python if it can, which drops quotes and a comment, and has `None`.
 fn literal(value: &str) -> String {
     let python = value.starts_with(|c: char| c.is_ascii_digit() || "'\"".contains(c));
     match shlex::split(value).as_deref() {
         Some([word]) if python => word.clone(),
+        _ if value == "None" => String::new(),
         _ => value.to_owned(),
     }
 }

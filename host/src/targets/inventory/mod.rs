@@ -18,6 +18,9 @@ use settings::Settings;
 
 const USE_ANSIBLE: &str = "pass the output of `ansible-inventory --list` instead";
 
+/// How a file or a value that ansible-vault encrypted begins.
+const VAULT: &str = "$ANSIBLE_VAULT";
+
 /// The place of the group `all`, which every inventory has.
 const ALL: usize = 0;
 
@@ -88,7 +91,7 @@ impl Inventory {
             )));
         }
         let text = text_file::read(&self.path)?;
-        if text.starts_with("#!") || text.starts_with(vars_folders::VAULT) {
+        if text.starts_with("#!") || text.starts_with(VAULT) {
             return Err(TargetError(format!(
                 "it is a script or a vault; {USE_ANSIBLE}"
             )));
@@ -232,13 +235,21 @@ impl Inventory {
         resolved.map_err(|why| TargetError(format!("{name} {why}")).in_file(&self.path))
     }
 
-    pub(super) fn note(&self) -> Option<String> {
-        let mut hosts = self.hosts.entries.iter();
-        hosts
-            .any(|host| host.settings.has_ssh_arguments())
-            .then(|| {
-                let path = self.path.display();
-                format!("{path}: its arguments for ssh are not used; put them in ssh_config")
+    /// What Ansible would use for some of the `chosen` hosts, and we don't. Each kind is told once.
+    pub(super) fn notes(&self, chosen: &[&Destination]) -> Vec<String> {
+        let places = chosen.iter().filter_map(|it| self.hosts.find(&it.host));
+        let notes = [
+            Settings::ssh_note,
+            Settings::become_note,
+            Settings::vault_note,
+        ]
+        .map(|note| {
+            places.clone().find_map(|place| {
+                let why = note(&self.hosts.entries[place].settings)?;
+                let about_host = TargetError(format!("{} {why}", self.hosts.names[place]));
+                Some(about_host.in_file(&self.path).0)
             })
+        });
+        notes.into_iter().flatten().collect()
     }
 }

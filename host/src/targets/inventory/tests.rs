@@ -7,7 +7,7 @@ lone:2200
 web[1:2] ansible_user=deploy note='two words' # trailing
 web3 ansible_host=10.0.0.3 ansible_ssh_private_key_file=/keys/web
 [db]
-db1
+db1 ansible_host=None
 [prod:children]
 db
 web
@@ -150,6 +150,15 @@ fn a_bad_inventory_is_refused_with_its_cause() {
         ("h ansible_host=-oProxyCommand=x", "no leading -"),
         ("h ansible_port=http", "port \"http\""),
         ("h ansible_host='{{ ip }}'", "template"),
+        ("all: {hosts: {h: {ansible_host: {{ ip }} }}}", "template"),
+        (
+            r#"{"all": {"hosts": "h", "vars": {"ansible_user": {"__ansible_vault": "$A"}}}}"#,
+            "vault",
+        ),
+        (
+            "all: {hosts: {h: {ansible_user: !vault '$ANSIBLE_VAULT;1.1'}}}",
+            "vault",
+        ),
         ("h ansible_connection=local", "add -x h"),
         ("all:\n  host:\n    a:\n", "line 2: \"host\" is not hosts"),
         (
@@ -172,4 +181,89 @@ fn a_bad_inventory_is_refused_with_its_cause() {
 fn a_groups_name_cannot_drive_the_terminal() {
     let error = logins(&[("i", "[a\x1bc]\nh\n")], "web").unwrap_err();
     assert!(error.to_string().contains(r"a\u{1b}c"), "{error:?}");
+}
+
+/// The notes on choosing `list` without `excluded`.
+fn notes(files: &[(&str, &str)], list: &str, excluded: &str) -> String {
+    let mut selection = selection(files).unwrap();
+    selection.add_list(list).unwrap();
+    selection.exclude_list(excluded).unwrap();
+    selection.notes().join("\n")
+}
+
+#[test]
+fn a_host_that_ansible_reaches_another_way_is_refused_until_that_is_acknowledged() {
+    for setting in [
+        "ansible_ssh_common_args='-o ProxyJump=bastion' ansible_ssh_extra_args=-C",
+        "ansible_ssh_extra_args='-oproxycommand=\"nc %h %p\"'",
+        "ansible_ssh_args='-C -o \"User root\"'",
+        "ansible_ssh_args='-AJ bastion'",
+        "ansible_ssh_args='-F ssh.cfg'",
+        "ansible_ssh_args='{{ route }}'",
+        "ansible_ssh_executable=./tunnel",
+    ] {
+        let text = format!("h {setting}");
+        let message = logins(&[("i", &text)], "all").unwrap_err().to_string();
+        assert!(message.contains("bsup_ignore_ssh_args=true"), "{message}");
+        let text = format!("{text}\n[all:vars]\nbsup_ignore_ssh_args=true");
+        assert_eq!(logins(&[("i", &text)], "all").unwrap(), "h");
+        assert_eq!(notes(&[("i", &text)], "h", ""), "");
+    }
+}
+
+#[test]
+fn what_is_not_used_is_noted_for_the_chosen_hosts() {
+    let hosts = "plain ansible_become=no\nroot ansible_become=True\nsecret\n\
+                 tuned ansible_ssh_args='-C -o UserKnownHostsFile=/dev/null'";
+    let files = [("i", hosts), ("host_vars/secret", "$ANSIBLE_VAULT;1.1\n31")];
+    assert_eq!(logins(&files, "all").unwrap(), "plain root secret tuned");
+    assert_eq!(notes(&files, "plain,root", "root"), "");
+    for (host, words) in [
+        ("root", "--sudo"),
+        ("secret", "host_vars/secret"),
+        ("tuned", "ssh_config"),
+    ] {
+        let note = notes(&files, host, "");
+        assert!(note.contains(words), "{host}: {note}");
+    }
+}
+
+#[test]
+fn a_misspelt_exclusion_is_noted() {
+    let files = [("i", INI)];
+    assert_eq!(notes(&files, "web[1-3]", "db,deploy@web1,10.0.0.3"), "");
+    assert!(notes(&files, "web[1-3]", "wbe2").contains("wbe2 left nothing out"));
+}
+
+#[test]
+fn names_that_differ_in_case_are_different_hosts() {
+    let text = "db ansible_host=10.0.0.1\nDB ansible_host=10.0.0.2";
+    assert_eq!(logins(&[("i", text)], "all").unwrap(), "10.0.0.1 10.0.0.2");
+}
+
+#[test]
+fn only_the_variables_that_ansible_would_read_apply() {
+    let files = [
+        ("i", "a\nb"),
+        ("host_vars/a/login.yml", "ansible_user: folder"),
+        ("host_vars/a/old.d/login.yml", "ansible_user: dotted"),
+        ("host_vars/a/z.yml/login.yml", "ansible_user: dotted"),
+        ("host_vars/a.yml", "ansible_user: file"),
+        ("host_vars/b.yml", "ansible_user: yml"),
+        ("host_vars/b.json", r#"{"ansible_port": 1}"#),
+    ];
+    assert_eq!(logins(&files, "all").unwrap(), "folder@a yml@b");
+}
+
+#[test]
+fn a_repeated_key_replaces_the_earlier_one() {
+    let text = "web:\n  hosts: {old: }\nweb:\n  hosts:\n    <<: {a: {ansible_port: 1}}\n    a:";
+    assert_eq!(logins(&[("i", text)], "web").unwrap(), "a");
+}
+
+#[test]
+fn a_named_login_spares_the_inventorys_template() {
+    let text = "h ansible_user='{{ user }}' ansible_port='{{ port }}'";
+    let target = selection(&[("i", text)]).unwrap().look_up("me@h:22");
+    assert_eq!(target.unwrap().destination.to_string(), "me@h:22");
 }

@@ -2,13 +2,13 @@
 //!
 //! The library's own loader copies every alias and recurses, so a small file could exhaust it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::{Result, TargetError};
+use super::{Result, TargetError, VAULT};
 
 const MAX_DEPTH: usize = 200;
 const MAX_NODES: usize = 50_000_000;
@@ -61,9 +61,10 @@ impl Node {
         match &self.value {
             Value::Null => Some(""),
             Value::Text(text) => Some(text),
-            // How ansible-inventory writes a string that came from a plugin.
+            // How ansible-inventory writes a string that came from a plugin, and an encrypted one.
             Value::Map(pair) => match &pair[..] {
                 [key, value] if key.text() == Some("__ansible_unsafe") => value.text(),
+                [key, _] if key.text() == Some("__ansible_vault") => Some(VAULT),
                 _ => None,
             },
             Value::List(_) => None,
@@ -72,10 +73,10 @@ impl Node {
 
     pub(super) fn name(&self) -> Result<&str> {
         self.text()
-            .ok_or_else(|| self.error("expected a name here"))
+            .ok_or_else(|| self.error("expected a name here; put it in quotes"))
     }
 
-    /// A mapping's entries. Those merged in with `<<` come first, so that its own override them.
+    /// A mapping's entries. Of two with one key the later counts, and those of `<<` come first.
     pub(super) fn entries(&self) -> Result<Vec<(&Node, &Node)>> {
         let pairs = match &self.value {
             Value::Null => return Ok(Vec::new()),
@@ -94,8 +95,12 @@ impl Node {
                 _ => own.push((&pair[0], &pair[1])),
             }
         }
-        merged.append(&mut own);
-        Ok(merged)
+        let mut seen = HashSet::new();
+        let latest_first = merged.into_iter().chain(own).rev();
+        let unique = latest_first.filter(|(key, _)| key.text().is_none_or(|key| seen.insert(key)));
+        let mut entries: Vec<_> = unique.collect();
+        entries.reverse();
+        Ok(entries)
     }
 }
 
@@ -112,7 +117,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>> {
     let mut open = Vec::new();
     loop {
         let (event, mark) = parser.next_token().map_err(|error| {
-            let message = format!("it is not valid YAML or JSON: {}", error.info());
+            let message = format!("it is not valid YAML or JSON: {}; correct it", error.info());
             TargetError(message).on_line(error.marker().line())
         })?;
         let line = mark.line();
@@ -129,7 +134,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>> {
                 (anchor, Node::new(line, value)?)
             }
             Event::Alias(anchor) => {
-                let circular = || TargetError::new("an alias is inside its anchor").on_line(line);
+                let circular =
+                    || TargetError::new("an alias is inside its anchor; move it out").on_line(line);
                 (0, anchors.get(&anchor).ok_or_else(circular)?.clone())
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {

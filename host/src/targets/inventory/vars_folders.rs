@@ -1,71 +1,69 @@
 //! `group_vars` and `host_vars`, where many inventories keep their users and addresses.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
 
 use super::settings::{Settings, Source};
-use super::{Inventory, Result, TargetError, text_file, tree, yaml};
+use super::{Inventory, Result, VAULT, text_file, tree, yaml};
 
-/// How a file that ansible-vault encrypted begins.
-pub(super) const VAULT: &str = "$ANSIBLE_VAULT";
-
-const EXTENSIONS: [&str; 3] = [".yml", ".yaml", ".json"];
+/// For a host or a group, Ansible reads the first of these that exists and no other.
+const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
 
 pub(super) fn read(inventory: &mut Inventory) -> Result<()> {
-    let Inventory {
-        path,
-        hosts,
-        groups,
-        ..
-    } = inventory;
-    for (name, entry) in listing(&path.with_file_name("group_vars"))? {
-        if let Some(place) = groups.find(owner(&name)) {
-            read_entry(
-                &mut groups.entries[place].settings,
-                Source::GroupVarsFolder,
-                &entry,
-            )?;
-        }
+    let (groups, hosts) = (&mut inventory.groups, &mut inventory.hosts);
+    let settings = groups.entries.iter_mut().map(|group| &mut group.settings);
+    let folder = inventory.path.with_file_name("group_vars");
+    read_folder(
+        &folder,
+        Source::GroupVarsFolder,
+        groups.names.iter().zip(settings),
+    )?;
+    let settings = hosts.entries.iter_mut().map(|host| &mut host.settings);
+    let folder = inventory.path.with_file_name("host_vars");
+    read_folder(
+        &folder,
+        Source::HostVarsFolder,
+        hosts.names.iter().zip(settings),
+    )
+}
+
+fn read_folder<'a>(
+    folder: &Path,
+    source: Source,
+    owners: impl Iterator<Item = (&'a String, &'a mut Settings)>,
+) -> Result<()> {
+    if !folder.is_dir() {
+        return Ok(());
     }
-    for (name, entry) in listing(&path.with_file_name("host_vars"))? {
-        if let Some(place) = hosts.find(owner(&name)) {
-            read_entry(
-                &mut hosts.entries[place].settings,
-                Source::HostVarsFolder,
-                &entry,
-            )?;
+    let present = listing(folder)?;
+    for (owner, settings) in owners {
+        let mut names = ENDINGS
+            .iter()
+            .map(|ending| format!("{owner}{ending}").into());
+        if let Some(name) = names.find(|name: &OsString| present.contains(name)) {
+            read_entry(settings, source, &folder.join(name))?;
         }
     }
     Ok(())
 }
 
-fn owner(file_name: &str) -> &str {
-    let mut stems = EXTENSIONS
-        .iter()
-        .filter_map(|extension| file_name.strip_suffix(extension));
-    stems.next().unwrap_or(file_name)
-}
-
-/// The names and paths in a folder, sorted. There are none if it is missing.
-fn listing(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    if !folder.is_dir() {
-        return Ok(Vec::new());
-    }
-    let named = |entry: std::fs::DirEntry| (entry.file_name().display().to_string(), entry.path());
-    let listed = folder
-        .read_dir()
-        .and_then(|entries| entries.map(|it| it.map(named)).collect());
-    let unreadable = |error| TargetError(format!("can't read it: {error}")).in_file(folder);
-    let mut entries: Vec<_> = listed.map_err(unreadable)?;
-    entries.sort();
-    Ok(entries)
+fn listing(folder: &Path) -> Result<BTreeSet<OsString>> {
+    let entries = folder.read_dir();
+    let names = entries.and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect());
+    names.map_err(|error| text_file::unreadable(&error).in_file(folder))
 }
 
 fn read_entry(settings: &mut Settings, source: Source, path: &Path) -> Result<()> {
     if !path.is_dir() {
         return read_file(settings, source, path).map_err(|error| error.in_file(path));
     }
-    for (name, entry) in listing(path)? {
-        let is_variables = owner(&name) != name || !name.contains('.');
+    for name in listing(path)? {
+        let (entry, name) = (path.join(&name), name.to_string_lossy());
+        let is_variables = match name.rfind('.') {
+            Some(dot) => ENDINGS.contains(&&name[dot..]) && !entry.is_dir(),
+            None => true,
+        };
         if is_variables && !name.starts_with('.') && !name.ends_with('~') {
             read_entry(settings, source, &entry)?;
         }
@@ -75,8 +73,8 @@ fn read_entry(settings: &mut Settings, source: Source, path: &Path) -> Result<()
 
 fn read_file(settings: &mut Settings, source: Source, path: &Path) -> Result<()> {
     let text = text_file::read(path)?;
-    // A vault's secrets are used through templates, and those are refused where they matter.
     if text.starts_with(VAULT) {
+        settings.set(source, VAULT, &path.to_string_lossy());
         return Ok(());
     }
     let documents = tree::parse(&text)?;

@@ -86,8 +86,9 @@ fn named(node: &Node) -> Result<Vec<(&Node, Option<&Node>)>> {
 
 pub(super) fn read_variables(settings: &mut Settings, source: Source, node: &Node) -> Result<()> {
     for (name, value) in node.entries()? {
-        if let (Some(name), Some(value)) = (name.text(), value.text()) {
-            settings.set(source, name, value);
+        if let Some(name) = name.text() {
+            // YAML reads a template that lacks its quotes as a mapping.
+            settings.set(source, name, value.text().unwrap_or("{{ ... }}"));
         }
     }
     Ok(())
