@@ -298,7 +298,7 @@ impl Startup {
             return Failure::new(ErrorKind::Placement, reason);
         }
         // The words only choose the advice. They are translated, so the other advice names it too.
-        let advice = if find(&self.stderr.0, b"tty").is_some() {
+        let advice = if find(&self.stderr.0, b" tty").is_some() {
             "sudoers has `Defaults requiretty`, and bsup uses no terminal: add `Defaults:USER !requiretty`"
         } else if has_password {
             "check with `sudo -l` that /bin/sh, or the installed shim, is allowed without requiretty"

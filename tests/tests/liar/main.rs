@@ -4,20 +4,21 @@
 //! to the chosen folder, and away from other hosts.
 
 mod mock;
+mod ssh;
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::net::TcpListener;
+
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use bsup::{
     FINAL_CREDIT, Finished, Kind, MAX_DATA, Names, Slot, Stream, ToController, WINDOW, header,
 };
-use bsup_host::ssh::{Client, Transport};
+
 use bsup_host::{Capture, Command, Error, ErrorKind, Host, Outcome, Report, Timeout};
 use bsup_tests::{Rig, World};
-use mock::{CHOSEN, DEADLINE, Liar, against, contained, drip, flood, frame, sentinel, success};
+use mock::{CHOSEN, DEADLINE, Liar, against, drip, flood, frame, sentinel, success};
 use rustix::mount::MountFlags;
 
 const BROKE_THE_PROTOCOL: (Outcome, ErrorKind) = (Outcome::Unknown, ErrorKind::Protocol);
@@ -378,52 +379,5 @@ fn a_file_that_never_ends_or_overfills_the_disk_leaves_nothing() {
         });
         assert!(!against(too_large, get).ok());
         assert_eq!(chosen_files(), []);
-    });
-}
-
-fn over_ssh(transport: Transport, destination: &str) -> Host {
-    Host::ssh_with(
-        &Client::default().transport(transport),
-        destination.parse().unwrap(),
-    )
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn a_server_that_floods_or_drips_its_banner_is_given_up_on() {
-    Rig::real().run(|_| {
-        let lies: [fn(std::net::TcpStream) -> io::Result<()>; 4] = [
-            |socket| flood(socket, b"not yet a version\r\n"),
-            |socket| flood(socket, b"SSH-2.0-"),
-            |socket| flood(socket, b"SSH-2.0-liar\r\n\xff\xff\xff\xff"),
-            |socket| drip(socket, b"SSH-2.0-"),
-        ];
-        for transport in [Transport::Ssh2, Transport::OpenSsh] {
-            for lie in lies {
-                let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-                let host = over_ssh(transport, &listener.local_addr().unwrap().to_string());
-                let server = std::thread::spawn(move || lie(listener.accept()?.0));
-                assert!(!contained(|| run_impatiently(host)).may_have_run());
-                server.join().unwrap().unwrap_err();
-            }
-        }
-    });
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn a_flood_through_sshd_does_not_pile_up_in_the_transport() {
-    Rig::real().run(|world| {
-        let server = world.sshd().start();
-        world.write("/opt/sentinel", sentinel(), 0o644);
-        let heartbeat = frame(Slot::default(), &ToController::Heartbeat);
-        world.write("/opt/heartbeats", heartbeat.repeat(1 << 17), 0o644);
-        let script = "#!/bin/sh\ncat /opt/sentinel; head -c 1 >/dev/null\n\
-                      yes >&2 & while cat /opt/heartbeats; do :; done";
-        world.write("/opt/shim", script, 0o755);
-        for transport in [Transport::Ssh2, Transport::OpenSsh] {
-            let host = over_ssh(transport, &server.destination()).shim_path("/opt/shim");
-            assert_eq!(verdict(&contained(|| run(host))), NEVER_ANSWERED);
-        }
     });
 }

@@ -1,7 +1,6 @@
 //! Answering a server's keyboard-interactive questions.
 
-use secrecy::ExposeSecret;
-use ssh2::{KeyboardInteractivePrompt, Prompt};
+use secrecy::SecretString;
 
 use crate::ssh::config::Settings;
 use crate::ssh::secrets::{Secrets, asks_for_password};
@@ -15,27 +14,22 @@ pub(super) struct Dialogue<'a> {
     pub(super) unanswered: Option<String>,
 }
 
-impl KeyboardInteractivePrompt for Dialogue<'_> {
-    fn prompt(&mut self, _: &str, instructions: &str, questions: &[Prompt]) -> Vec<String> {
+impl Dialogue<'_> {
+    pub(super) fn answer(&mut self, instructions: &str, question: &str) -> Option<SecretString> {
         let Settings { user, host, .. } = self.settings;
-        let mut answers = Vec::new();
-        for Prompt { text, .. } in questions {
-            let answer = if !asks_for_password(text) {
-                let question = format!("{instructions} {text}");
-                self.secrets
-                    .other(&format!("({user}@{host}) {}", question.trim_start()))
-            } else if std::mem::replace(&mut self.password_sent, true) {
-                None
-            } else {
-                self.secrets.password(user, host)
-            };
-            let Some(answer) = answer else {
-                self.unanswered = Some(text.to_string());
-                return Vec::new();
-            };
-            self.answered = true;
-            answers.push(answer.expose_secret().to_owned());
+        let answer = if !asks_for_password(question) {
+            let question = format!("{instructions} {question}");
+            self.secrets
+                .other(&format!("({user}@{host}) {}", question.trim_start()))
+        } else if std::mem::replace(&mut self.password_sent, true) {
+            None
+        } else {
+            self.secrets.password(user, host)
+        };
+        match answer {
+            Some(_) => self.answered = true,
+            None => self.unanswered = Some(question.into()),
         }
-        answers
+        answer
     }
 }

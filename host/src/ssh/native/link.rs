@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ssh2::{Channel, Error, ErrorCode, Session};
 
-use super::ffi::Plug;
+use super::ffi::{Plug, metered_session};
 use super::wire::Wire;
 use crate::ssh::deadline::Deadline;
 use crate::{ErrorKind, Failure};
@@ -33,7 +33,11 @@ pub(super) fn broken(error: impl std::fmt::Display) -> Failure {
 
 impl Link {
     pub(super) fn new(wire: Wire) -> Result<Self, Failure> {
-        let mut session = Session::new().map_err(broken)?;
+        let mut session = metered_session().ok_or_else(|| {
+            let reason =
+                "can't set up libssh2; check this process's limits, or use --transport openssh";
+            Failure::new(ErrorKind::Connect, reason)
+        })?;
         session.set_blocking(false);
         Ok(Self {
             plug: Plug::fit(&mut session),
@@ -70,11 +74,11 @@ impl Link {
             }
             // A failed send shows itself as the end of what arrives.
             let _ = self.wire.flush();
+            if self.wire.flooded || self.wire.received > MAX_LOGIN_BYTES {
+                return Err(broken("the server sends without end"));
+            }
             if self.wire.ended {
                 return Err(self.wire.explain());
-            }
-            if self.wire.received > MAX_LOGIN_BYTES {
-                return Err(broken("the server sends without end"));
             }
             deadline.check(awaited)?;
             if self.wire.received == before

@@ -244,9 +244,11 @@ impl Login<'_> {
             password_sent: false,
             unanswered: None,
         };
-        let user = &self.settings.user;
+
         let result = self.link.complete(self.deadline, AWAITED, |session| {
-            let result = session.userauth_keyboard_interactive(user, &mut dialogue);
+            let mut answer =
+                |instructions: &_, question: &_| dialogue.answer(instructions, question);
+            let result = ffi::login_by_dialogue(session, &progress.user, &mut answer);
             if dialogue.unanswered.is_some() {
                 Ok(())
             } else {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind::WouldBlock, Read};
 use ssh2::{Channel, ErrorCode};
 
 use super::link::{HANDOVER, Link, broken};
+
 use crate::ssh::deadline::Deadline;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
@@ -13,6 +14,8 @@ use crate::{ErrorKind, Failure};
 const BATCH: usize = 128 << 10;
 /// The most that libssh2 puts in a packet.
 const PACKET: usize = 32_700;
+
+const FLOODED: &str = "the server sent megabytes of SSH messages that nothing asked for";
 
 /// Only reading stdout takes anything off the socket, so a writer never steals a wake-up.
 pub(super) struct ChannelPipe {
@@ -90,10 +93,11 @@ impl ChannelPipe {
         }
         // Reading makes libssh2 widen the window, and answer the server's requests.
         let _ = self.link.wire.flush();
-        if blocked(&result) && self.link.wire.ended {
-            return Err(io::ErrorKind::ConnectionReset.into());
+        match blocked(&result) {
+            true if self.link.wire.flooded => Err(io::Error::other(FLOODED)),
+            true if self.link.wire.ended => Err(io::ErrorKind::ConnectionReset.into()),
+            _ => result,
         }
-        result
     }
 }
 
@@ -147,10 +151,11 @@ impl Pipe for ChannelPipe {
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
-        if self.was_cut() {
-            return broken("the server closed it before the command started");
+        match self.was_cut() {
+            true if self.link.wire.flooded => broken(FLOODED),
+            true => broken("the server closed it before the command started"),
+            false => crate::ssh::shell_ended(stderr),
         }
-        crate::ssh::shell_ended(stderr)
     }
 
     fn was_cut(&mut self) -> bool {

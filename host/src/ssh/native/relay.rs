@@ -18,6 +18,9 @@ use crate::transport::Readiness;
 const LINGER: Duration = Duration::from_secs(30);
 const CHUNK: usize = 64 << 10;
 
+/// Only a target that grants credit for what it has not been sent can make this much wait for it.
+const MAX_BACKLOG: usize = 32 << 20;
+
 type Answer = Result<(), ssh2::Error>;
 
 /// Once this is dropped, the thread ends with its last tunnel.
@@ -81,7 +84,7 @@ struct Tunnel {
     channel: Channel,
     /// Gone once our end has closed.
     socket: Option<Arc<OwnedFd>>,
-    /// Bytes for the target. The inner connection's flow control bounds them.
+    /// Bytes for the target.
     up: Vec<u8>,
     down: Vec<u8>,
 }
@@ -92,6 +95,7 @@ impl Pump {
         let mut last_used = Instant::now();
         loop {
             let received = self.link.wire.received;
+            self.link.wire.tunnels = self.tunnels.len() + self.closing.len();
             let mut moved = self.take_request();
             // Any read takes in every channel's data, and an empty one consumes none of it.
             if let Some(mut stream) = self.reader() {
@@ -218,6 +222,9 @@ impl Tunnel {
                 Err(Errno::AGAIN) => {}
                 Ok(0) | Err(_) => self.socket = None,
             }
+        }
+        if self.up.len() > MAX_BACKLOG {
+            return None;
         }
         let mut done = 0;
         let written = link.write(&mut self.channel, &self.up, &mut done, 2 * CHUNK);

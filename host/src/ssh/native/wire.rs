@@ -15,6 +15,8 @@ use crate::{ErrorKind, Failure};
 
 /// How much libssh2 may take in at one go. Little enough to stay in the CPU's cache.
 const GULP: usize = 128 << 10;
+/// What libssh2 may hold for each channel: twice the window that it offers the server.
+const ROOM: usize = 4 << 20;
 /// How much of a proxy's complaints is kept.
 const MAX_SAID: usize = 4096;
 
@@ -30,6 +32,10 @@ pub(super) struct Wire {
     pub(super) received: u64,
     /// Nothing more will arrive.
     pub(super) ended: bool,
+    /// We ended it, because libssh2 held more than its channels could account for.
+    pub(super) flooded: bool,
+    /// The channels of a jump host.
+    pub(super) tunnels: usize,
     said: Vec<u8>,
 }
 
@@ -43,6 +49,8 @@ impl Wire {
             allowance: 0,
             received: 0,
             ended: false,
+            flooded: false,
+            tunnels: 0,
             said: Vec::new(),
         }
     }
@@ -107,7 +115,10 @@ impl Wire {
         self.allowance = 0;
     }
 
-    pub(super) fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {
+    /// Gives libssh2 more, unless the memory that it has `held` on to is already too much.
+    pub(super) fn receive(&mut self, buffer: &mut [u8], held: usize) -> Option<usize> {
+        self.flooded |= held > ROOM * (2 + self.tunnels);
+        self.ended |= self.flooded;
         let allowance = std::mem::take(&mut self.allowance);
         if allowance == 0 || self.ended || buffer.is_empty() {
             return None;
