@@ -29,8 +29,7 @@ fn every_embedded_shim_fits_in_forty_eight_kibibytes() {
         .iter()
         .map(|(cpu, image)| (cpu, image.len()))
         .collect();
-    // armv7 spends more instructions on each 64-bit number.
-    let fits = |&(cpu, size): &(&str, usize)| size <= if cpu == "armv7" { 64 } else { 48 } * KIB;
+    let fits = |&(_, size): &(&str, usize)| size <= 48 * KIB;
     assert!(!sizes.is_empty() && sizes.iter().all(fits), "{sizes:?}");
 }
 

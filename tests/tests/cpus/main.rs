@@ -20,3 +20,10 @@ fn shim_folder() -> PathBuf {
 fn released_shims() -> Shims {
     Shims::with_folder(shim_folder()).unwrap()
 }
+
+#[test]
+fn every_released_shim_fits_in_forty_eight_kibibytes() {
+    for (cpu, image) in released_shims().iter() {
+        assert!(image.len() <= 48 << 10, "{cpu}: {} bytes", image.len());
+    }
+}
