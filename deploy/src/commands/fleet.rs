@@ -35,7 +35,7 @@ impl FleetFlags {
         step_ids: Vec<Value>,
         work: impl Fn(&Host) -> Work + Sync,
     ) -> Result<u8> {
-        self.transport.check_reaches(targets.len())?;
+        self.transport.check_reaches(targets)?;
         let plan = self.pace.plan(targets.len());
         if self.pace.dry_run {
             return Console::stdout()

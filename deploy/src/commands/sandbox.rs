@@ -128,7 +128,7 @@ impl Sandbox {
         };
         self.on(&Host::local()).check().map_err(Error::usage)?;
         let targets = self.targets.select_or_local(&self.transport)?;
-        self.transport.check_reaches(targets.len())?;
+        self.transport.check_reaches(&targets)?;
         let connector = self.transport.connector(&self.passwords.obtain()?)?;
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;

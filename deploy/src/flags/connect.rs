@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bsup_host::ssh::{self, Client};
+use bsup_host::ssh::{self, Client, Destination};
 use bsup_host::targets::Target;
 use bsup_host::{Host, SecretString, Shims};
 use clap::{Args, ValueEnum};
@@ -125,13 +125,23 @@ impl TransportFlags {
         })
     }
 
-    /// Without `{host}`, every name would reach the same place and the work would run there again.
-    pub fn check_reaches(&self, hosts: usize) -> Result<()> {
-        match &self.via {
-            Some(via) if hosts > 1 && !via.contains("{host}") => Err(Error::usage(
+    /// Refuses a `--via` that would not reach each target where its name says.
+    pub fn check_reaches(&self, targets: &[Target]) -> Result<()> {
+        let Some(via) = &self.via else { return Ok(()) };
+        if targets.len() > 1 && !via.contains("{host}") {
+            return Err(Error::usage(
                 "--via would reach one place for every host; put {host} in it",
-            )),
-            _ => Ok(()),
+            ));
+        }
+        let names_a_login = |target: &&Target| {
+            let named = target.name.parse::<Destination>();
+            named.is_ok_and(|named| named.user.is_some() || named.port.is_some())
+        };
+        match targets.iter().find(names_a_login) {
+            Some(Target { name, .. }) => Err(Error::Usage(format!(
+                "--via would leave out the user or port of {name}; write them in its command, and name only the host"
+            ))),
+            None => Ok(()),
         }
     }
 }

@@ -107,6 +107,11 @@ fn a_command_that_may_not_be_what_was_meant_is_a_usage_error() {
         sh("bsupctl run --via env -w a,b -- touch ran")
             .exits(2)
             .says("{host}");
+        for login in ["root@a", "a:2222"] {
+            sh(&format!("bsupctl run --via env -w {login} -- touch ran"))
+                .exits(2)
+                .says("user or port");
+        }
         assert!(!fs::exists("ran").unwrap());
     });
 }

@@ -32,7 +32,7 @@ impl Routes {
         passwords: &PasswordFlags,
     ) -> Result<Self> {
         let (selection, default_targets) = targets.select_if_given()?;
-        transport.check_reaches(default_targets.len())?;
+        transport.check_reaches(&default_targets)?;
         let passwords = passwords.obtain()?;
         let connector = Arc::new(transport.connector(&passwords)?);
         let connectors = HashMap::from([(transport.clone(), connector)]);
@@ -72,7 +72,7 @@ impl Routes {
             self.connectors.insert(transport.clone(), connector.into());
         }
         transport
-            .check_reaches(targets.len())
+            .check_reaches(&targets)
             .map_err(|it| it.to_string())?;
         let route = |target| Route {
             target,
