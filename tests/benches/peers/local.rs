@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bsup_host::{Error, Host, Shims, Timeout};
-use bsup_tests::Process;
+use bsup_tests::{Process, wait_until};
 
-use crate::race::{Race, milliseconds, percentile, words};
+use crate::race::{Race, milliseconds, percentile, timed, words};
 use crate::{Stage, warm};
 
 pub fn wrappers(stage: &Stage) {
@@ -83,4 +83,26 @@ pub fn deadlines(_: &Stage) {
             [50, 99].map(|percent| milliseconds(percentile(times.clone(), percent)));
         println!("| {name} | {runs} | {median} | {worst} |");
     }
+    let times: Vec<_> = (0..10).map(|_| bare_kill(1000)).collect();
+    let [median, worst] = [50, 99].map(|percent| milliseconds(percentile(times.clone(), percent)));
+    println!(
+        "| 1,000 known children, by a bare loop of `kill` and `wait` | 10 | {median} | {worst} |"
+    );
+}
+
+/// What the kernel itself takes to end this many processes.
+fn bare_kill(count: usize) -> Duration {
+    let mut children: Vec<_> = (0..count)
+        .map(|_| words("setsid sleep 99").spawn().unwrap())
+        .collect();
+    wait_until("every child to sleep", || {
+        Process::running("sleep").len() == count
+    });
+    let ((), time) = timed(|| {
+        children.iter_mut().for_each(|child| child.kill().unwrap());
+        children
+            .iter_mut()
+            .for_each(|child| assert!(!child.wait().unwrap().success()));
+    });
+    time
 }

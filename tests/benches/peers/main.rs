@@ -6,6 +6,7 @@ mod features;
 mod fleet;
 mod local;
 mod race;
+mod sandbox;
 mod warm;
 mod wide;
 
@@ -44,6 +45,11 @@ impl Stage<'_> {
 type Section = fn(&Stage);
 
 fn main() {
+    let wanted = std::env::var("BSUP_BENCH").unwrap_or_default();
+    // It needs a world that can reach the Docker engine.
+    if wanted == "sandbox" {
+        return sandbox::run();
+    }
     Rig::real()
         .bsupctl()
         .time_limit(Duration::from_secs(1800))
@@ -87,7 +93,7 @@ fn main() {
                 ("features", features::run),
                 ("wide", wide::run),
             ];
-            let wanted = std::env::var("BSUP_BENCH").unwrap_or_default();
+
             for (name, section) in sections {
                 if wanted.is_empty() || wanted.split(' ').any(|word| word == name) {
                     section(&stage);
