@@ -2,3 +2,4 @@
 
 pub use crate::engine::fuzz::Controller;
 pub use crate::launch::fuzz::{Answer, Exchange, TOKEN};
+pub use crate::ssh::fuzz::{known_hosts, ssh_config};

@@ -37,6 +37,7 @@ mod error;
 mod executor;
 mod failure;
 pub mod fleet;
+#[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzz;
 mod host;

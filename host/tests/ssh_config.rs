@@ -2,10 +2,8 @@
 
 use std::io::Write;
 
-use bsup_host::ssh::{Client, Description, Destination, Transport, fuzz};
+use bsup_host::ssh::{Client, Description, Destination, Transport};
 use bsup_host::{ErrorKind, Failure};
-use proptest::prelude::*;
-use proptest::sample::select;
 
 /// Describes `web` under `config`, in which `SELF` stands for the file's own path.
 fn describe(config: &str) -> Result<Description, Failure> {
@@ -94,39 +92,5 @@ fn a_name_that_a_shell_or_ssh_would_act_on_is_refused() {
         let client = Client::default().config_file("none");
         let failure = client.describe(&destination).unwrap_err();
         assert_eq!(failure.kind, ErrorKind::InvalidRequest);
-    }
-}
-
-/// Text made of `pieces`, which are separated by `~`.
-fn soup(pieces: &'static str) -> impl Strategy<Value = String> {
-    let piece = select(pieces.split('~').collect::<Vec<_>>());
-    prop::collection::vec(piece, 0..30).prop_map(|pieces| pieces.concat())
-}
-
-const KEY: &str =
-    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f";
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn nothing_later_in_ssh_config_overrules_the_first_value(rest in soup(
-        "\nHost ~\nMatch ~\nPort ~\nHostName ~\nIdentityFile ~\nCiphers ~\nConnectTimeout ~\
-         \nProxyJump ~final ~exec ~host ~ ~*~!~\"~\\~%~%h~${~}~=~,~+~#~é~7~web"
-    )) {
-        let resolved = fuzz::ssh_config(format!("Port 23\n{rest}").as_bytes(), "app@web");
-        prop_assert!(resolved.is_none_or(|(_, _, port)| port == 23));
-    }
-
-    #[test]
-    fn no_junk_in_known_hosts_hides_a_good_line(junk in soup(
-        "\n~\r~ ~web~*~!~,~|1|~|~@revoked ~@~#~ssh-ed25519 ~ssh-rsa ~AAAA~=~é~\0"
-    )) {
-        let text = format!("{junk}\nweb {KEY}\n{junk}");
-        prop_assert_eq!(fuzz::known_hosts(text.as_bytes(), "web"), 1);
     }
 }

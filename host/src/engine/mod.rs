@@ -8,6 +8,7 @@
 mod connection;
 mod flight;
 mod flow;
+#[cfg(feature = "fuzzing")]
 pub(crate) mod fuzz;
 mod link;
 mod lookup;

@@ -1,18 +1,20 @@
 //! Getting from nothing to a running shim: transport, then sudo, then placement.
 
+#[cfg(feature = "fuzzing")]
 pub(crate) mod fuzz;
 mod line;
 mod local;
 mod shims;
 mod startup;
+mod sudo;
 
 use std::ffi::OsString;
 use std::io::ErrorKind::WouldBlock;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use secrecy::SecretString;
 use secrecy::zeroize::Zeroizing;
-use secrecy::{ExposeSecret, SecretString};
 
 use crate::engine::later;
 use crate::transport::{Bell, Pipe, ProcessPipe};
@@ -209,51 +211,6 @@ impl Launcher {
             Stage::Connecting => self.connect_timeout,
             Stage::Elevating | Stage::Placing => self.elevate_timeout,
         }
-    }
-
-    fn password_line(&self) -> Zeroizing<Vec<u8>> {
-        let password = self
-            .sudo_password
-            .as_ref()
-            .map_or("", ExposeSecret::expose_secret);
-        Zeroizing::new([password.as_bytes(), b"\n"].concat())
-    }
-
-    /// The words that lead to `identity`, if it takes any.
-    fn sudo(&self, identity: &Identity, token: &Token) -> Result<Vec<OsString>, Failure> {
-        let unavailable = |reason: &str| Err(Failure::new(ErrorKind::Identity, reason));
-        let in_daemon = matches!(self.route, Route::InDaemon);
-        let is_root = self.is_local() && rustix::process::geteuid().is_root();
-        let account = match identity {
-            _ if in_daemon && !is_root => {
-                return unavailable(
-                    "the in-daemon mode is for a caller that is root; use Host::local",
-                );
-            }
-            Identity::Operator if in_daemon => {
-                return unavailable("a daemon has no operator; run as root or as a named account");
-            }
-            Identity::Operator => return Ok(Vec::new()),
-            Identity::Root if is_root => return Ok(Vec::new()),
-            Identity::Root => "root",
-            Identity::Account(name)
-                if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) =>
-            {
-                return unavailable(&format!("{name:?} can't name an account; check the name"));
-            }
-            Identity::Account(name) => name,
-        };
-        let prompt = token.prompt_option();
-        let asking = match self.sudo_password.as_ref().filter(|_| !in_daemon) {
-            Some(password) if password.expose_secret().contains(['\n', '\r', '\0']) => {
-                let reason = "the sudo password holds a line break or a NUL, which sudo can't read; remove it";
-                return Err(Failure::new(ErrorKind::WrongPassword, reason));
-            }
-            Some(_) => &["-S", "-p", &prompt][..],
-            None => &["-n"],
-        };
-        let words = [&["sudo"], asking, &["-u", account, "--"]].concat();
-        Ok(words.into_iter().map(Into::into).collect())
     }
 
     fn open(&self, mut argv: Vec<OsString>, token: &Token) -> Result<Opened, Failure> {

@@ -7,6 +7,8 @@ mod deadline;
 mod describe;
 mod destination;
 mod files;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod native;
 mod pattern;
 mod secrets;
@@ -245,22 +247,4 @@ fn shell_ended(stderr: &str) -> Failure {
         quoted(stderr.as_bytes())
     );
     Failure::new(ErrorKind::Login, message)
-}
-
-/// The parsers, for fuzzing. They read no file and start no process.
-#[doc(hidden)]
-pub mod fuzz {
-    use super::config::Config;
-
-    /// Parses `bytes` as ssh_config, and gives the user, real name and port for `host`.
-    pub fn ssh_config(bytes: &[u8], host: &str) -> Option<(String, String, u16)> {
-        let config = Config::from_bytes(bytes).ok()?;
-        let settings = config.resolve(&host.parse().ok()?, None, None).ok()?;
-        Some((settings.user, settings.host, settings.port))
-    }
-
-    /// Parses `bytes` as known_hosts, and counts the sound entries for `name`.
-    pub fn known_hosts(bytes: &[u8], name: &str) -> usize {
-        super::trust::count_entries(bytes, name)
-    }
 }

@@ -58,6 +58,7 @@ impl Config {
     }
 
     /// Parses `bytes` alone, and follows no `Include`.
+    #[cfg(any(test, feature = "fuzzing"))]
     pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self, Failure> {
         Self::parsed_by(|parser, _| parser.lines(bytes, Path::new("-")))
     }

@@ -282,6 +282,7 @@ fn judge(entries: &[(&Path, Entry)], key: &Blob) -> Verdict {
 }
 
 /// Parses `bytes` as known_hosts, and counts the entries for `name`.
+#[cfg(any(test, feature = "fuzzing"))]
 pub(super) fn count_entries(bytes: &[u8], name: &str) -> usize {
     Index::parse(bytes).lookup(name, Hashed::All).len()
 }

@@ -1,7 +1,7 @@
 //! known_hosts: no line, however bad, changes what the other lines mean.
 #![no_main]
 
-use bsup_host::ssh::fuzz::known_hosts;
+use bsup_host::fuzz::known_hosts;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // A byte-order mark counts only at the start of a file, so each part gets a first line.

@@ -1,7 +1,7 @@
 //! ssh_config: any file is read or refused, and reads the same with Windows line ends.
 #![no_main]
 
-use bsup_host::ssh::fuzz::ssh_config;
+use bsup_host::fuzz::ssh_config;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let lines: Vec<_> = bytes.split(|&byte| byte == b'\n').collect();
