@@ -43,6 +43,16 @@ fn the_client_on_the_protocol_page_runs_a_command() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn the_python_program_drives_batch() {
+    Rig::real().bsupctl().run(|_| {
+        let mut python = Command::new("/usr/bin/python3");
+        python.args(["-c", block(include_str!("../../docs/cli.md"), "python")]);
+        assert_eq!(stdout_of(&mut python), "HELLO\ntimed_out\n");
+    });
+}
+
+#[test]
 fn each_test_that_a_guarantee_names_exists() {
     let page = include_str!("../../docs/guarantees.md");
     let names: Vec<_> = page

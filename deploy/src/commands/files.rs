@@ -78,14 +78,12 @@ pub struct Put {
 
 impl Put {
     pub fn run(self) -> Result<u8> {
-        let CopyFlags {
-            timeout,
-            fleet,
-            identity,
-        } = self.copy;
+        let fleet = &self.copy.fleet;
         let targets = fleet.targets.select()?;
         let shared = targets.len() > 1 && !fleet.pace.dry_run;
-        let step = self.upload.step(&identity, timeout, shared)?;
+        let step = self
+            .upload
+            .step(&self.copy.identity, self.copy.timeout, shared)?;
         fleet.perform(&targets, Vec::new(), |host| Work::command(step.on(host)))
     }
 }
@@ -104,11 +102,7 @@ pub struct Get {
 
 impl Get {
     pub fn run(self) -> Result<u8> {
-        let CopyFlags {
-            timeout,
-            fleet,
-            identity,
-        } = self.copy;
+        let fleet = &self.copy.fleet;
         let targets = fleet.targets.select()?;
         let nameless = || Error::usage("the remote path must end in a file's name");
         let name = self.remote.file_name().ok_or_else(nameless)?;
@@ -120,9 +114,9 @@ impl Get {
             let folder = self.local_dir.join(host.name());
             // If this fails, so does the copy, which says why.
             _ = std::fs::create_dir(&folder);
-            let mut command = host.get(&self.remote, timeout.into());
+            let mut command = host.get(&self.remote, self.copy.timeout.into());
             command
-                .identity(identity.identity())
+                .identity(self.copy.identity.identity())
                 .save_as(folder.join(name));
             Work::command(command)
         });

@@ -78,7 +78,7 @@ fn nameless_file(folder: &Path) -> Option<File> {
     if Path::new(DESCRIPTORS).exists() {
         let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
         return Some(
-            rustix::fs::open(folder, flags, Mode::from(0o600))
+            rustix::fs::openat(CWD, folder, flags, Mode::from(0o600))
                 .ok()?
                 .into(),
         );

@@ -186,6 +186,26 @@ fn without_unnamed_files_a_put_is_still_all_or_nothing() {
 }
 
 #[test]
+fn without_unnamed_files_a_saved_output_is_still_all_or_nothing() {
+    on_a_kernel_with([no_unnamed_files()], |host| {
+        fs::create_dir("/tmp/to").unwrap();
+        let files = || fs::read_dir("/tmp/to").unwrap().count();
+        let mut cat = host.command("cat", Timeout::NONE);
+        let mut cut_short = cat.save_as("/tmp/to/file").spawn();
+        assert_eq!(files(), 1, "there is no temporary file");
+        cut_short.kill();
+        cut_short.wait().unwrap_err();
+        assert_eq!(files(), 0);
+
+        assert!(report_of(cat.input("whole")).ok());
+        assert_eq!(
+            (files(), fs::read("/tmp/to/file").unwrap()),
+            (1, b"whole".into())
+        );
+    });
+}
+
+#[test]
 #[ignore = "needs tests/run"]
 fn where_memory_may_not_be_executed_the_local_shim_is_cached() {
     Rig::real().run(|world| {
