@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use bsup_host::{ErrorKind, Host, Limit, Outcome, Timeout};
-use bsup_tests::{Process, Rig, World};
+use bsup_tests::{Process, Rig, World, wait_until};
 use rustix::mount::{MountFlags, mount_remount};
 use rustix::process::Signal;
 
@@ -65,11 +65,19 @@ fn memory_that_never_answers_puts_off_no_deadline() {
             (report.outcome, report.killed, report.survivors),
             (Outcome::TimedOut, Some(0), Some(0)),
         );
-        let mut stuck = Process::named("bsup");
-        stuck.retain(|process| process.state.eq_ignore_ascii_case(&'T'));
-        assert!(!stuck.is_empty());
-        stuck.iter().for_each(|it| it.signal(Signal::KILL));
+        wait_until("only the server to be left", || {
+            Process::named("bsup")
+                .iter()
+                .filter(|it| it.state != 'Z')
+                .count()
+                == 1
+        });
         host.close();
+        assert!(
+            fs::read_to_string("/tmp/trace")
+                .unwrap()
+                .contains("stopped by SIGSTOP")
+        );
     });
 }
 

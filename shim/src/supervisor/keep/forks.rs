@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::SA_RESTART;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{CWD, OFlags};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::tree::Tree;
 use crate::files;
@@ -106,6 +107,8 @@ impl ForkGate {
 }
 
 fn aide((call, board): (Call, &Board)) {
+    // If it gets stuck, its guard and keeper retire, and that ends it.
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
     let (memory, listener) = (sys::stdin(), sys::stdout());
     // The flags follow the handler.
     let (at, mut bytes) = (call.action.wrapping_add(size_of::<usize>() as u64), [0; 4]);

@@ -181,7 +181,8 @@ impl Post {
         self.place.board.leader.store(0, Relaxed);
         let childless = sys::reap(WaitOptions::NOHANG).is_err();
         let lost = result.ending == Ending::Stopped(bsup::Stop::SupervisorLost);
-        let reusable = childless && !lost && getppid() == self.place.parent;
+        let aided = self.place.board.aides.load(Relaxed) > 0;
+        let reusable = childless && !lost && !aided && getppid() == self.place.parent;
         if self.place.settings.emulated {
             result.survivors = None;
         }
