@@ -15,8 +15,9 @@ use crate::{ErrorKind, Failure};
 
 /// How much libssh2 may take in at one go. Little enough to stay in the CPU's cache.
 const GULP: usize = 128 << 10;
-/// What libssh2 may hold for each channel: twice the window that it offers the server.
-const ROOM: usize = 4 << 20;
+/// What libssh2 may hold for each channel. A full window is 2 MiB, and takes four times that if it
+/// came compressed.
+const ROOM: usize = 10 << 20;
 /// How much of a proxy's complaints is kept.
 const MAX_SAID: usize = 4096;
 
@@ -117,7 +118,7 @@ impl Wire {
 
     /// Gives libssh2 more, unless the memory that it has `held` on to is already too much.
     pub(super) fn receive(&mut self, buffer: &mut [u8], held: usize) -> Option<usize> {
-        self.flooded |= held > ROOM * (2 + self.tunnels);
+        self.flooded |= held > ROOM * (1 + self.tunnels);
         self.ended |= self.flooded;
         let allowance = std::mem::take(&mut self.allowance);
         if allowance == 0 || self.ended || buffer.is_empty() {

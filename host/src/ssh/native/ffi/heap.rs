@@ -12,9 +12,6 @@ use ssh2::Session;
 
 use super::Slot;
 
-/// How much of a freed block is wiped. Passwords and keys are short, and bulk data is not.
-const WIPED: usize = 4096;
-
 /// The addresses of the functions that allocate, resize and free.
 type Allocator = [usize; 3];
 
@@ -141,7 +138,10 @@ extern "C" fn free(block: *mut c_void, slot: Slot) {
     unsafe {
         let size = libc::malloc_usable_size(block);
         count(slot, 0, size);
-        libc::explicit_bzero(block, size.min(WIPED));
+        // A session's own block never keeps what it sends in clear, and most of it is released.
+        if block != slot.cast() {
+            libc::explicit_bzero(block, size);
+        }
         libc::free(block);
     }
 }
