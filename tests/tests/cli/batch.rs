@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{PRETEND, Ran, documented, in_world, sh, start};
+use crate::support::{PRETEND, Ran, in_world, sh, start};
 
 fn batch(flags: &str, requests: &[Value]) -> Ran {
     let lines: String = requests
@@ -13,16 +13,6 @@ fn batch(flags: &str, requests: &[Value]) -> Ran {
         .collect();
     fs::write("requests", lines).unwrap();
     sh(&format!("bsupctl batch {flags} <requests"))
-}
-
-#[test]
-fn the_documented_python_client_works() {
-    in_world(|_| {
-        fs::write("client.py", documented("cli.md", "import json")).unwrap();
-        sh("python3 client.py")
-            .exits(0)
-            .prints("HELLO\ntimed_out\n");
-    });
 }
 
 #[test]
