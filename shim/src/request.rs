@@ -178,7 +178,7 @@ impl Request {
 }
 
 numbered! {
-    /// The first byte of each NUL-terminated string in a request's text. Arguments come last.
+    /// The first byte of each NUL-terminated string in a request's text. The last two come last.
     Field {
         /// `NAME=value` to set, or `NAME` to remove.
         Variable = 1,
@@ -194,6 +194,8 @@ numbered! {
         PreferredDirectory = 6,
         /// The program, then each argument.
         Argument = 7,
+        /// After the file of a put: the permission bits of its source, in decimal.
+        SourceMode = 8,
     }
 }
 

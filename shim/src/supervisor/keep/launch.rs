@@ -185,15 +185,19 @@ impl Launch<'_> {
         if executes {
             return Err((Step::Execute, self.execute(subject)));
         }
+        let source_mode = match fields(self.text).last() {
+            Some((Field::SourceMode, digits)) => number(digits.to_bytes()),
+            _ => None,
+        };
         sys::start_over(
             subject,
-            (*self.request, self.board),
-            |path, (request, board), closed| {
+            (*self.request, source_mode.unwrap_or(0o666), self.board),
+            |path, (request, source_mode, board), closed| {
                 let transferred =
                     closed
                         .during(Step::Streams)
                         .and_then(|()| match request.action {
-                            Action::Put => transfer::put(path, &request, board),
+                            Action::Put => transfer::put(path, &request, source_mode, board),
                             _ => transfer::get(path, board),
                         });
                 if let Err(failure) = transferred {

@@ -28,7 +28,7 @@ pub fn get(path: &CStr, board: &Board) -> Result<(), Failure> {
 }
 
 /// Writes the input beside `path`, and renames it into place once it has all arrived.
-pub fn put(path: &CStr, request: &Request, board: &Board) -> Result<(), Failure> {
+pub fn put(path: &CStr, request: &Request, source_mode: u32, board: &Board) -> Result<(), Failure> {
     let old = match files::status(CWD, path, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => None,
         found => Some(regular(found.during(Step::Open)?)?),
@@ -57,7 +57,7 @@ pub fn put(path: &CStr, request: &Request, board: &Board) -> Result<(), Failure>
     let create = |_| files::open(CWD, scratch, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY);
     let file = unnamed.or_else(create).during(Step::Open)?;
     copy(stdin(), file.as_fd())?;
-    set_attributes(&file, request, path, old).during(Step::Attributes)?;
+    set_attributes(&file, request, source_mode, path, old).during(Step::Attributes)?;
     fsync(&file).during(Step::Copy)?;
     if needs_name {
         let mut link = Path::new();
@@ -107,10 +107,11 @@ fn copy(from: BorrowedFd, to: BorrowedFd) -> Result<(), Failure> {
     }
 }
 
-/// Gives the file what was asked for, else what the old file had, else the defaults.
+/// Gives the file what was asked for, else what the old file had, else what its source has.
 fn set_attributes(
     file: &OwnedFd,
     request: &Request,
+    source_mode: u32,
     path: &CStr,
     old: Option<Statx>,
 ) -> Result<(), Errno> {
@@ -136,10 +137,13 @@ fn set_attributes(
             Err(_) => {}
         }
     }
-    let by_umask = || 0o666 & !rustix::process::umask(Mode::empty()).bits();
-    let mode = request
-        .mode
-        .or(old.map(|old| old.stx_mode.into()))
-        .unwrap_or_else(by_umask);
+    let by_umask = || source_mode & 0o777 & !rustix::process::umask(Mode::empty()).bits();
+    let inherited = old.map(|old| {
+        let same = |asked: Option<u32>, id| asked.is_none_or(|asked| asked == id);
+        // Set-id bits were granted for the old owner, and a new one may be root.
+        let same_owner = same(request.uid, old.stx_uid) && same(request.gid, old.stx_gid);
+        u32::from(old.stx_mode) & if same_owner { 0o7777 } else { 0o1777 }
+    });
+    let mode = request.mode.or(inherited).unwrap_or_else(by_umask);
     fchmod(file, Mode::from_raw_mode(mode))
 }
