@@ -1,19 +1,15 @@
 //! Where a command's input comes from.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bsup_host::Command;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Stat, fstat, stat};
-use rustix::io::Errno;
-use rustix::termios::tcgetpgrp;
 
 use crate::error::{Error, Result};
-use crate::pipes;
+use crate::stdin::{self, Stdin};
 
 /// A stream that several runs need waits in memory up to this size, and past it in a nameless file.
 const MAX_IN_MEMORY: u64 = 16 << 20;
@@ -31,18 +27,13 @@ pub enum Input {
 }
 
 impl Input {
-    /// Our stdin, unless reading it would stop us as a background job.
+    /// Our stdin, if it is free to be read.
     pub fn inherited() -> Self {
-        let stdin = rustix::stdio::stdin();
-        let elsewhere = |foreground| foreground != rustix::process::getpgrp();
-        let background = stdin.is_terminal() && tcgetpgrp(stdin).is_ok_and(elsewhere);
         // Reading takes a thread, which /dev/null is not worth.
-        let device = |status: Stat| (status.st_dev, status.st_ino);
-        let null = fstat(stdin).is_ok_and(|own| stat("/dev/null").map(device) == Ok(device(own)));
-        if background || null {
-            return Self::Empty;
+        match stdin::is_taken() || stdin::is_null() || stdin::is_in_background() {
+            true => Self::Empty,
+            false => Self::Stdin,
         }
-        Self::Stdin
     }
 
     /// A file, or stdin for `-`. If it is `shared` by several runs, a stream is read whole first.
@@ -80,7 +71,7 @@ impl Input {
         match self {
             Self::Empty => command.input([]),
             Self::Bytes(bytes) => command.input(Arc::clone(bytes)),
-            Self::File(path) => command.input_file(path),
+            Self::File(path) => command.input_unchanged_file(path),
             Self::Stdin => command.input_reader(Stdin),
             Self::Spooled(file) => command.input_reader(Replay(Arc::clone(file), 0)),
         };
@@ -95,21 +86,6 @@ pub fn lines_of(path: &Path) -> Result<impl BufRead + Send + use<>> {
         Box::new(File::open(path).map_err(|error| Error::unreadable(path, &error))?)
     };
     Ok(BufReader::with_capacity(64 * 1024, source))
-}
-
-/// Our stdin, unbuffered, and blocking even if a program that shares it chose otherwise.
-struct Stdin;
-
-impl Read for Stdin {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let stdin = rustix::stdio::stdin();
-        loop {
-            match rustix::io::read(stdin, &mut *buffer) {
-                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None),
-                read => return Ok(read.inspect(|&count| pipes::fit(stdin, count))?),
-            }
-        }
-    }
 }
 
 /// A shared file, and one run's place in it.

@@ -1,7 +1,9 @@
 //! Ctrl-C and SIGTERM: the first stops the runs, the second skips their grace, the third leaves.
+//!
+//! A hang-up stops them too, so that saved results still have a line for every host.
 
 use bsup_host::Canceller;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::error::{Error, Result, note};
@@ -17,23 +19,34 @@ pub fn exit_code(code: u8, canceller: &Canceller) -> u8 {
     }
 }
 
+/// Stops `canceller`'s runs, because their output or results could not be written.
+pub fn for_lost_output(canceller: &Canceller, error: &Error) {
+    match error {
+        Error::OutputClosed => canceller.cancel(),
+        // It may be a terminal that has hung up.
+        Error::Usage(_) | Error::Local(_) => canceller.disconnect(),
+    }
+}
+
 /// Stops `canceller`'s runs on a signal, and then calls `wake`.
 pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Result<()> {
     let failed = |error| Error::Local(format!("can't watch for Ctrl-C: {error}"));
-    let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(failed)?;
+    let watched = [SIGINT, SIGTERM]
+        .into_iter()
+        .chain(hang_up_would_end_us().then_some(SIGHUP));
+    let mut signals = Signals::new(watched).map_err(failed)?;
     let canceller = canceller.clone();
     let watcher = move || {
         let mut signals = signals.forever();
-        signals.next();
-        // Stderr may be blocked, and the next signal must still be seen.
-        let (said, heard) = std::sync::mpsc::channel();
-        _ = std::thread::Builder::new().spawn(move || {
-            note("stopping: waiting for the commands to end within their grace; Ctrl-C again kills them");
-            _ = said.send(());
-        });
-        _ = heard.recv_timeout(std::time::Duration::from_millis(100));
-        canceller.cancel();
+        if signals.next() == Some(SIGHUP) {
+            canceller.disconnect();
+        } else {
+            announce();
+            canceller.cancel();
+        }
         wake();
+        // A terminal's hang-up comes from both the shell and the kernel.
+        let mut signals = signals.filter(|&signal| signal != SIGHUP);
         signals.next();
         canceller.kill();
         signals.next();
@@ -43,4 +56,24 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
         .spawn(watcher)
         .map(drop)
         .map_err(failed)
+}
+
+/// Stderr may be blocked, and the next signal must still be seen.
+fn announce() {
+    const STOPPING: &str =
+        "stopping: waiting for the commands to end within their grace; Ctrl-C again kills them";
+    let (said, heard) = std::sync::mpsc::channel();
+    _ = std::thread::Builder::new().spawn(move || {
+        note(STOPPING);
+        _ = said.send(());
+    });
+    _ = heard.recv_timeout(std::time::Duration::from_millis(100));
+}
+
+/// It would not under `nohup`, which a handler must not undo.
+fn hang_up_would_end_us() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 << (SIGHUP - 1) == 0)
 }

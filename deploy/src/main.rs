@@ -10,6 +10,7 @@ mod pipes;
 mod request;
 mod secrets;
 mod show;
+mod stdin;
 mod trace;
 
 use std::process::ExitCode;

@@ -25,14 +25,23 @@ pub type Keys = Map<String, Value>;
 /// A command and its input, ready for any host.
 #[derive(Clone)]
 pub struct Step {
-    pub command: Command,
-    pub input: Input,
+    command: Command,
+    input: Input,
 }
 
 impl Step {
+    pub fn new(mut command: Command, input: Input) -> Self {
+        input.give_to(&mut command);
+        Self { command, input }
+    }
+
     pub fn on(&self, host: &Host) -> Command {
         let mut command = self.command.clone();
-        self.input.give_to(command.host(host));
+        command.host(host);
+        // Each run needs a reader of its own.
+        if let Input::Spooled(_) = self.input {
+            self.input.give_to(&mut command);
+        }
         command
     }
 }
@@ -226,10 +235,10 @@ impl Reader {
         };
         self.finish()?;
         let command = command.map_err(|error| error.to_string())?;
-        Ok(Step {
+        Ok(Step::new(
             command,
-            input: input.unwrap_or_else(|| default_input.clone()),
-        })
+            input.unwrap_or_else(|| default_input.clone()),
+        ))
     }
 
     fn put(mut self, put: Value, options: &Options) -> Result<Step> {

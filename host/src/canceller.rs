@@ -32,18 +32,34 @@ impl Canceller {
         self.fire(Urgency::Now);
     }
 
-    /// Whether either has been called.
+    /// Like [`cancel`](Self::cancel), for a controller that is about to go away. A run that is to
+    /// [finish](crate::OnDisconnect::Finish) has its connection closed instead, and is `unknown`.
+    pub fn disconnect(&self) {
+        let runs = self.mark(Urgency::Graceful);
+        let (finishing, others): (Vec<_>, _) = runs.into_iter().partition(|run| run.is_to_finish());
+        others
+            .iter()
+            .for_each(|run| run.cancel(Urgency::Graceful, None));
+        finishing.iter().for_each(|run| run.disconnect());
+    }
+
+    /// Whether any of these has been called.
     pub fn is_cancelled(&self) -> bool {
         lock(&self.0).fired.is_some()
     }
 
     fn fire(&self, urgency: Urgency) {
+        self.mark(urgency)
+            .iter()
+            .for_each(|run| run.cancel(urgency, None));
+    }
+
+    /// Returns the runs so far. The latest is first, so that none starts because the one before it
+    /// was stopped.
+    fn mark(&self, urgency: Urgency) -> Vec<Arc<Run>> {
         let mut state = lock(&self.0);
         state.fired = state.fired.max(Some(urgency));
-        let runs: Vec<_> = state.runs.iter().filter_map(Weak::upgrade).collect();
-        drop(state);
-        // The latest first, so that no run starts because the one before it was stopped.
-        runs.iter().rev().for_each(|run| run.cancel(urgency, None));
+        state.runs.iter().rev().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn enrol(&self, run: &Arc<Run>) {

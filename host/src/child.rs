@@ -4,13 +4,14 @@ use std::fmt;
 use std::fs::File;
 use std::future::poll_fn;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use bsup::Stream;
+use bsup::{Field, Stream};
 use futures_lite::future::block_on;
 
-use crate::engine::{Link, Lookup, Plan, Run, Sink, Source, Urgency};
-use crate::job::Input;
+use crate::engine::{Edition, Link, Lookup, Plan, Run, Sink, Source, Urgency};
+use crate::job::{Input, Task};
 use crate::{ChildOutput, ChildStdin, Command, Error, ErrorKind, Failure, Outcome, Report, lock};
 
 /// Where a run's output goes.
@@ -218,7 +219,7 @@ fn prepare(
             reader = Some(lock(shared).take().ok_or_else(|| invalid(used.into()))?);
             Source::Piped
         }
-        Some(Input::Path(path)) => {
+        Some(Input::Path(path, first)) => {
             let unreadable = |error| {
                 let reason =
                     format!("can't read {path:?}: {error}; check the path and its permissions");
@@ -226,7 +227,22 @@ fn prepare(
             };
             let file = File::open(path).map_err(unreadable)?;
             match file.metadata().map_err(unreadable)? {
-                status if status.is_file() => Source::File(file),
+                status if status.is_file() => {
+                    let now = Edition::of(&status);
+                    let first = first
+                        .as_ref()
+                        .map_or(now, |first| *first.get_or_init(|| now));
+                    let changed =
+                        |error| Failure::new(ErrorKind::Input, format!("{path:?}: {error}"));
+                    first.check(now, plan.job.task).map_err(changed)?;
+                    if plan.job.task == Task::Put {
+                        let mode = (status.mode() & 0o777).to_string();
+                        plan.job
+                            .push(Field::SourceMode, &[mode.as_ref()])
+                            .map_err(invalid)?;
+                    }
+                    Source::File(file, now)
+                }
                 status if status.is_dir() => {
                     return Err(unreadable(io::ErrorKind::IsADirectory.into()));
                 }

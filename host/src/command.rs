@@ -129,8 +129,17 @@ impl Command {
     }
 
     /// Gives the command a file of this machine, which each run opens for itself.
+    ///
+    /// If the file changes while it is read, the run is cancelled and never sees the end of its
+    /// input. It may grow, except for a [`put`](Host::put).
     pub fn input_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
-        self.set(|spec| spec.input = Some(Input::Path(path.into())))
+        self.set(|spec| spec.input = Some(Input::Path(path.into(), None)))
+    }
+
+    /// Like [`input_file`](Self::input_file), for a fleet that must all get the same content: a run
+    /// of this command or of its clones does not start if the file has changed since the first.
+    pub fn input_unchanged_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.set(|spec| spec.input = Some(Input::Path(path.into(), Some(Arc::default()))))
     }
 
     /// Gives one run whatever `reader` yields, read on a thread of its own.

@@ -167,8 +167,9 @@ impl Host {
     ///
     /// It is atomic and durable: whatever happens, `remote` is the old file or the whole new one,
     /// and no temporary file stays. The old file's mode, owner and ACL are kept, unless
-    /// [`mode`](Command::mode) or [`owner`](Command::owner) say otherwise. A `remote` that is a
-    /// symbolic link, a folder or a device is refused.
+    /// [`mode`](Command::mode) or [`owner`](Command::owner) say otherwise. A new file has the
+    /// input file's permissions, less the umask. A `remote` that is a symbolic link, a folder or a
+    /// device is refused.
     ///
     /// ```
     /// # use bsup_host::{Host, Timeout};

@@ -5,12 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bsup::{Action, Environment, Field, Keep, MAX_TAIL, MAX_TEXT, Request};
 
 use crate::child::Delivery;
+use crate::engine::Edition;
 use crate::{Capture, Identity, Leftovers, OnDisconnect, Pty, Timeout};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +29,8 @@ pub(crate) type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 #[derive(Clone)]
 pub(crate) enum Input {
     Bytes(SharedBytes),
-    Path(PathBuf),
+    /// With a cell, every run must find the file as the first did.
+    Path(PathBuf, Option<Arc<OnceLock<Edition>>>),
     Reader(Arc<Mutex<Option<Box<dyn Read + Send>>>>),
     /// The shim for the target's CPU.
     Shim,

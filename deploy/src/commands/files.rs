@@ -18,13 +18,13 @@ use crate::show::outdir;
 #[derive(Args)]
 pub struct Upload {
     /// The file on this machine; - is stdin
-    #[arg(id = "from", value_name = "LOCAL")]
+    #[arg(id = "from", value_name = "LOCAL", value_parser = crate::stdin::or_file())]
     pub local: PathBuf,
 
     /// The file to replace on each target, or a folder if it ends in /
     pub remote: PathBuf,
 
-    /// Its permissions, in octal [default: those of the file that it replaces]
+    /// Its permissions, in octal [default: those of the file that it replaces, or else LOCAL's]
     #[arg(long, value_parser = units::mode)]
     pub mode: Option<u32>,
 
@@ -50,10 +50,7 @@ impl Upload {
         command.identity(identity.identity());
         self.mode.map(|mode| command.mode(mode));
         self.owner.as_ref().map(|owner| command.owner(owner));
-        Ok(Step {
-            command,
-            input: Input::open(&self.local, shared)?,
-        })
+        Ok(Step::new(command, Input::open(&self.local, shared)?))
     }
 }
 

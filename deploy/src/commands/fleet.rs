@@ -6,7 +6,7 @@ use bsup_host::{Canceller, Host};
 use clap::Args;
 use serde_json::Value;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::flags::connect::{PasswordFlags, TransportFlags};
 use crate::flags::pace::PaceFlags;
 use crate::flags::targets::TargetFlags;
@@ -43,7 +43,7 @@ impl FleetFlags {
                 .map(|()| 0);
         }
         let single = self.targets.name_one_host();
-        let mut presenter = Presenter::new(&self.show, single, step_ids)?;
+        let mut presenter = Presenter::new(&self.show, targets, single, step_ids)?;
         let connector = self.transport.connector(&self.passwords.obtain()?)?;
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;
@@ -58,13 +58,21 @@ impl FleetFlags {
             targets.iter().map(|target| connector.host(target)),
             work,
             |event| {
-                if shown.is_ok() {
-                    shown = presenter.show(event).inspect_err(|_| canceller.cancel());
+                if matches!(shown, Err(Error::OutputClosed)) {
+                    return;
+                }
+                // After any other failure, results are still counted for the summary.
+                if let (Err(error), Ok(())) = (presenter.show(event), &shown) {
+                    interrupt::for_lost_output(&canceller, &error);
+                    shown = Err(error);
                 }
             },
         );
         progress::finish();
-        let code = shown.and_then(|()| presenter.finish())?;
+        if let Err(Error::OutputClosed) = shown {
+            return Err(Error::OutputClosed);
+        }
+        let code = shown.and(presenter.finish())?;
         Ok(interrupt::exit_code(code, &canceller))
     }
 

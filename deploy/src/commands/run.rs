@@ -1,6 +1,7 @@
 //! `run`: a program, shell text or a list of steps.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use super::fleet::FleetFlags;
 use crate::error::{Error, Result};
-use crate::flags::options::Options;
+use crate::flags::options::{OnDisconnect, Options};
 use crate::flags::units;
 use crate::input::{self, Input};
 use crate::request::{self, Reader, Step};
@@ -32,7 +33,7 @@ pub struct Run {
     shell: Option<OsString>,
 
     /// A file of JSON requests, one a line; each runs only if the one before it was ok
-    #[arg(long, group = "what", value_name = "FILE")]
+    #[arg(long, group = "what", value_name = "FILE", value_parser = crate::stdin::or_file())]
     steps: Option<PathBuf>,
 
     #[command(flatten)]
@@ -42,7 +43,7 @@ pub struct Run {
     options: Options,
 
     /// The input of every host's command; - is our own
-    #[arg(long, value_name = "FILE", help_heading = "Run")]
+    #[arg(long, value_name = "FILE", help_heading = "Run", value_parser = crate::stdin::or_file())]
     stdin: Option<PathBuf>,
 
     /// Give the command empty input, even on a single host
@@ -75,13 +76,7 @@ impl Run {
                     Some(text) => self.options.shell(text),
                     None => self.options.program(&self.argv[0], &self.argv[1..]),
                 };
-                (
-                    vec![Step {
-                        command: command?,
-                        input,
-                    }],
-                    Vec::new(),
-                )
+                (vec![Step::new(command?, input)], Vec::new())
             }
         };
         let check = |text| self.options.for_check().shell(text);
@@ -103,6 +98,12 @@ impl Run {
         match &self.stdin {
             Some(path) => Input::open(path, (hosts > 1 || has_steps) && !self.fleet.pace.dry_run),
             None if self.no_stdin || has_steps || !self.fleet.targets.name_one_host() => {
+                Ok(Input::Empty)
+            }
+            // A run finishes only if its input has ended, and a terminal's would not have.
+            None if self.options.run.on_disconnect == Some(OnDisconnect::Finish)
+                && std::io::stdin().is_terminal() =>
+            {
                 Ok(Input::Empty)
             }
             None => Ok(Input::inherited()),

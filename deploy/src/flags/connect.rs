@@ -23,7 +23,7 @@ pub enum Transport {
 #[command(next_help_heading = "Transport")]
 pub struct TransportFlags {
     /// Read this in place of the user's and the system's ssh_config
-    #[arg(short = 'F', long, value_name = "FILE")]
+    #[arg(short = 'F', long, value_name = "FILE", value_parser = crate::stdin::or_file())]
     pub ssh_config: Option<PathBuf>,
 
     /// libssh2, the system's ssh, or libssh2 where it can honour a host's settings [default: auto]
@@ -59,7 +59,7 @@ pub struct PasswordFlags {
     ask_sudo_password: bool,
 
     /// Read sudo's password from a file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::stdin::or_file())]
     sudo_password_file: Option<PathBuf>,
 
     /// Ask for the SSH password, once for all hosts

@@ -39,7 +39,7 @@ pub enum Leftovers {
     Kill,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum OnDisconnect {
     Stop,
     Finish,

@@ -27,11 +27,11 @@ pub struct TargetFlags {
     exclude: Vec<String>,
 
     /// The hosts in a file kept for pssh, pdsh or clush
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::stdin::or_file())]
     hostfile: Vec<PathBuf>,
 
     /// An Ansible inventory (INI, YAML or JSON); all of it, unless other flags choose
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::stdin::or_file())]
     inventory: Option<PathBuf>,
 
     /// The hosts of this group of the inventory, with its children
@@ -44,7 +44,7 @@ pub struct TargetFlags {
     group: Vec<String>,
 
     /// Only the hosts that are not ok in these saved --json results
-    #[arg(long, value_name = "RESULTS")]
+    #[arg(long, value_name = "RESULTS", value_parser = crate::stdin::or_file())]
     retry: Vec<PathBuf>,
 
     /// With --retry, also hosts whose outcome is unknown, which may have run

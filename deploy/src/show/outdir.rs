@@ -25,9 +25,30 @@ pub fn prepare(folder: &Path) -> Result<()> {
 pub struct HostFiles([(PathBuf, io::Result<File>); 2]);
 
 impl HostFiles {
+    fn paths(folder: &Path, host: &str) -> [PathBuf; 2] {
+        ["stdout", "stderr"].map(|stream| folder.join(format!("{host}.{stream}")))
+    }
+
+    /// Finds out, before anything runs, whether something is in the way.
+    pub fn check(folder: &Path, host: &str) -> Result<()> {
+        for path in Self::paths(folder, host) {
+            let in_the_way = path.symlink_metadata().is_ok_and(|old| {
+                old.is_dir()
+                    || old.is_symlink()
+                    || rustix::fs::access(&path, Access::WRITE_OK).is_err()
+            });
+            if in_the_way {
+                return Err(Error::Usage(format!(
+                    "{} is not a file that can be replaced; remove it, or choose another --outdir",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub fn create(folder: &Path, host: &str) -> Self {
-        Self(["stdout", "stderr"].map(|stream| {
-            let path = folder.join(format!("{host}.{stream}"));
+        Self(Self::paths(folder, host).map(|path| {
             // A link that someone left in a shared folder must not lead out of it.
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW;
             let file = rustix::fs::open(&path, flags | OFlags::CLOEXEC, Mode::from(0o666));

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anstyle::AnsiColor;
 use bsup_host::fleet::Event;
+use bsup_host::targets::Target;
 use bsup_host::{Outcome, OutputStream, Report};
 use clap::Args;
 use serde_json::Value;
@@ -64,8 +65,18 @@ struct Running {
 }
 
 impl Presenter {
-    pub fn new(flags: &ShowFlags, single: bool, step_ids: Vec<Value>) -> Result<Self> {
-        flags.outdir.as_deref().map(outdir::prepare).transpose()?;
+    pub fn new(
+        flags: &ShowFlags,
+        targets: &[Target],
+        single: bool,
+        step_ids: Vec<Value>,
+    ) -> Result<Self> {
+        if let Some(folder) = &flags.outdir {
+            outdir::prepare(folder)?;
+            targets
+                .iter()
+                .try_for_each(|target| HostFiles::check(folder, &target.name))?;
+        }
         let form = match flags {
             ShowFlags { json: true, .. } => Form::Json { step_ids },
             ShowFlags { gather: true, .. } => Form::Gathered(Gather::default()),

@@ -55,6 +55,11 @@ impl Connection {
         }
     }
 
+    pub(super) fn sever(&mut self) {
+        let reason = Failure::new(ErrorKind::ConnectionLost, closed().message);
+        self.ending.get_or_insert(Ending::Lost(reason));
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
@@ -176,8 +181,7 @@ impl Connection {
         let idle = !self.session.is_busy() && !inbox.queue.has_work();
         let idle_due = later(self.used_at, timing.idle_timeout);
         if inbox.demand == Demand::Closed {
-            let reason = Failure::new(ErrorKind::ConnectionLost, closed().message);
-            self.ending.get_or_insert(Ending::Lost(reason));
+            self.sever();
         } else if idle && (inbox.demand == Demand::Unwanted || now >= idle_due) {
             self.ending.get_or_insert(Ending::Retired);
         }

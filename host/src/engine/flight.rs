@@ -9,7 +9,7 @@ use bsup::{FINAL_CREDIT, Finished, HEADER_LEN, Kind, Malformed, Slot, Stream, To
 use super::flow::{CREDIT_STEP, INPUT_BUFFER, input_failure};
 use super::outgoing::Outgoing;
 use super::run::{InputEnd, Stage, State};
-use super::{Effects, Run, Source, Urgency, later, verdict};
+use super::{Edition, Effects, Run, Source, Urgency, later, verdict};
 use crate::job::{Job, SharedBytes, Task};
 use crate::{ErrorKind, Failure, Outcome, Report};
 
@@ -186,7 +186,7 @@ impl Flight {
                 effects.wakers.extend(state.writer.take_if(|_| count > 0));
                 (count, all && state.input_end == InputEnd::Ended)
             }
-            (Source::File(file), None) => {
+            (Source::File(file, opened), None) => {
                 let read = out.push_with(|buffer| {
                     let start = buffer.len();
                     buffer.extend_from_slice(&[0; HEADER_LEN]);
@@ -198,7 +198,13 @@ impl Flight {
                     }
                     read
                 });
-                match read {
+                let checked = read.and_then(|count| {
+                    if count < most {
+                        opened.check(Edition::of(&file.metadata()?), run.job.task)?;
+                    }
+                    Ok(count)
+                });
+                match checked {
                     Ok(count) => (count, count < most),
                     Err(error) => {
                         return state.stop(Urgency::Graceful, Some(input_failure(&error)));
@@ -263,14 +269,17 @@ impl Flight {
         let mut report = verdict::report(self.job(), self.gated, finished, reason);
         let offered = match (&self.run.source, &self.image) {
             (Source::Bytes(bytes), _) | (_, Some(bytes)) => Some((**bytes).as_ref().len() as u64),
-            (Source::File(file), None) => file
+            (Source::File(file, _), None) => file
                 .metadata()
                 .ok()
                 .map(|file| file.len().max(self.input_sent)),
             (Source::Piped | Source::Shim, None) => Some(state.input_offered),
         };
         report.stdin_unread = offered.map(|offered| offered.saturating_sub(finished.input_read));
-        if report.ok() {
+        if unsaved.is_some() && self.job().task == Task::Get {
+            // As when the target can't read the file.
+            (report.outcome, report.code, report.error) = (Outcome::Exited, Some(1), unsaved);
+        } else if report.ok() {
             let mode = (self.job().task == Task::Get).then_some(finished.file_mode);
             report.error = unsaved.or_else(|| state.sink.take()?.commit(mode).err());
         }

@@ -181,6 +181,14 @@ impl Shared {
         }
     }
 
+    /// Closes the connection that is open now, whatever is running.
+    pub(super) fn sever(&self) {
+        lock(&self.connection)
+            .iter_mut()
+            .for_each(Connection::sever);
+        self.ring();
+    }
+
     /// Has the thread act on a change.
     pub(super) fn ring(&self) {
         self.inbox().bell.iter().for_each(Bell::ring);

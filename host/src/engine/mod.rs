@@ -17,6 +17,7 @@ mod queue;
 mod run;
 mod session;
 mod sink;
+mod source;
 mod verdict;
 
 use std::sync::Arc;
@@ -25,8 +26,9 @@ use std::time::{Duration, Instant};
 
 pub(crate) use link::{Link, Timing};
 pub(crate) use lookup::Lookup;
-pub(crate) use run::{Plan, Run, Source, Urgency};
+pub(crate) use run::{Plan, Run, Urgency};
 pub(crate) use sink::Sink;
+pub(crate) use source::{Edition, Source};
 pub(crate) use verdict::AFTER_FAILURE;
 
 /// What must wait until no lock is held. It is done when this is dropped.

@@ -1,7 +1,6 @@
 //! One run, as its handles and its connection both see it.
 
 use std::fmt;
-use std::fs::File;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
@@ -9,31 +8,14 @@ use std::task::{Context, Poll, Waker};
 use bsup::{Field, Slot};
 
 use super::link::Shared;
-use super::{Effects, Link, Lookup, Sink};
-use crate::job::{Job, SharedBytes};
+use super::{Effects, Link, Lookup, Sink, Source};
+use crate::job::Job;
 use crate::{ErrorKind, Failure, Outcome, Report, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
     Graceful,
     Now,
-}
-
-/// Where a run's input comes from.
-pub(crate) enum Source {
-    Bytes(SharedBytes),
-    /// A regular file, which never keeps a reader waiting.
-    File(File),
-    /// The caller's writes.
-    Piped,
-    /// The shim for the target's CPU.
-    Shim,
-}
-
-impl Default for Source {
-    fn default() -> Self {
-        Self::Bytes(Arc::new([]))
-    }
 }
 
 /// All that is settled before a run is queued.
@@ -279,6 +261,18 @@ impl Run {
                 drop(state);
                 self.link.nudge();
             }
+        }
+    }
+
+    /// Whether it has been sent, and is to go on if the controller is lost.
+    pub(crate) fn is_to_finish(&self) -> bool {
+        self.job.request.finish_on_disconnect && matches!(self.state().stage, Stage::Sent(_))
+    }
+
+    /// Closes the connection that carries it.
+    pub(crate) fn disconnect(&self) {
+        if self.is_to_finish() {
+            self.link.sever();
         }
     }
 

@@ -58,7 +58,7 @@ impl Step {
     /// A local file is opened as its command is sent, and an earlier step may yet write it.
     fn uses_a_file(&self) -> bool {
         let spec = &self.command.spec;
-        spec.save_as.is_some() || matches!(spec.input, Some(Input::Path(_) | Input::Reader(_)))
+        spec.save_as.is_some() || matches!(spec.input, Some(Input::Path(..) | Input::Reader(_)))
     }
 }
 

@@ -19,7 +19,10 @@ on_pairs!(some:
     a_put_with_no_input_changes_nothing,
 );
 on_pairs!([] [real_local_root real_ssh2_root_password]: a_put_keeps_the_old_owner_unless_given_another);
-on_pairs!(two: an_unfinished_copy_has_no_name_to_leave_behind);
+on_pairs!(two:
+    an_unfinished_copy_has_no_name_to_leave_behind,
+    a_file_that_is_cut_while_it_is_sent_never_looks_complete,
+);
 on_pairs!(networked: a_get_that_is_cut_short_changes_nothing);
 
 const FILE: &str = "/opt/shared/file";
@@ -149,11 +152,8 @@ fn a_full_disk_changes_nothing(target: &Target) {
     assert_untouched(target);
 
     target.world.write("/opt/large", noise(4 * MIB), 0o644);
-    let report = get(target, "/opt/large")
-        .save_as(FILE)
-        .run()
-        .unwrap_or_else(|error| error.into_report());
-    assert!(!report.ok());
+    let report = get(target, "/opt/large").save_as(FILE).run().unwrap();
+    assert_eq!(report.exit_code(), 1);
     assert_says(&report, "No space");
     assert_untouched(target);
 }
@@ -195,6 +195,16 @@ fn an_unfinished_copy_has_no_name_to_leave_behind(target: &Target) {
     assert_untouched(target);
     assert!(child.wait().unwrap().ok());
     assert_eq!(target.shared("file").unwrap(), "new");
+}
+
+fn a_file_that_is_cut_while_it_is_sent_never_looks_complete(target: &Target) {
+    // More than the windows hold, so its end is read only after we have read some.
+    fs::write("/tmp/source", noise(12 * MIB)).unwrap();
+    let mut cat = target.command("cat");
+    let mut child = cat.input_file("/tmp/source").spawn();
+    fs::write("/tmp/source", "").unwrap();
+    child.stdout = None;
+    failed(child.wait(), Outcome::Cancelled, ErrorKind::Input);
 }
 
 fn a_put_with_no_input_changes_nothing(target: &Target) {

@@ -140,3 +140,12 @@ fn an_interrupt_answers_every_request_that_was_read() {
         drop(still_open);
     });
 }
+
+#[test]
+fn a_null_host_is_not_every_host() {
+    in_world(|_| {
+        let request = json!({"host": null, "shell": "touch /tmp/ran"});
+        batch(&format!("{PRETEND} -w a,b"), &[request]).exits(2);
+        assert!(!fs::exists("/tmp/ran").unwrap());
+    });
+}

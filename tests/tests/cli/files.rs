@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{PRETEND, in_world, sh};
+use crate::support::{PRETEND, in_world, run_on, sh};
 
 #[test]
 fn a_put_reaches_every_host_and_keeps_a_replaced_files_mode() {
@@ -19,6 +19,46 @@ fn a_put_reaches_every_host_and_keeps_a_replaced_files_mode() {
         sh("bsupctl put --local missing copy")
             .exits(2)
             .says("missing");
+    });
+}
+
+#[test]
+fn a_new_file_is_as_private_and_as_executable_as_its_source() {
+    in_world(|_| {
+        sh("echo >key; chmod 600 key; echo >tool; chmod 4777 tool; mkdir to").exits(0);
+        let puts = "for file in key tool; do bsupctl put --local $file to/; done; bsupctl put --local - to/piped <key";
+        sh(&format!("umask 022; {puts}; stat -c %a to/*")).prints("600\n644\n755\n");
+    });
+}
+
+#[test]
+fn no_host_gets_another_file_than_the_canary_did() {
+    in_world(|_| {
+        fs::write("build", "tested").unwrap();
+        fs::write("steps", r#"{"put":{"from":"build","to":"app"}}"#).unwrap();
+        let check = "--check 'echo untested >/tmp/new; mv /tmp/new /tmp/build'";
+        let ran = run_on("a,b", &format!("--steps steps --canary 1 --json {check}"));
+        assert_eq!(ran.outcomes(), "a=exited b=not_started");
+        ran.says("the file changed");
+        sh("cat hosts/*/app").prints("tested");
+    });
+}
+
+#[test]
+fn a_password_on_stdin_is_nobodys_input() {
+    in_world(|_| {
+        let flags = "--local --sudo-password-file /dev/stdin";
+        fs::write("secret", "hunter2\n").unwrap();
+        sh(&format!("bsupctl run {flags} -- cat <secret"))
+            .exits(0)
+            .prints("");
+        sh(&format!("cat secret | bsupctl put {flags} - copy"))
+            .exits(2)
+            .says("stdin");
+        sh(&format!("cat secret | bsupctl batch {flags}"))
+            .exits(2)
+            .says("stdin");
+        assert!(!fs::exists("copy").unwrap());
     });
 }
 
@@ -44,5 +84,9 @@ fn a_put_sets_the_owner_under_sudo() {
         ))
         .exits(0);
         sh("stat -c %U:%G /opt/f").prints("app:root\n");
+        let put =
+            format!("sudo chmod 4755 /opt/f && bsupctl put -w {host} --sudo /dev/null /opt/f");
+        sh(&format!("{put} && stat -c %a /opt/f")).prints("4755\n");
+        sh(&format!("{put} --owner root && stat -c %a /opt/f")).prints("755\n");
     });
 }

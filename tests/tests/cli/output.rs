@@ -102,6 +102,10 @@ fn an_outdir_keeps_exact_bytes_per_host() {
         run_on("a,b", "--outdir /usr/out -- touch /tmp/ran")
             .exits(2)
             .says("/usr/out");
+        sh("rm new/out/b.stderr; ln -s elsewhere new/out/b.stderr").exits(0);
+        run_on("a,b", "--outdir new/out -- touch /tmp/ran")
+            .exits(2)
+            .says("b.stderr");
         assert!(!fs::exists("/tmp/ran").unwrap());
     });
 }

@@ -1,9 +1,9 @@
 //! Interrupting or killing `bsupctl`, and closing its output.
 
-use bsup_tests::{Process, Rig};
+use bsup_tests::{Process, Rig, wait_until};
 use rustix::process::Signal;
 
-use crate::support::{PRETEND, in_world, sh, start};
+use crate::support::{PRETEND, in_world, sh, start, start_on};
 
 #[test]
 fn a_first_interrupt_gives_the_grace_and_a_second_skips_it() {
@@ -28,6 +28,47 @@ fn an_interrupt_stops_the_command_while_nobody_reads_its_output() {
         running.signal(Signal::TERM);
         command.wait_gone();
         running.wait().exits(130);
+    });
+}
+
+#[test]
+fn a_hangup_leaves_a_line_for_every_host() {
+    in_world(|_| {
+        let running = start_on("a,b", "--wave 1 --json -- sleep 100");
+        let command = Process::wait_for("sleep 100");
+        running.signal(Signal::HUP);
+        assert_eq!(
+            running.wait().exits(130).outcomes(),
+            "a=cancelled b=skipped"
+        );
+        command.wait_gone();
+    });
+}
+
+#[test]
+fn a_hangup_lets_go_of_a_run_that_is_to_finish() {
+    in_world(|_| {
+        sh("mkfifo /tmp/go /tmp/done").exits(0);
+        let text = "cat /tmp/go; echo finished >/tmp/done";
+        let running = start_on(
+            "a,b",
+            &format!("--wave 1 --json --on-disconnect finish -c '{text}'"),
+        );
+        Process::wait_for("cat /tmp/go");
+        running.signal(Signal::HUP);
+        assert_eq!(running.wait().exits(254).outcomes(), "a=unknown b=skipped");
+        sh("echo >/tmp/go; cat /tmp/done").prints("finished\n");
+        wait_until("the shim to leave", || Process::named("bsup").is_empty());
+    });
+}
+
+#[test]
+fn a_full_disk_under_the_results_still_leaves_a_summary() {
+    in_world(|_| {
+        let ran = start_on("a,b", "--wave 1 --json -- false >/dev/full").wait();
+        ran.exits(1)
+            .says("No space left")
+            .says("1 failed, 1 skipped");
     });
 }
 

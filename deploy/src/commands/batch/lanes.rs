@@ -12,6 +12,7 @@ use super::routes::Route;
 use crate::descriptors;
 use crate::error::{Error, Result};
 use crate::flags::connect::Connector;
+use crate::interrupt;
 use crate::request::Step;
 use crate::show::Console;
 use crate::show::json::Record;
@@ -198,7 +199,7 @@ impl Lanes {
         let line = record.to_line();
         unpoisoned(self.stdout.lock())
             .write(line)
-            .inspect_err(|_| self.canceller.cancel())
+            .inspect_err(|error| interrupt::for_lost_output(&self.canceller, error))
     }
 
     /// Takes no more requests.

@@ -36,7 +36,7 @@ pub struct Batch {
     options: Options,
 
     /// The input of each request that has none of its own
-    #[arg(long, value_name = "FILE", help_heading = "Run")]
+    #[arg(long, value_name = "FILE", help_heading = "Run", value_parser = crate::stdin::or_file())]
     stdin: Option<PathBuf>,
 
     /// Changes nothing: results are always JSON
@@ -49,12 +49,12 @@ pub struct Batch {
 
 impl Batch {
     pub fn run(self) -> Result<u8> {
+        if crate::stdin::is_taken() {
+            return Err(Error::usage(
+                "batch reads its requests from stdin; name a file",
+            ));
+        }
         let input = match &self.stdin {
-            Some(path) if path == "-" => {
-                return Err(Error::usage(
-                    "batch reads its requests from stdin; name a file",
-                ));
-            }
             Some(path) => Input::open(path, true)?,
             None => Input::Empty,
         };

@@ -47,6 +47,11 @@ impl Routes {
 
     /// Takes the keys that choose and reach hosts out of a request.
     pub fn of(&mut self, keys: &mut Reader) -> std::result::Result<Vec<Route>, String> {
+        if keys.0.get("host").is_some_and(serde_json::Value::is_null) {
+            return Err(
+                "host: it is null; name one, or leave the key out to mean every target".into(),
+            );
+        }
         let only_local = matches!(&self.default_targets[..], [target] if is_local(target));
         let targets = match (
             keys.take("host", text::<String>)?,
