@@ -142,7 +142,8 @@ pub fn contained(work: impl FnOnce() -> Report) -> Report {
         (report.unwrap(), start.elapsed())
     });
     assert!(took < LONGEST, "it took {took:?}");
-    let grew = peak_kib() - peak;
+    // The kernel's count is approximate, and can fall a little.
+    let grew = peak_kib().saturating_sub(peak);
     assert!(grew < MOST_KIB, "it took {grew} KiB");
     assert_eq!(files_elsewhere(), files);
     let message = report.error.as_ref().map_or("", |error| &error.message);
