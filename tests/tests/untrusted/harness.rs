@@ -333,3 +333,12 @@ fn twenty_harnesses_share_an_account() {
         }
     });
 }
+
+#[test]
+fn a_program_whose_output_cannot_be_written_is_stopped() {
+    Rig::stub().bsupctl().run(|_| {
+        let mut harness = start("yes");
+        harness.stdout = None;
+        assert!(!harness.wait().unwrap().success());
+    });
+}

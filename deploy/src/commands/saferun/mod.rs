@@ -9,7 +9,7 @@ use std::io::BufRead;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use bsup_host::{Canceller, Capture, ChildOutput, Command, Host, Leftovers, Pty, Timeout};
+use bsup_host::{Canceller, Capture, ChildOutput, Command, Control, Host, Leftovers, Pty, Timeout};
 use clap::Args;
 use signal_hook::consts::{SIGINT, SIGQUIT};
 use signal_hook::iterator::Signals;
@@ -86,8 +86,16 @@ fn supervise(options: &Options) -> Result<Verdict, Trouble> {
         process::exit(announce(trouble.into()).into())
     })?;
     let feed = Feed::start(child.stdin.take().expect("it was spawned"), child.control())?;
-    let stdout = relay(child.stdout.take(), Console::stdout())?;
-    let stderr = relay(child.stderr.take(), Console::stderr())?;
+    let stdout = relay(
+        child.stdout.take(),
+        Console::stdout(),
+        child.control().clone(),
+    )?;
+    let stderr = relay(
+        child.stderr.take(),
+        Console::stderr(),
+        child.control().clone(),
+    )?;
 
     let report = child.wait().unwrap_or_else(bsup_host::Error::into_report);
     let [stdout, stderr] =
@@ -151,12 +159,14 @@ fn spawn<T: Send + 'static>(
 fn relay(
     from: Option<ChildOutput>,
     to: Console,
+    control: Control,
 ) -> Result<thread::JoinHandle<Result<u8, Trouble>>, Trouble> {
     let mut from = from.expect("it was spawned");
     spawn(move || {
         let mut last_byte = b'\n';
         while let Ok(bytes @ &[.., last]) = from.fill_buf() {
             to.write(bytes)
+                .inspect_err(|_| control.kill())
                 .map_err(|error| Breakdown::Poll.because(error))?;
             let count = bytes.len();
             from.consume(count);
