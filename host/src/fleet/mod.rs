@@ -142,7 +142,7 @@ impl Fleet {
                             });
                         });
                         slot.ok = report.ok();
-                        drop(slot);
+                        // The slot is freed after this, so an observer can stop the next wave.
                         tell(Event::Finished {
                             index,
                             report: report.into(),
