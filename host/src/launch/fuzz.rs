@@ -50,7 +50,7 @@ impl Exchange {
 
     /// What the caller is told if the stream ends here.
     pub fn ended(&self) -> Failure {
-        self.0.ended(false, true)
+        self.0.ended(false, true, false)
     }
 }
 

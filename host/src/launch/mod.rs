@@ -201,7 +201,8 @@ impl Launcher {
         match startup.stage() {
             Stage::Connecting => pipe.explain(&startup.noise()),
             Stage::Elevating | Stage::Placing => {
-                startup.ended(pipe.was_cut(), self.sudo_password.is_some())
+                let installed = matches!(self.shim, ShimSource::Started(_));
+                startup.ended(pipe.was_cut(), self.sudo_password.is_some(), installed)
             }
         }
     }

@@ -283,7 +283,7 @@ impl Startup {
     }
 
     /// Why the stream ended after the transport had reached the target.
-    pub(super) fn ended(&self, cut: bool, has_password: bool) -> Failure {
+    pub(super) fn ended(&self, cut: bool, has_password: bool, installed: bool) -> Failure {
         let said = self.said();
         if cut {
             return Failure::new(
@@ -299,12 +299,20 @@ impl Startup {
         }
         // The words only choose the advice. They are translated, so the other advice names it too.
         let advice = if find(&self.stderr.0, b" tty").is_some() {
-            "sudoers has `Defaults requiretty`, and bsup uses no terminal: add `Defaults:USER !requiretty`"
-        } else if has_password {
-            "check with `sudo -l` that /bin/sh, or the installed shim, is allowed without requiretty"
+            "sudoers has `Defaults requiretty`, and bsup uses no terminal: add `Defaults:USER !requiretty`".into()
         } else {
-            "if it wants a password, give one (--ask-sudo-password); else check with `sudo -l` that /bin/sh, or the \
-             installed shim, is allowed without requiretty"
+            let password = if has_password {
+                ""
+            } else {
+                "if it wants a password, give one (--ask-sudo-password); else "
+            };
+            let program = match installed {
+                true => "the shim, which `bsupctl push --install` must have put there",
+                false => "/bin/sh; where it allows only an installed shim, pass --shim-path",
+            };
+            format!(
+                "{password}check the account's name, and with `sudo -l` that sudo, without requiretty, allows {program}"
+            )
         };
         Failure::new(
             ErrorKind::SudoRefused,
