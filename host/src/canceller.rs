@@ -34,6 +34,7 @@ impl Canceller {
 
     /// Like [`cancel`](Self::cancel), for a controller that is about to go away. A run that is to
     /// [finish](crate::OnDisconnect::Finish) has its connection closed instead, and is `unknown`.
+    /// So is any other run on that connection.
     pub fn disconnect(&self) {
         let runs = self.mark(Urgency::Graceful);
         let (finishing, others): (Vec<_>, _) = runs.into_iter().partition(|run| run.is_to_finish());

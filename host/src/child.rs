@@ -1,18 +1,15 @@
 //! A run that has been started.
 
 use std::fmt;
-use std::fs::File;
-use std::future::poll_fn;
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use bsup::{Field, Stream};
+use bsup::Stream;
 use futures_lite::future::block_on;
 
-use crate::engine::{Edition, Link, Lookup, Plan, Run, Sink, Source, Urgency};
+use crate::engine::{Link, Lookup, Plan, Run, Urgency};
 use crate::job::{Input, Task};
-use crate::{ChildOutput, ChildStdin, Command, Error, ErrorKind, Failure, Outcome, Report, lock};
+use crate::{ChildOutput, ChildStdin, Command, Error, ErrorKind, Failure, Outcome, Report};
 
 /// Where a run's output goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,34 +55,45 @@ pub struct Control {
     _link: Arc<Link>,
 }
 
-type Reader = Box<dyn Read + Send>;
-
 /// Starts a run that no drop will cancel.
 pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
-    let (identity, account) = command.spec.identities();
+    let spec = &command.spec;
+    let (identity, account) = spec.identities();
     let link = command.host.link(identity);
-    let mut plan = Plan::default();
-    let prepared = prepare(command, delivery, &mut plan);
-    if prepared.is_ok() {
-        plan.lookup = Lookup::start(command, identity, account);
-    }
+    let job = spec.job(command.host.settings().launcher.is_local(), delivery);
+    let refusal = job
+        .as_ref()
+        .err()
+        .map(|reason| Failure::new(ErrorKind::InvalidRequest, reason));
+    // The caller may change directory before the files' turn comes.
+    let anchored = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
+    let plan = Plan {
+        lookup: job
+            .is_ok()
+            .then(|| Lookup::start(command, identity, account))
+            .flatten(),
+        job: job.unwrap_or_default(),
+        input: match &spec.input {
+            Some(Input::Path(path, first)) => Some(Input::Path(anchored(path), first.clone())),
+            other => other.clone(),
+        },
+        save_as: spec.save_as.as_ref().map(anchored),
+        live: delivery == Delivery::Live,
+    };
     let after = command.after.as_ref();
     let run = Run::new(
         &link,
         plan,
         after.map(|(before, gated)| (&before.run, *gated)),
     );
-    let control = Control { run, _link: link };
-    match prepared {
-        Err(failure) => control.run.refuse(Outcome::NotStarted, failure),
-        Ok(Some(reader)) => feed(reader, &control),
-        Ok(None) => {}
+    if let Some(failure) = refusal {
+        run.refuse(Outcome::NotStarted, failure);
     }
     if let Some(canceller) = &command.canceller {
-        canceller.enrol(&control.run);
+        canceller.enrol(&run);
     }
-    control.run.submit();
-    control
+    run.submit();
+    Control { run, _link: link }
 }
 
 impl Child {
@@ -94,7 +102,8 @@ impl Child {
         let live = delivery == Delivery::Live;
         let output = |stream| live.then(|| ChildOutput::new(&control, stream));
         Self {
-            stdin: (live && command.spec.input.is_none()).then(|| ChildStdin::new(&control)),
+            stdin: (live && command.spec.input.is_none())
+                .then(|| ChildStdin::new(&control, command.spec.task == Task::Put)),
             stdout: output(Stream::Stdout),
             stderr: output(Stream::Stderr),
             control,
@@ -116,7 +125,7 @@ impl Child {
     /// [`wait`](Self::wait) as a future. Dropping only this future stops nothing.
     pub async fn wait_async(&mut self) -> Result<Report, Error> {
         self.stdin.take().into_iter().for_each(ChildStdin::close);
-        self.control.ended().await;
+        self.control.run.ended().await;
         self.try_wait().expect("the run has ended")
     }
 
@@ -155,7 +164,7 @@ impl Control {
 
     /// [`wait`](Self::wait) as a future.
     pub async fn wait_async(&self) -> Result<Report, Error> {
-        self.ended().await;
+        self.run.ended().await;
         self.try_wait().expect("the run has ended")
     }
 
@@ -180,106 +189,10 @@ impl Control {
     pub fn kill(&self) {
         self.run.cancel(Urgency::Now, None);
     }
-
-    async fn ended(&self) {
-        poll_fn(|context| self.run.poll_end(context)).await;
-    }
 }
 
 impl fmt::Debug for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.run.fmt(f)
-    }
-}
-
-/// Fills in the plan. Returns a reader that needs a thread, if the input is one.
-fn prepare(
-    command: &Command,
-    delivery: Delivery,
-    plan: &mut Plan,
-) -> Result<Option<Reader>, Failure> {
-    let invalid = |reason: String| Failure::new(ErrorKind::InvalidRequest, reason);
-    let local = command.host.settings().launcher.is_local();
-    plan.job = command.spec.job(local, delivery).map_err(invalid)?;
-    plan.live = delivery == Delivery::Live;
-    plan.sink = command
-        .spec
-        .save_as
-        .as_deref()
-        .map(Sink::create)
-        .transpose()?;
-    let mut reader = None;
-    plan.source = match &command.spec.input {
-        None if plan.live => Source::Piped,
-        None => Source::default(),
-        Some(Input::Bytes(bytes)) => Source::Bytes(Arc::clone(bytes)),
-        Some(Input::Shim) => Source::Shim,
-        Some(Input::Reader(shared)) => {
-            let used = "the input is a reader that an earlier run used; give this run its own";
-            reader = Some(lock(shared).take().ok_or_else(|| invalid(used.into()))?);
-            Source::Piped
-        }
-        Some(Input::Path(path, first)) => {
-            let unreadable = |error| {
-                let reason =
-                    format!("can't read {path:?}: {error}; check the path and its permissions");
-                Failure::new(ErrorKind::Input, reason)
-            };
-            let file = File::open(path).map_err(unreadable)?;
-            match file.metadata().map_err(unreadable)? {
-                status if status.is_file() => {
-                    let now = Edition::of(&status);
-                    let first = first
-                        .as_ref()
-                        .map_or(now, |first| *first.get_or_init(|| now));
-                    let changed =
-                        |error| Failure::new(ErrorKind::Input, format!("{path:?}: {error}"));
-                    first.check(now, plan.job.task).map_err(changed)?;
-                    if plan.job.task == Task::Put {
-                        let mode = (status.mode() & 0o777).to_string();
-                        plan.job
-                            .push(Field::SourceMode, &[mode.as_ref()])
-                            .map_err(invalid)?;
-                    }
-                    Source::File(file, now)
-                }
-                status if status.is_dir() => {
-                    return Err(unreadable(io::ErrorKind::IsADirectory.into()));
-                }
-                // A read of a pipe or a device may block.
-                _ => {
-                    reader = Some(Box::new(file));
-                    Source::Piped
-                }
-            }
-        }
-    };
-    Ok(reader)
-}
-
-fn feed(mut reader: Reader, control: &Control) {
-    let run = Arc::clone(&control.run);
-    let copy = move || {
-        let mut buffer = vec![0; 256 * 1024];
-        loop {
-            let mut bytes = match reader.read(&mut buffer) {
-                Ok(0) => return run.end_input(),
-                Ok(count) => &buffer[..count],
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => return run.fail_input(&error),
-            };
-            while !bytes.is_empty() {
-                match block_on(poll_fn(|context| run.poll_write(context, bytes))) {
-                    Ok(count) => bytes = &bytes[count..],
-                    Err(_) => return,
-                }
-            }
-        }
-    };
-    if let Err(error) = std::thread::Builder::new()
-        .name("bsup-input".into())
-        .spawn(copy)
-    {
-        control.run.fail_input(&error);
     }
 }

@@ -128,10 +128,10 @@ impl Command {
         self.set(|spec| spec.input = Some(Input::Bytes(Arc::new(bytes))))
     }
 
-    /// Gives the command a file of this machine, which each run opens for itself.
+    /// Gives the command a file of this machine, which each run opens in its turn.
     ///
     /// If the file changes while it is read, the run is cancelled and never sees the end of its
-    /// input. It may grow, except for a [`put`](Host::put).
+    /// input.
     pub fn input_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
         self.set(|spec| spec.input = Some(Input::Path(path.into(), None)))
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use secrecy::SecretString;
@@ -17,8 +17,8 @@ use crate::{Command, Failure, Identity, Shims, Timeout, lock, ssh};
 /// A machine to run commands on.
 ///
 /// It connects on first use and keeps one connection for each identity, which its clones share.
-/// A connection closes when the last clone and the last running command are dropped, after five
-/// idle minutes and, between runs, once it is an hour old.
+/// A connection closes when the last clone and the last running command are dropped, or after five
+/// idle minutes. Once it is an hour old, new runs get a new one.
 ///
 /// The methods that take `self` change a setting, and return a host with no connection yet.
 #[derive(Clone)]
@@ -26,7 +26,14 @@ pub struct Host(Arc<Inner>);
 
 struct Inner {
     settings: Settings,
-    links: Mutex<HashMap<Identity, Arc<Link>>>,
+    links: Mutex<Links>,
+}
+
+#[derive(Default)]
+struct Links {
+    current: HashMap<Identity, Arc<Link>>,
+    /// Those that grew old, and last only as long as their runs.
+    replaced: Vec<Weak<Link>>,
 }
 
 #[derive(Clone)]
@@ -152,7 +159,7 @@ impl Host {
         self.change(|settings| settings.timing.idle_timeout = timeout)
     }
 
-    /// The age past which a connection is replaced between runs, so that a changed sudo rule or
+    /// The age past which a connection takes no new run, so that a changed sudo rule or
     /// a revoked key takes effect.
     pub fn max_age(self, age: Duration) -> Self {
         self.change(|settings| settings.timing.max_age = age)
@@ -194,8 +201,11 @@ impl Host {
     /// and the target treats them as it does any lost controller. A later command reconnects.
     pub fn close(&self) {
         let links = std::mem::take(&mut *lock(&self.0.links));
+        let replaced = links.replaced.iter().filter_map(Weak::upgrade);
         let threads: Vec<_> = links
-            .values()
+            .current
+            .into_values()
+            .chain(replaced)
             .filter_map(|link| link.disconnect())
             .collect();
         for thread in threads {
@@ -210,7 +220,13 @@ impl Host {
     pub(crate) fn link(&self, identity: &Identity) -> Arc<Link> {
         let mut links = lock(&self.0.links);
         let open = || Arc::new(Link::new(self.0.settings.clone(), identity.clone()));
-        Arc::clone(links.entry(identity.clone()).or_insert_with(open))
+        let Links { current, replaced } = &mut *links;
+        let link = current.entry(identity.clone()).or_insert_with(open);
+        if link.is_too_old() {
+            replaced.retain(|link| link.strong_count() > 0);
+            replaced.push(Arc::downgrade(&std::mem::replace(link, open())));
+        }
+        Arc::clone(link)
     }
 }
 

@@ -169,7 +169,11 @@ impl Spec {
         }
         // The caller may have changed directory since the shim started.
         let here = (local && self.root.is_none()).then(std::env::current_dir);
-        let here = here.and_then(Result::ok).unwrap_or_default();
+        // One that has been removed has no other name.
+        let removed = |_| format!("/proc/{}/cwd", std::process::id()).into();
+        let here = here
+            .map(|here| here.unwrap_or_else(removed))
+            .unwrap_or_default();
         let directory = self
             .directory
             .as_ref()

@@ -13,38 +13,52 @@ use crate::Control;
 /// A command's input. It implements `Write`, the `AsyncWrite` of futures-io and, with the `tokio`
 /// feature, that of tokio. Writes fail with `BrokenPipe` once the run has ended.
 ///
-/// [`close`](Self::close) ends the input at once. A plain drop ends it only when the caller goes
-/// on to wait for the run or its output, so that input which an early return, a panic or a dropped
-/// future cut short never looks complete.
+/// [`close`](Self::close) ends the input, as does an async shutdown. A plain drop depends on its use:
+///
+/// - After an async write, in a put, or in a panic, it cancels the run. An aborted task must not
+///   make half a file look whole.
+/// - Otherwise it ends the input as soon as anyone waits for the run or its output. If a writer on
+///   another thread fails, have it [cancel](Control::cancel) the run before it drops this.
 #[derive(Debug)]
-pub struct ChildStdin(Control);
+pub struct ChildStdin {
+    control: Control,
+    must_be_closed: bool,
+}
 
 impl ChildStdin {
-    pub(crate) fn new(control: &Control) -> Self {
-        Self(control.clone())
+    pub(crate) fn new(control: &Control, must_be_closed: bool) -> Self {
+        Self {
+            control: control.clone(),
+            must_be_closed,
+        }
     }
 
     /// Ends the input.
     pub fn close(self) {
-        self.0.run.end_input();
+        self.control.run.end_input();
     }
 }
 
 impl Drop for ChildStdin {
     fn drop(&mut self) {
+        let run = &self.control.run;
         if std::thread::panicking() {
-            self.0
-                .run
-                .fail_input(&io::Error::other("its writer panicked"));
+            run.fail_input(&io::Error::other("its writer panicked"));
+        } else if self.must_be_closed {
+            run.fail_input(&io::Error::other(
+                "its writer was dropped; call close or shutdown once all is written",
+            ));
         } else {
-            self.0.run.drop_input();
+            run.drop_input();
         }
     }
 }
 
 impl Write for ChildStdin {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        block_on(poll_fn(|context| self.0.run.poll_write(context, bytes)))
+        block_on(poll_fn(|context| {
+            self.control.run.poll_write(context, bytes)
+        }))
     }
 
     /// What has been written is already on its way.
@@ -58,11 +72,12 @@ macro_rules! async_write {
     ($trait:path, $close:ident) => {
         impl $trait for ChildStdin {
             fn poll_write(
-                self: Pin<&mut Self>,
+                mut self: Pin<&mut Self>,
                 context: &mut Context<'_>,
                 bytes: &[u8],
             ) -> Poll<io::Result<usize>> {
-                self.0.run.poll_write(context, bytes)
+                self.must_be_closed = true;
+                self.control.run.poll_write(context, bytes)
             }
 
             fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -70,7 +85,7 @@ macro_rules! async_write {
             }
 
             fn $close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.0.run.end_input();
+                self.control.run.end_input();
                 Poll::Ready(Ok(()))
             }
         }

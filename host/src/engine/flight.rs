@@ -176,7 +176,7 @@ impl Flight {
             }
             (part.len(), part.len() == bytes.len())
         };
-        let (count, complete) = match (&run.source, &self.image) {
+        let (count, complete) = match (run.source(), &self.image) {
             (Source::Bytes(bytes), _) | (_, Some(bytes)) => {
                 send(&(**bytes).as_ref()[self.input_sent as usize..])
             }
@@ -200,7 +200,7 @@ impl Flight {
                 });
                 let checked = read.and_then(|count| {
                     if count < most {
-                        opened.check(Edition::of(&file.metadata()?), run.job.task)?;
+                        opened.check(Edition::of(&file.metadata()?))?;
                     }
                     Ok(count)
                 });
@@ -267,7 +267,7 @@ impl Flight {
             .clone()
             .filter(|reason| reason.kind == ErrorKind::File);
         let mut report = verdict::report(self.job(), self.gated, finished, reason);
-        let offered = match (&self.run.source, &self.image) {
+        let offered = match (self.run.source(), &self.image) {
             (Source::Bytes(bytes), _) | (_, Some(bytes)) => Some((**bytes).as_ref().len() as u64),
             (Source::File(file, _), None) => file
                 .metadata()

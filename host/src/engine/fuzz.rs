@@ -8,8 +8,9 @@ use bsup::Stream;
 
 use super::queue::Queue;
 use super::session::Session;
-use super::{Effects, Link, Plan, Run, Source, Urgency};
+use super::{Effects, Link, Plan, Run, Urgency};
 use crate::child::Delivery;
+use crate::job::Input;
 use crate::launch::{Greeting, fuzz::greeting};
 use crate::{Command, ErrorKind, Failure, Host, Identity, Report};
 
@@ -42,12 +43,13 @@ impl Controller {
         let delivery = [Delivery::Collected, Delivery::Live][usize::from(live)];
         let plan = Plan {
             job: command.spec.job(false, delivery).expect("a valid command"),
-            source: Source::Bytes(Arc::new(input)),
+            input: Some(Input::Bytes(Arc::new(input))),
             live,
             ..Plan::default()
         };
         let before = self.runs.last().filter(|_| chained);
         let run = Run::new(&self.link, plan, before.map(|run| (run, true)));
+        run.open(&mut Effects::default());
         self.queue.push(&run, self.now);
         self.runs.push(run);
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::connection::Connection;
 use super::flight::MARGIN;
 use super::queue::Queue;
-use super::{Effects, Run};
+use super::{Effects, Run, later};
 use crate::host::Settings;
 use crate::launch::Route;
 use crate::transport::Bell;
@@ -64,6 +64,8 @@ pub(super) struct Inbox {
     /// Wakes the thread, for as long as that serves this inbox.
     bell: Option<Bell>,
     thread: Option<JoinHandle<()>>,
+    /// When the connection that is open becomes too old.
+    expires_at: Option<Instant>,
     /// Sending a rejected password again could lock the account.
     wrong_password: Option<Failure>,
 }
@@ -81,6 +83,14 @@ impl Link {
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
         &self.0
+    }
+
+    /// Whether new runs belong on another link. Runs that overlap would keep this one for ever.
+    pub(crate) fn is_too_old(&self) -> bool {
+        self.0
+            .inbox()
+            .expires_at
+            .is_some_and(|at| Instant::now() >= at)
     }
 
     /// Has the connection close at once. Returns the thread to wait for.
@@ -232,6 +242,7 @@ impl Shared {
                 .launcher
                 .launch(self.name(), &self.identity, bell, &interrupt)?;
         *lock(&self.connection) = Some(Connection::new(pipe, shim, self.timing()));
+        self.inbox().expires_at = Some(later(Instant::now(), self.timing().max_age));
         Ok(())
     }
 
@@ -252,6 +263,7 @@ impl Shared {
 
             if let Some(ended) = guard.take_if(|connection| connection.has_ended()) {
                 drop(guard);
+                self.inbox().expires_at = None;
                 return ended.close(self, effects);
             }
             drop(guard);

@@ -27,8 +27,9 @@ use std::time::{Duration, Instant};
 pub(crate) use link::{Link, Timing};
 pub(crate) use lookup::Lookup;
 pub(crate) use run::{Plan, Run, Urgency};
-pub(crate) use sink::Sink;
-pub(crate) use source::{Edition, Source};
+use sink::Sink;
+pub(crate) use source::Edition;
+use source::Source;
 pub(crate) use verdict::AFTER_FAILURE;
 
 /// What must wait until no lock is held. It is done when this is dropped.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bsup::MAX_RUNS;
+use bsup::{Field, MAX_RUNS};
 
 use super::flight::Flight;
 use super::run::{Stage, State};
@@ -60,13 +60,13 @@ impl Queue {
         }
     }
 
-    /// Queues the runs that follow `run` on the same link.
+    /// Queues the runs that can be sent ahead behind `run`.
     fn adopt_followers(&mut self, run: &Run, state: &mut State, now: Instant) {
-        let same_link = |follower: &mut Arc<Run>| Arc::ptr_eq(&follower.link, &run.link);
+        let goes_ahead = |follower: &mut Arc<Run>| follower.can_go_behind(run);
         self.0.extend(
             state
                 .followers
-                .extract_if(.., same_link)
+                .extract_if(.., goes_ahead)
                 .map(|follower| (follower, now)),
         );
     }
@@ -164,13 +164,23 @@ fn board(
         Some(None) => return Boarding::Later,
         completed => completed.flatten().transpose(),
     };
-    let image = matches!(run.source, Source::Shim).then(|| run.link.shims().image(shim.cpu));
-    let (completed, image) = match (completed, image.transpose()) {
+    let image = matches!(run.source(), Source::Shim).then(|| run.link.shims().image(shim.cpu));
+    let (mut completed, image) = match (completed, image.transpose()) {
         (Ok(completed), Ok(image)) => (completed, image),
         (Err(failure), _) | (_, Err(failure)) => {
             return end(state, Report::new("", Outcome::NotStarted, Some(failure)));
         }
     };
+    if let (Task::Put, Source::File(_, edition)) = (run.job.task, run.source()) {
+        let job = completed.get_or_insert_with(|| run.job.clone());
+        if let Err(reason) = job.push(
+            Field::SourceMode,
+            &[edition.permissions.to_string().as_ref()],
+        ) {
+            let failure = Failure::new(ErrorKind::InvalidRequest, reason);
+            return end(state, Report::new("", Outcome::NotStarted, Some(failure)));
+        }
+    }
     (state.stage, state.before) = (Stage::Sent(slot), None);
     let mut flight = Flight::new(Arc::clone(run), slot, completed, image);
     flight.open(follows, must_succeed, &mut session.out, now);

@@ -1,15 +1,18 @@
 //! One run, as its handles and its connection both see it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Poll, Waker};
+use std::future::poll_fn;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::task::{Poll, Waker};
 
 use bsup::{Field, Slot};
 
 use super::link::Shared;
 use super::{Effects, Link, Lookup, Sink, Source};
-use crate::job::Job;
+use crate::job::{Input, Job};
 use crate::{ErrorKind, Failure, Outcome, Report, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,15 +25,18 @@ pub(crate) enum Urgency {
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(crate) job: Job,
-    pub(crate) source: Source,
-    pub(crate) sink: Option<Sink>,
+    pub(crate) input: Option<Input>,
+    pub(crate) save_as: Option<PathBuf>,
     pub(crate) live: bool,
     pub(crate) lookup: Option<Lookup>,
 }
 
 pub(crate) struct Run {
     pub(super) job: Job,
-    pub(super) source: Source,
+    pub(super) input: Option<Input>,
+    save_as: Option<PathBuf>,
+    /// The input, opened before the run joins a queue.
+    source: OnceLock<Source>,
     pub(super) lookup: Option<Lookup>,
     pub(super) link: Arc<Shared>,
     span: tracing::Span,
@@ -86,7 +92,9 @@ pub(super) struct State {
     pub(super) before: Option<Before>,
     /// Runs that wait for this one, and are in no queue.
     pub(super) followers: Vec<Arc<Run>>,
-    waiters: Vec<Waker>,
+    /// By the number of their ticket.
+    waiters: BTreeMap<u64, Waker>,
+    tickets: u64,
 }
 
 impl Before {
@@ -121,7 +129,7 @@ impl Run {
             stage: Stage::Waiting,
             live: plan.live,
             outputs: Default::default(),
-            sink: plan.sink,
+            sink: None,
             input: Vec::new(),
             input_end: InputEnd::Open,
             input_offered: 0,
@@ -131,12 +139,15 @@ impl Run {
             signals: Vec::new(),
             before,
             followers: Vec::new(),
-            waiters: Vec::new(),
+            waiters: BTreeMap::new(),
+            tickets: 0,
         };
         Arc::new(Self {
             span: tracing::info_span!("run", host = link.name(), ?program),
             job: plan.job,
-            source: plan.source,
+            input: plan.input,
+            save_as: plan.save_as,
+            source: OnceLock::new(),
             lookup: plan.lookup,
             link,
             state: Mutex::new(state),
@@ -151,6 +162,37 @@ impl Run {
         self.enqueue(&mut Effects::default());
     }
 
+    /// A local file is opened only in the run's turn, since an earlier step may yet write it.
+    fn uses_a_file(&self) -> bool {
+        self.save_as.is_some() || matches!(self.input, Some(Input::Path(..)))
+    }
+
+    /// Whether it can be sent while `earlier` runs, to wait on the target.
+    pub(super) fn can_go_behind(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&earlier.link, &self.link) && !self.uses_a_file()
+    }
+
+    pub(super) fn source(&self) -> &Source {
+        self.source
+            .get()
+            .expect("a run is opened before it is queued")
+    }
+
+    /// Opens its input and its file, unless that is done. Returns whether the run can go on.
+    pub(super) fn open(self: &Arc<Self>, effects: &mut Effects) -> bool {
+        let open = || {
+            let sink = self.save_as.as_deref().map(Sink::create).transpose()?;
+            let _ = self.source.set(Source::open(self)?);
+            let mut state = self.state();
+            state.sink = sink.filter(|_| matches!(state.stage, Stage::Waiting));
+            Ok(())
+        };
+        self.source.get().is_some()
+            || open()
+                .map_err(|failure| self.end_unsent(Outcome::NotStarted, failure, effects))
+                .is_ok()
+    }
+
     /// Queues the run, or leaves it with its predecessor until it can follow.
     pub(super) fn enqueue(self: &Arc<Self>, effects: &mut Effects) {
         let before = match &*self.state() {
@@ -161,18 +203,24 @@ impl Run {
             } => before.clone(),
             _ => return,
         };
+        if !self.uses_a_file() && !self.open(effects) {
+            return;
+        }
         if let Some(before) = before {
+            let may_go_ahead = self.can_go_behind(&before.run);
             let mut earlier = before.run.state();
             match earlier.stage {
                 Stage::Ended(..) => drop(earlier),
-                Stage::Sent(_) if Arc::ptr_eq(&before.run.link, &self.link) => drop(earlier),
+                Stage::Sent(_) if may_go_ahead => drop(earlier),
                 Stage::Sent(_) | Stage::Waiting => return earlier.followers.push(Arc::clone(self)),
             }
             if let Some(obstacle) = before.obstacle() {
                 return self.end_unsent(Outcome::Skipped, obstacle, effects);
             }
         }
-        self.link.enqueue(self, effects);
+        if self.open(effects) {
+            self.link.enqueue(self, effects);
+        }
     }
 
     /// Ends the run if its request has not left.
@@ -230,19 +278,29 @@ impl Run {
         self.state()
     }
 
-    pub(crate) fn poll_end(&self, context: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.attend();
-        if let Stage::Ended(..) = state.stage {
-            return Poll::Ready(());
+    pub(crate) async fn ended(&self) {
+        /// A wait that is given up leaves no waker behind.
+        struct Ticket<'a>(&'a Run, u64);
+        impl Drop for Ticket<'_> {
+            fn drop(&mut self) {
+                // A waker's drop may run the caller's code.
+                let _waker = self.0.state().waiters.remove(&self.1);
+            }
         }
-        if !state
-            .waiters
-            .iter()
-            .any(|waiter| waiter.will_wake(context.waker()))
-        {
-            state.waiters.push(context.waker().clone());
-        }
-        Poll::Pending
+        let ticket = {
+            let mut state = self.state();
+            state.tickets += 1;
+            Ticket(self, state.tickets)
+        };
+        poll_fn(|context| {
+            let mut state = self.attend();
+            if let Stage::Ended(..) = state.stage {
+                return Poll::Ready(());
+            }
+            state.waiters.insert(ticket.1, context.waker().clone());
+            Poll::Pending
+        })
+        .await;
     }
 
     pub(crate) fn cancel(&self, urgency: Urgency, reason: Option<Failure>) {
@@ -308,7 +366,9 @@ impl State {
             .iter_mut()
             .filter_map(|output| output.reader.take());
         effects.wakers.extend(readers.chain(self.writer.take()));
-        effects.wakers.append(&mut self.waiters);
+        effects
+            .wakers
+            .extend(std::mem::take(&mut self.waiters).into_values());
     }
 
     /// Has the connection cancel the run.

@@ -14,7 +14,7 @@ use crate::{ErrorKind, Failure};
 const PREFIX: &str = ".bsup-get-";
 const DESCRIPTORS: &str = "/proc/self/fd";
 
-pub(crate) struct Sink {
+pub(super) struct Sink {
     path: PathBuf,
     file: File,
     /// Only where the file system has no nameless files, which even a SIGKILL can't leave behind.
@@ -33,19 +33,21 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 impl Sink {
-    pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
+    pub(super) fn create(path: &Path) -> Result<Self, Failure> {
         let create = || {
-            // The caller may change directory before the run ends.
-            let path = std::path::absolute(path)?;
-            let (file, name) = match nameless_file(folder_of(&path)) {
+            let (file, name) = match nameless_file(folder_of(path)) {
                 Some(file) => (file, None),
                 None => {
                     let (file, name) =
-                        NamedTempFile::with_prefix_in(PREFIX, folder_of(&path))?.into_parts();
+                        NamedTempFile::with_prefix_in(PREFIX, folder_of(path))?.into_parts();
                     (file, Some(name))
                 }
             };
-            Ok(Self { path, file, name })
+            Ok(Self {
+                path: path.into(),
+                file,
+                name,
+            })
         };
         create().map_err(|error| unwritable(path, &error))
     }

@@ -11,7 +11,7 @@ use futures_lite::future::block_on;
 use super::connect::connect;
 use super::skipped;
 use crate::engine::AFTER_FAILURE;
-use crate::job::{Input, Task};
+use crate::job::Task;
 use crate::{Canceller, Child, Command, Control, Error, Identity, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
@@ -53,12 +53,6 @@ struct Step {
 impl Step {
     fn identity(&self) -> &Identity {
         self.command.spec.identities().0
-    }
-
-    /// A local file is opened as its command is sent, and an earlier step may yet write it.
-    fn uses_a_file(&self) -> bool {
-        let spec = &self.command.spec;
-        spec.save_as.is_some() || matches!(spec.input, Some(Input::Path(..) | Input::Reader(_)))
     }
 }
 
@@ -119,9 +113,9 @@ impl Chain {
         }
         while self.sent.len() < WINDOW
             && let Some((_, identity)) = &self.last
-            && let Some(step) = self.waiting.pop_front_if(|step| {
-                step.identity() == identity && step.verdict.is_none() && !step.uses_a_file()
-            })
+            && let Some(step) = self
+                .waiting
+                .pop_front_if(|step| step.identity() == identity && step.verdict.is_none())
         {
             self.send(step);
         }

@@ -1,5 +1,9 @@
 //! The same engine, through futures.
 
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+
+use bsup_host::{ErrorKind, Outcome};
 use bsup_tests::{Process, Target, on_pairs, wait_until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -7,6 +11,10 @@ use crate::support::*;
 
 on_pairs!(every: a_dropped_future_stops_the_whole_tree);
 on_pairs!(some: a_child_streams_both_ways_on_one_thread, runs_take_no_thread_each);
+on_pairs!(two:
+    an_aborted_writer_never_ends_the_input,
+    an_abandoned_wait_keeps_no_task_alive,
+);
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread()
@@ -49,4 +57,37 @@ fn runs_take_no_thread_each(target: &Target) {
         assert!(Process::current().usage().unwrap().threads <= threads);
     });
     wait_tree_gone();
+}
+
+fn an_aborted_writer_never_ends_the_input(target: &Target) {
+    let mut child = target.sh("cat >t && mv t done").spawn();
+    let mut stdin = child.stdin.take().unwrap();
+    block_on(stdin.write_all(b"half")).unwrap();
+    drop(stdin);
+    failed(
+        block_on(child.wait_async()),
+        Outcome::Cancelled,
+        ErrorKind::Input,
+    );
+    assert_eq!(target.shared("done"), None);
+}
+
+fn an_abandoned_wait_keeps_no_task_alive(target: &Target) {
+    struct Task;
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            unreachable!("nothing waits any more")
+        }
+    }
+    let (mut child, task) = (ready(&target.sh("echo ready; exec cat")), Arc::new(Task));
+    let waker = Waker::from(Arc::clone(&task));
+    let mut wait = Box::pin(child.control().wait_async());
+    assert!(
+        wait.as_mut()
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    drop((wait, waker));
+    assert_eq!(Arc::strong_count(&task), 1);
+    assert!(child.wait().unwrap().ok());
 }

@@ -14,6 +14,7 @@ on_pairs!(some:
     a_chain_never_crosses_a_reconnect,
 );
 on_pairs!(two: a_chain_can_be_longer_than_a_connection_has_slots);
+on_pairs!(two: a_step_sends_the_file_that_the_step_before_it_wrote);
 on_pairs!(networked: a_warm_command_or_fifty_steps_cost_one_round_trip);
 
 fn numbered_steps(target: &Target, count: usize) -> Vec<Report> {
@@ -103,4 +104,12 @@ fn a_warm_command_or_fifty_steps_cost_one_round_trip(target: &Target) {
         round_trips(&|| assert!(numbered_steps(target, 50).iter().all(Report::ok))),
         1
     );
+}
+
+fn a_step_sends_the_file_that_the_step_before_it_wrote(target: &Target) {
+    std::fs::write("/tmp/artifact", "stale").unwrap();
+    let (mut build, mut send) = (target.sh("printf fresh"), target.command("cat"));
+    build.save_as("/tmp/artifact");
+    send.input_file("/tmp/artifact");
+    assert_eq!(run_chain([build, send])[1].stdout, b"fresh");
 }

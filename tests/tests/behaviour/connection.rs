@@ -145,6 +145,11 @@ fn a_connection_closes_when_dropped_closed_idle_or_old(target: &Target) {
     let old = target.host.clone().max_age(BRIEF);
     let keeper = || output(target.sh("sleep 0.2; echo $PPID").host(&old));
     assert_ne!(keeper(), keeper());
+
+    let mut overlapping = ready(target.sh("sleep 0.2; echo ready; exec cat").host(&old));
+    assert_ne!(keeper(), keeper(), "a run keeps an old connection in use");
+    old.close();
+    lost(overlapping.wait());
 }
 
 fn a_long_grace_outlasts_the_connection_and_still_leaves_nothing(target: &Target) {

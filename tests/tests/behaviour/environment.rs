@@ -174,3 +174,18 @@ fn a_bare_name_is_looked_up_in_the_commands_own_path(target: &Target) {
         "without a PATH, the usual folders serve"
     );
 }
+
+#[test]
+fn a_removed_directory_is_not_taken_for_an_older_one() {
+    bsup_tests::Rig::stub().run(|_| {
+        let host = bsup_host::Host::local();
+        let mut put = host.put("file", bsup_host::Timeout::NONE);
+        assert!(put.input("first").run().unwrap().ok());
+        std::fs::create_dir("/tmp/gone").unwrap();
+        std::env::set_current_dir("/tmp/gone").unwrap();
+        std::fs::remove_dir("/tmp/gone").unwrap();
+        assert!(!put.input("second").run().unwrap().ok());
+        assert_eq!(std::fs::read("/tmp/file").unwrap(), b"first");
+        host.close();
+    });
+}

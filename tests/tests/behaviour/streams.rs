@@ -24,6 +24,10 @@ on_pairs!(some:
     input_comes_from_a_file_or_a_reader,
 );
 on_pairs!(two: a_tail_that_cuts_a_character_is_still_text_in_json, only_the_tail_of_ten_gibibytes_leaves_the_target);
+on_pairs!(two:
+    a_reader_that_panics_cancels_its_run,
+    a_fifo_with_no_writer_holds_up_no_caller,
+);
 on_pairs!(networked: a_connection_works_one_byte_at_a_time);
 
 fn echoes(target: &Target, len: usize) {
@@ -239,4 +243,22 @@ fn only_the_tail_of_ten_gibibytes_leaves_the_target(target: &Target) {
 fn a_connection_works_one_byte_at_a_time(target: &Target) {
     target.relay().split();
     echoes(target, 4 * KIB);
+}
+
+fn a_reader_that_panics_cancels_its_run(target: &Target) {
+    struct Broken;
+    impl Read for Broken {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            panic!("as this test intends")
+        }
+    }
+    let result = target.command("cat").input_reader(Broken).run();
+    failed(result, Outcome::Cancelled, ErrorKind::Input);
+}
+
+fn a_fifo_with_no_writer_holds_up_no_caller(target: &Target) {
+    rustix::fs::mkfifoat(rustix::fs::CWD, "/tmp/fifo", 0o600.into()).unwrap();
+    let mut child = target.command("cat").input_file("/tmp/fifo").start();
+    std::fs::write("/tmp/fifo", "late").unwrap();
+    assert_eq!(child.wait().unwrap().stdout, b"late");
 }
