@@ -89,16 +89,21 @@ impl Selection {
 
     /// The chosen hosts, each once.
     pub fn targets(&self) -> Result<Vec<Target>> {
-        let mut seen = HashSet::new();
+        let mut seen = HashMap::new();
         let mut targets = Vec::new();
         for named in &self.named {
-            // To Ansible, `db` and `DB` are two hosts.
-            let host = match self.inventory {
-                Some(_) => named.host.clone(),
-                None => named.host.to_lowercase(),
-            };
-            if seen.insert((host, &named.user, named.port)) && !self.excludes(named) {
-                targets.push(self.target(named)?);
+            if self.excludes(named) {
+                continue;
+            }
+            match seen.insert((named.host.to_lowercase(), &named.user, named.port), named) {
+                None => targets.push(self.target(named)?),
+                // To Ansible they are two hosts, and in results they would be one.
+                Some(twin) if twin != named && self.inventory.is_some() => {
+                    return Err(TargetError(format!(
+                        "{twin} and {named} differ only in letter case; rename one, or choose one at a time"
+                    )));
+                }
+                Some(_) => {}
             }
         }
         Ok(targets)

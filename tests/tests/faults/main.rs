@@ -43,7 +43,7 @@ fn every_kind_of_fault_keeps_the_promises() {
 #[test]
 #[ignore = "needs tests/run"]
 fn long_campaign_on_request() {
-    campaign(240 * Fault::ALL.len(), 100);
+    campaign(300 * Fault::ALL.len(), 100);
 }
 
 fn setting(name: &str) -> Option<usize> {

@@ -53,7 +53,7 @@ struct Warm {
 
 #[derive(Default)]
 struct State {
-    places: HashMap<(String, bool), usize>,
+    places: HashMap<(String, String), usize>,
     lanes: Vec<(Route, Lane)>,
     ready: VecDeque<usize>,
     /// Idle lanes that hold a connection, longest idle first.
@@ -88,7 +88,7 @@ impl State {
     fn place_of(&mut self, route: &Route) -> usize {
         let key = (
             route.target.name.to_lowercase(),
-            route.target.destination.host.is_empty(),
+            route.target.destination.to_string().to_lowercase(),
         );
         *self.places.entry(key).or_insert_with(|| {
             self.lanes.push((route.clone(), Lane::default()));

@@ -236,9 +236,13 @@ fn a_misspelt_exclusion_is_noted() {
 }
 
 #[test]
-fn names_that_differ_in_case_are_different_hosts() {
+fn names_that_differ_only_in_case_cannot_be_chosen_together() {
     let text = "db ansible_host=10.0.0.1\nDB ansible_host=10.0.0.2";
-    assert_eq!(logins(&[("i", text)], "all").unwrap(), "10.0.0.1 10.0.0.2");
+    let error = logins(&[("i", text)], "all").unwrap_err().to_string();
+    assert!(
+        error.contains("db and DB differ only in letter case"),
+        "{error}"
+    );
 }
 
 #[test]
