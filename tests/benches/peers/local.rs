@@ -96,7 +96,7 @@ fn bare_kill(count: usize) -> Duration {
         .map(|_| words("setsid sleep 99").spawn().unwrap())
         .collect();
     wait_until("every child to sleep", || {
-        Process::running("sleep").len() == count
+        Process::running("sleep 99").len() == count
     });
     let ((), time) = timed(|| {
         children.iter_mut().for_each(|child| child.kill().unwrap());

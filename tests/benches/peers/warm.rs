@@ -50,6 +50,10 @@ pub fn run(stage: &Stage) {
         assert!(words(&format!("{master} -fNM")).status().unwrap().success());
         let mut race = Race::default();
         enter_bare_spawn(&mut race);
+        let mut cat = Partner::start(words(&format!("ssh -p {port} 127.0.0.1 cat")));
+        race.enter("a line to `cat` and back, by `ssh`", move || {
+            assert_eq!(cat.ask("hello"), "hello\n")
+        });
         let plain = remote_true(port, Transport::Ssh2, Identity::Operator);
         enter_interfaces(&mut race, &plain, &format!("-w 127.0.0.1:{port}"));
         for (name, transport, identity) in [
