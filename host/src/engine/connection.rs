@@ -26,7 +26,6 @@ pub(super) struct Connection {
     shim: Greeting,
     buffer: Vec<u8>,
     last_words: Vec<u8>,
-    opened_at: Instant,
     used_at: Instant,
     /// It has been given a run.
     used: bool,
@@ -48,7 +47,6 @@ impl Connection {
             shim,
             buffer: vec![0; *READ_BUFFER.start()],
             last_words: Vec::new(),
-            opened_at: now,
             used_at: now,
             used: false,
             ending: None,
@@ -96,13 +94,13 @@ impl Connection {
         // Reading comes first, so that no request is risked on a connection that has ended.
         let now = Instant::now();
         let mut again = self.read(now, effects)?;
+        let mut inbox = link.inbox();
         if self.session.is_busy() {
             self.used_at = now;
-        } else if self.used && now >= later(self.opened_at, link.timing().max_age) {
+        } else if self.used && inbox.is_too_old(now) {
             self.ending = Some(Ending::Retired);
             return Ok(true);
         }
-        let mut inbox = link.inbox();
         let had_work = inbox.queue.has_work();
         if inbox.demand != Demand::Closed {
             inbox

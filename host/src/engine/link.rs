@@ -70,6 +70,12 @@ pub(super) struct Inbox {
     wrong_password: Option<Failure>,
 }
 
+impl Inbox {
+    pub(super) fn is_too_old(&self, now: Instant) -> bool {
+        self.expires_at.is_some_and(|at| now >= at)
+    }
+}
+
 impl Link {
     pub(crate) fn new(settings: Settings, identity: Identity) -> Self {
         Self(Arc::new(Shared {
@@ -87,10 +93,7 @@ impl Link {
 
     /// Whether new runs belong on another link. Runs that overlap would keep this one for ever.
     pub(crate) fn is_too_old(&self) -> bool {
-        self.0
-            .inbox()
-            .expires_at
-            .is_some_and(|at| Instant::now() >= at)
+        self.0.inbox().is_too_old(Instant::now())
     }
 
     /// Has the connection close at once. Returns the thread to wait for.
@@ -241,8 +244,9 @@ impl Shared {
             self.settings
                 .launcher
                 .launch(self.name(), &self.identity, bell, &interrupt)?;
-        *lock(&self.connection) = Some(Connection::new(pipe, shim, self.timing()));
+        // First, since a caller's thread may use the connection as soon as it is there.
         self.inbox().expires_at = Some(later(Instant::now(), self.timing().max_age));
+        *lock(&self.connection) = Some(Connection::new(pipe, shim, self.timing()));
         Ok(())
     }
 
