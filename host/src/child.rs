@@ -8,7 +8,7 @@ use bsup::Stream;
 use futures_lite::future::block_on;
 
 use crate::engine::{Link, Lookup, Plan, Run, Urgency};
-use crate::job::{Input, Task};
+use crate::job::{Input, Job, Task};
 use crate::{ChildOutput, ChildStdin, Command, Error, ErrorKind, Failure, Outcome, Report};
 
 /// Where a run's output goes.
@@ -60,19 +60,16 @@ pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
     let spec = &command.spec;
     let (identity, account) = spec.identities();
     let link = command.host.link(identity);
-    let job = spec.job(command.host.settings().launcher.is_local(), delivery);
-    let refusal = job
-        .as_ref()
-        .err()
-        .map(|reason| Failure::new(ErrorKind::InvalidRequest, reason));
+    let local = command.host.settings().launcher.is_local();
+    let (job, lookup, refusal) = match spec.job(local, delivery) {
+        Ok(job) => (job, Lookup::start(command, identity, account), None),
+        Err(reason) => (Job::default(), None, Some(reason)),
+    };
     // The caller may change directory before the files' turn comes.
     let anchored = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
     let plan = Plan {
-        lookup: job
-            .is_ok()
-            .then(|| Lookup::start(command, identity, account))
-            .flatten(),
-        job: job.unwrap_or_default(),
+        job,
+        lookup,
         input: match &spec.input {
             Some(Input::Path(path, first)) => Some(Input::Path(anchored(path), first.clone())),
             other => other.clone(),
@@ -86,7 +83,8 @@ pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
         plan,
         after.map(|(before, gated)| (&before.run, *gated)),
     );
-    if let Some(failure) = refusal {
+    if let Some(reason) = refusal {
+        let failure = Failure::new(ErrorKind::InvalidRequest, reason);
         run.refuse(Outcome::NotStarted, failure);
     }
     if let Some(canceller) = &command.canceller {

@@ -10,7 +10,7 @@ use super::flight::Flight;
 use super::run::{Stage, State};
 use super::session::Session;
 use super::{Effects, Run, Source, later};
-use crate::job::Task;
+use crate::job::{Job, Task};
 use crate::launch::Greeting;
 use crate::{ErrorKind, Failure, Outcome, Report};
 
@@ -165,25 +165,28 @@ fn board(
         completed => completed.flatten().transpose(),
     };
     let image = matches!(run.source(), Source::Shim).then(|| run.link.shims().image(shim.cpu));
-    let (mut completed, image) = match (completed, image.transpose()) {
+    let completed = completed.and_then(|completed| with_source_mode(run, completed));
+    let (completed, image) = match (completed, image.transpose()) {
         (Ok(completed), Ok(image)) => (completed, image),
         (Err(failure), _) | (_, Err(failure)) => {
             return end(state, Report::new("", Outcome::NotStarted, Some(failure)));
         }
     };
-    if let (Task::Put, Source::File(_, edition)) = (run.job.task, run.source()) {
-        let job = completed.get_or_insert_with(|| run.job.clone());
-        if let Err(reason) = job.push(
-            Field::SourceMode,
-            &[edition.permissions.to_string().as_ref()],
-        ) {
-            let failure = Failure::new(ErrorKind::InvalidRequest, reason);
-            return end(state, Report::new("", Outcome::NotStarted, Some(failure)));
-        }
-    }
     (state.stage, state.before) = (Stage::Sent(slot), None);
     let mut flight = Flight::new(Arc::clone(run), slot, completed, image);
     flight.open(follows, must_succeed, &mut session.out, now);
     session.board(flight);
     Boarding::Done
+}
+
+/// Adds the permissions of a put's file to its job, which a look-up may have completed already.
+fn with_source_mode(run: &Run, completed: Option<Job>) -> Result<Option<Job>, Failure> {
+    let (Task::Put, Source::File(_, edition)) = (run.job.task, run.source()) else {
+        return Ok(completed);
+    };
+    let mut job = completed.unwrap_or_else(|| run.job.clone());
+    let mode = edition.permissions.to_string();
+    job.push(Field::SourceMode, &[mode.as_ref()])
+        .map_err(|reason| Failure::new(ErrorKind::InvalidRequest, reason))?;
+    Ok(Some(job))
 }
