@@ -54,7 +54,7 @@ pub(in crate::ssh::native) fn metered_session() -> Option<Session> {
 }
 
 /// Most of a session's 81 KiB is two packet buffers, which libssh2 zeroes and light traffic never
-/// fills. Across a fleet they would be a quarter of our memory.
+/// fills. Across a fleet they would be a fifth of our memory.
 #[cfg(target_os = "linux")]
 fn release_blank_pages(session: &Session) {
     static BLANK: [u8; 4096] = [0; 4096];
@@ -63,20 +63,22 @@ fn release_blank_pages(session: &Session) {
     // SAFETY: the session is locked, and only whole pages of its block are touched. Those that
     // are released hold zeros, and so read the same afterwards. With larger pages nothing is done.
     unsafe {
+        if libc::sysconf(libc::_SC_PAGESIZE) != 4096 {
+            return;
+        }
         let end = libc::malloc_usable_size(block.cast()).saturating_sub(BLANK.len());
         let pages = (block.align_offset(BLANK.len())..=end).step_by(BLANK.len());
         let blank = |&at: &usize| {
             libc::memcmp(block.add(at).cast(), BLANK.as_ptr().cast(), BLANK.len()) == 0
         };
         let pages: Vec<_> = pages.filter(blank).collect();
-        if libc::sysconf(libc::_SC_PAGESIZE) == 4096 {
-            for run in pages.chunk_by(|this, next| this + BLANK.len() == *next) {
-                libc::madvise(
-                    block.add(run[0]).cast(),
-                    run.len() * BLANK.len(),
-                    libc::MADV_DONTNEED,
-                );
-            }
+
+        for run in pages.chunk_by(|this, next| this + BLANK.len() == *next) {
+            libc::madvise(
+                block.add(run[0]).cast(),
+                run.len() * BLANK.len(),
+                libc::MADV_DONTNEED,
+            );
         }
     }
 }
