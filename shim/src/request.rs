@@ -178,7 +178,7 @@ impl Request {
 }
 
 numbered! {
-    /// The first byte of each NUL-terminated string in a request's text. The last two come last.
+    /// The first byte of each NUL-terminated string in a request's text. Tags 7 and 8 come last.
     Field {
         /// `NAME=value` to set, or `NAME` to remove.
         Variable = 1,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-
 use std::future::poll_fn;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};

@@ -86,16 +86,8 @@ fn supervise(options: &Options) -> Result<Verdict, Trouble> {
         process::exit(announce(trouble.into()).into())
     })?;
     let feed = Feed::start(child.stdin.take().expect("it was spawned"), child.control())?;
-    let stdout = relay(
-        child.stdout.take(),
-        Console::stdout(),
-        child.control().clone(),
-    )?;
-    let stderr = relay(
-        child.stderr.take(),
-        Console::stderr(),
-        child.control().clone(),
-    )?;
+    let stdout = relay(child.stdout.take(), Console::stdout(), child.control())?;
+    let stderr = relay(child.stderr.take(), Console::stderr(), child.control())?;
 
     let report = child.wait().unwrap_or_else(bsup_host::Error::into_report);
     let [stdout, stderr] =
@@ -159,9 +151,9 @@ fn spawn<T: Send + 'static>(
 fn relay(
     from: Option<ChildOutput>,
     to: Console,
-    control: Control,
+    control: &Control,
 ) -> Result<thread::JoinHandle<Result<u8, Trouble>>, Trouble> {
-    let mut from = from.expect("it was spawned");
+    let (mut from, control) = (from.expect("it was spawned"), control.clone());
     spawn(move || {
         let mut last_byte = b'\n';
         while let Ok(bytes @ &[.., last]) = from.fill_buf() {

@@ -244,7 +244,6 @@ impl Login<'_> {
             password_sent: false,
             unanswered: None,
         };
-
         let result = self.link.complete(self.deadline, AWAITED, |session| {
             let mut answer =
                 |instructions: &_, question: &_| dialogue.answer(instructions, question);

@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind::WouldBlock, Read};
 use ssh2::{Channel, ErrorCode};
 
 use super::link::{HANDOVER, Link, broken};
-
 use crate::ssh::deadline::Deadline;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
