@@ -12,6 +12,7 @@
 //! # Ok::<(), bsup_host::targets::TargetError>(())
 //! ```
 
+mod file_name;
 mod fold;
 mod host_file;
 mod inventory;
@@ -19,6 +20,7 @@ mod pattern;
 mod selection;
 mod text_file;
 
+pub use file_name::file_name;
 pub use fold::fold;
 pub use inventory::Inventory;
 pub use selection::Selection;
@@ -36,6 +38,21 @@ pub struct Target {
     pub name: String,
     /// Where to log in.
     pub destination: Destination,
+}
+
+impl Target {
+    /// A host that comes from no inventory.
+    pub fn new(name: impl Into<String>, destination: Destination) -> Self {
+        Self {
+            name: name.into(),
+            destination,
+        }
+    }
+
+    /// A name for a file or folder that belongs to this host. See [`file_name`].
+    pub fn file_name(&self) -> String {
+        file_name(&self.name)
+    }
 }
 
 /// Why hosts could not be chosen. The message names the file and line, if there is one.
