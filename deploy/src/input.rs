@@ -70,7 +70,7 @@ impl Input {
     pub fn give_to(&self, command: &mut Command) {
         match self {
             Self::Empty => command.input([]),
-            Self::Bytes(bytes) => command.input(Arc::clone(bytes)),
+            Self::Bytes(bytes) => command.input_shared(Arc::clone(bytes)),
             Self::File(path) => command.input_unchanged_file(path),
             Self::Stdin => command.input_reader(Stdin),
             Self::Spooled(file) => command.input_reader(Replay(Arc::clone(file), 0)),

@@ -29,46 +29,35 @@
 //! | write deploy code that can be tested without a host | [`Executor`] |
 #![warn(missing_docs)]
 
-mod canceller;
-mod child;
-mod command;
 mod engine;
-mod error;
 mod executor;
-mod failure;
 pub mod fleet;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzz;
-mod host;
-mod install;
-mod job;
+mod handles;
 mod launch;
-mod options;
-#[cfg(feature = "test-support")]
-mod recording;
 mod report;
+pub mod request;
 pub mod sandbox;
 pub mod ssh;
-mod streams;
 pub mod targets;
 mod transport;
 
-pub use canceller::Canceller;
-pub use child::{Child, Control};
-pub use command::{Command, run_chain, run_chain_async};
-pub use error::Error;
 pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError};
-pub use failure::{ErrorKind, Failure};
-pub use host::Host;
-pub use install::INSTALLED_SHIM;
-pub use launch::Shims;
-pub use options::{Capture, Identity, Leftovers, OnDisconnect, OutputStream, Pty, Timeout};
 #[cfg(feature = "test-support")]
-pub use recording::{RecordedCall, RecordingExecutor, ScriptedRun};
-pub use report::{Check, Limit, Outcome, Report};
+pub use executor::{RecordedCall, RecordingExecutor, ScriptedRun};
+pub use fleet::run_chain::{run_chain, run_chain_async};
+pub use handles::{
+    Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM,
+};
+pub use launch::{Connected, Shims};
+pub use report::{Check, Error, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report};
+#[doc(inline)]
+pub use request::{
+    Capture, Identity, Leftovers, OnDisconnect, OutputStream, Pty, Request, Timeout,
+};
 pub use secrecy::SecretString;
-pub use streams::{ChildOutput, ChildStdin};
 
 /// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -97,10 +97,17 @@ impl Doctor {
     fn probe(&self, host: &Host) -> Work {
         let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
         kernel.arg("-srm");
-        Work::steps([host.place(), kernel, host.sandbox_tier()].map(|mut step| {
-            step.identity(self.identity.identity());
-            step
-        }))
+        Work::steps(
+            [
+                host.command("true", Timeout::NONE),
+                kernel,
+                host.sandbox_tier(),
+            ]
+            .map(|mut step| {
+                step.identity(self.identity.identity());
+                step
+            }),
+        )
     }
 
     fn findings(&self, connector: &Connector, target: &Target, report: &Report) -> String {

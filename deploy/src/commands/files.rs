@@ -46,7 +46,7 @@ impl Upload {
             let name = self.local.file_name().filter(|name| *name != "-");
             remote.push(name.ok_or_else(|| Error::usage("give the remote file a name"))?);
         }
-        let mut command = Host::local().put(remote, timeout.into());
+        let mut command = Host::local().put(remote, timeout);
         command.identity(identity.identity());
         self.mode.map(|mode| command.mode(mode));
         self.owner.as_ref().map(|owner| command.owner(owner));
@@ -111,7 +111,7 @@ impl Get {
             let folder = self.local_dir.join(host.name());
             // If this fails, so does the copy, which says why.
             _ = std::fs::create_dir(&folder);
-            let mut command = host.get(&self.remote, self.copy.timeout.into());
+            let mut command = host.get(&self.remote, self.copy.timeout);
             command
                 .identity(self.copy.identity.identity())
                 .save_as(folder.join(name));

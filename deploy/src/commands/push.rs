@@ -33,7 +33,7 @@ impl Push {
             let mut command = if self.remove {
                 host.uninstall()
             } else {
-                host.place()
+                host.command("true", bsup_host::Timeout::NONE)
             };
             command.identity(self.identity.identity());
             Work::command(command)

@@ -138,7 +138,7 @@ pub struct Options {
 impl Options {
     /// A command for this machine, which [`Command::host`] can move to any other.
     pub fn program(&self, program: &OsStr, args: &[OsString]) -> Result<Command> {
-        let mut command = Host::local().command(program, self.run.timeout.into());
+        let mut command = Host::local().command(program, self.run.timeout);
         command.args(args).identity(self.identity.identity());
         self.run.apply(&mut command)?;
         self.capture.apply(&mut command)?;
@@ -240,7 +240,8 @@ impl CaptureFlags {
             ));
         }
         policy("stdout", self.max_stdout)?.map(|capture| command.stdout(capture));
-        policy("stderr", self.max_stderr)?.map(|capture| command.stderr(capture));
+        let stderr = policy("stderr", self.max_stderr)?.filter(|_| !self.merge);
+        stderr.map(|capture| command.stderr(capture));
         command.merge_stderr(self.merge);
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::time::Instant;
 use super::link::{Demand, Shared, closed};
 use super::session::Session;
 use super::{Effects, Timing, later};
-use crate::failure::quoted;
 use crate::launch::Greeting;
+use crate::report::quoted;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
 

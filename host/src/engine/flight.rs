@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use bsup::{FINAL_CREDIT, Finished, HEADER_LEN, Kind, Malformed, Slot, Stream, ToShim, WINDOW};
 
 use super::flow::{CREDIT_STEP, INPUT_BUFFER, input_failure};
+use super::job::Job;
 use super::outgoing::Outgoing;
 use super::run::{InputEnd, Stage, State};
 use super::{Edition, Effects, Run, Source, Urgency, later, verdict};
-use crate::job::{Job, SharedBytes, Task};
 use crate::{ErrorKind, Failure, Outcome, Report};
+use bytes::Bytes;
 
 /// How long past its deadline and grace a run may go unreported. The shim's own wait for a
 /// process that won't die is part of it.
@@ -26,7 +27,7 @@ pub(super) struct Flight {
     /// The run's own job, with looked-up ids.
     completed: Option<Job>,
     /// The input, if it is the shim's image.
-    image: Option<SharedBytes>,
+    image: Option<Bytes>,
     /// The slot of the run that it waits for on the target.
     pub(super) follows: Option<Slot>,
     /// It is skipped unless that run is ok.
@@ -49,7 +50,7 @@ impl Flight {
         run: Arc<Run>,
         slot: Slot,
         completed: Option<Job>,
-        image: Option<SharedBytes>,
+        image: Option<Bytes>,
     ) -> Self {
         Self {
             run,
@@ -80,7 +81,7 @@ impl Flight {
     ) {
         (self.follows, self.gated, self.offset) = (follows, gated, out.queued());
         self.due = Some(later(now, Duration::MAX));
-        let mut request = self.job().request;
+        let mut request = self.job().fields;
         (request.after, request.after_success) = (follows, gated);
         out.push(self.slot, &ToShim::Open(request));
         if follows.is_none() {
@@ -95,8 +96,8 @@ impl Flight {
     /// Its turn on the target has come.
     pub(super) fn start_clock(&mut self, now: Instant) {
         self.follows = None;
-        if let Some(timeout_ms) = self.job().request.timeout_ms {
-            self.expect_within(timeout_ms.saturating_add(self.job().request.grace_ms), now);
+        if let Some(timeout_ms) = self.job().fields.timeout_ms {
+            self.expect_within(timeout_ms.saturating_add(self.job().fields.grace_ms), now);
         }
     }
 
@@ -117,7 +118,7 @@ impl Flight {
                 if at_once {
                     0
                 } else {
-                    self.job().request.grace_ms
+                    self.job().fields.grace_ms
                 },
                 now,
             );
@@ -178,7 +179,7 @@ impl Flight {
         };
         let (count, complete) = match (run.source(), &self.image) {
             (Source::Bytes(bytes), _) | (_, Some(bytes)) => {
-                send(&(**bytes).as_ref()[self.input_sent as usize..])
+                send(&bytes[self.input_sent as usize..])
             }
             (Source::Piped | Source::Shim, None) => {
                 let (count, all) = send(&state.input);
@@ -234,7 +235,7 @@ impl Flight {
     ) -> Result<(), Malformed> {
         let index = stream as usize;
         self.received[index] += bytes.len() as u64;
-        let allowed = self.job().request.keep[index].most();
+        let allowed = self.job().fields.keep[index].most();
         if self.received[index] > allowed.min(self.credited[index] + WINDOW + FINAL_CREDIT) {
             return Err(Malformed);
         }
@@ -268,7 +269,7 @@ impl Flight {
             .filter(|reason| reason.kind == ErrorKind::File);
         let mut report = verdict::report(self.job(), self.gated, finished, reason);
         let offered = match (self.run.source(), &self.image) {
-            (Source::Bytes(bytes), _) | (_, Some(bytes)) => Some((**bytes).as_ref().len() as u64),
+            (Source::Bytes(bytes), _) | (_, Some(bytes)) => Some(bytes.len() as u64),
             (Source::File(file, _), None) => file
                 .metadata()
                 .ok()
@@ -276,11 +277,12 @@ impl Flight {
             (Source::Piped | Source::Shim, None) => Some(state.input_offered),
         };
         report.stdin_unread = offered.map(|offered| offered.saturating_sub(finished.input_read));
-        if unsaved.is_some() && self.job().task == Task::Get {
+        if unsaved.is_some() && self.job().fields.action == bsup::Action::Get {
             // As when the target can't read the file.
             (report.outcome, report.code, report.error) = (Outcome::Exited, Some(1), unsaved);
         } else if report.ok() {
-            let mode = (self.job().task == Task::Get).then_some(finished.file_mode);
+            let mode =
+                (self.job().fields.action == bsup::Action::Get).then_some(finished.file_mode);
             report.error = unsaved.or_else(|| state.sink.take()?.commit(mode).err());
         }
         self.run.end(&mut state, report, effects);

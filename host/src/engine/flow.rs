@@ -100,7 +100,7 @@ impl Run {
 
     /// A tail is bounded and comes ahead of the result, so it never waits for its reader.
     pub(super) fn is_prepaid(&self, stream: Stream) -> bool {
-        matches!(self.job.request.keep[stream as usize], bsup::Keep::Tail(_))
+        matches!(self.job.fields.keep[stream as usize], bsup::Keep::Tail(_))
     }
 }
 

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use bsup::Stream;
 
+use super::job::Input;
 use super::queue::Queue;
 use super::session::Session;
 use super::{Effects, Link, Plan, Run, Urgency};
-use crate::child::Delivery;
-use crate::job::Input;
+use crate::handles::child::Delivery;
 use crate::launch::{Greeting, fuzz::greeting};
 use crate::{Command, ErrorKind, Failure, Host, Identity, Report};
 
@@ -42,8 +42,14 @@ impl Controller {
     pub fn submit(&mut self, command: &Command, input: Vec<u8>, live: bool, chained: bool) {
         let delivery = [Delivery::Collected, Delivery::Live][usize::from(live)];
         let plan = Plan {
-            job: command.spec.job(false, delivery).expect("a valid command"),
-            input: Some(Input::Bytes(Arc::new(input))),
+            job: command
+                .request
+                .encode(crate::request::Context {
+                    local: false,
+                    collected: [delivery == Delivery::Collected; 2],
+                })
+                .expect("a valid command"),
+            input: Some(Input::Bytes(input.into())),
             live,
             ..Plan::default()
         };

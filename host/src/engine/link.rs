@@ -12,7 +12,7 @@ use super::connection::Connection;
 use super::flight::MARGIN;
 use super::queue::Queue;
 use super::{Effects, Run, later};
-use crate::host::Settings;
+use crate::handles::host::Settings;
 use crate::launch::Route;
 use crate::transport::Bell;
 use crate::{ErrorKind, Failure, Identity, Shims, lock};
@@ -23,6 +23,8 @@ pub(crate) struct Timing {
     pub(crate) slot_timeout: Duration,
     pub(crate) idle_timeout: Duration,
     pub(crate) max_age: Duration,
+    /// No second connection takes the place of the first, however that ends.
+    pub(crate) connects_once: bool,
 }
 
 impl Timing {
@@ -32,6 +34,7 @@ impl Timing {
             slot_timeout: Duration::from_secs(10 * 60),
             idle_timeout: Duration::from_secs(5 * 60),
             max_age: Duration::from_secs(60 * 60),
+            connects_once: false,
         }
     }
 }
@@ -223,7 +226,14 @@ impl Shared {
             }
             drop(inbox);
             drop(effects);
-            if let Err(failure) = self.connect(bell).and_then(|()| self.serve(bell)) {
+            let served = self.connect(bell).and_then(|()| self.serve(bell));
+            if self.timing().connects_once {
+                let ended = Failure::new(
+                    ErrorKind::Placement,
+                    "the shim ended before its work was done",
+                );
+                self.inbox().wrong_password = Some(served.err().unwrap_or(ended));
+            } else if let Err(failure) = served {
                 let mut effects = Effects::default();
                 let mut inbox = self.inbox();
                 inbox.queue.fail(&failure, &mut effects);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use bsup::{Environment, Field};
 
 use super::Run;
-use crate::child::{Delivery, submit};
-use crate::failure::quoted;
-use crate::job::{Job, Task};
+use super::job::Job;
+use crate::handles::child::{Delivery, submit};
+use crate::report::quoted;
 use crate::{Capture, Command, ErrorKind, Failure, Identity, Report, Timeout};
 
 /// Prints the uid, the gid, all groups, and the home, a line each.
@@ -37,7 +37,10 @@ impl Lookup {
         identity: &Identity,
         account: Option<&str>,
     ) -> Option<Self> {
-        let owner = command.spec.owner.as_deref().map(|owner| (OWNER, owner));
+        let owner = match &command.request.action {
+            crate::request::Action::Put(put) => put.owner.as_deref().map(|owner| (OWNER, owner)),
+            _ => None,
+        };
         let (script, name) = account.map(|account| (ACCOUNT, account)).or(owner)?;
         let mut lookup = command
             .host
@@ -50,7 +53,7 @@ impl Lookup {
             .stdout(Capture::limit(1 << 20))
             .stderr(Capture::tail(1024));
         // An earlier step may be what makes the account.
-        (lookup.after, lookup.canceller) = (command.after.clone(), command.canceller.clone());
+        (lookup.after, lookup.cancellers) = (command.after.clone(), command.cancellers.clone());
         Some(Self {
             name: name.into(),
             run: submit(&lookup, Delivery::Collected).run,
@@ -79,18 +82,20 @@ impl Lookup {
             .filter(|_| report.ok())?
             .lines();
         let mut id = || match lines.next()? {
-            "" if job.task == Task::Put => Some(None),
+            "" if job.fields.action == bsup::Action::Put => Some(None),
             digits => digits.parse().ok().filter(|&id| id != u32::MAX).map(Some),
         };
         let mut filled = Job {
             text: Vec::new(),
             ..*job
         };
-        (filled.request.uid, filled.request.gid) = (id()?, id()?);
+        (filled.fields.uid, filled.fields.gid) = (id()?, id()?);
         for group in lines.next().unwrap_or_default().split_whitespace() {
             filled.push(Field::Group, &[group.as_ref()]).ok()?;
         }
-        if job.task == Task::Execute && job.request.environment == Environment::Basic {
+        if job.fields.action == bsup::Action::Execute
+            && job.fields.environment == Environment::Basic
+        {
             // The shim's own values would name root.
             let home = lines.next().unwrap_or("/");
             for (name, value) in [
@@ -113,7 +118,7 @@ impl Lookup {
             }
         }
         filled.text.extend_from_slice(&job.text);
-        filled.request.text_len = u32::try_from(filled.text.len()).ok()?;
+        filled.fields.text_len = u32::try_from(filled.text.len()).ok()?;
         (filled.text.len() <= bsup::MAX_TEXT).then_some(filled)
     }
 }

@@ -10,6 +10,7 @@ mod flight;
 mod flow;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzz;
+mod job;
 mod link;
 mod lookup;
 mod outgoing;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+pub(crate) use job::Input;
 pub(crate) use link::{Link, Timing};
 pub(crate) use lookup::Lookup;
 pub(crate) use run::{Plan, Run, Urgency};

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use bsup::{Field, MAX_RUNS};
 
 use super::flight::Flight;
+use super::job::Job;
 use super::run::{Stage, State};
 use super::session::Session;
 use super::{Effects, Run, Source, later};
-use crate::job::{Job, Task};
 use crate::launch::Greeting;
 use crate::{ErrorKind, Failure, Outcome, Report};
 
@@ -147,15 +147,15 @@ fn board(
         let earlier = before.run.state();
         if let Stage::Sent(slot) = earlier.stage {
             // Only this end knows whether a file was saved.
-            let judged_here = earlier.sink.is_some() || run.job.task == Task::Place;
+            let judged_here = earlier.sink.is_some() || run.job.text.is_empty();
             if judged_here || session.followers() >= MAX_FOLLOWERS {
                 return Boarding::Later;
             }
             (follows, must_succeed) = (Some(slot), before.must_succeed);
         }
     }
-    if run.job.task == Task::Place {
-        state.outputs[0].bytes = shim.describe().into_bytes();
+    if run.job.text.is_empty() {
+        state.connected = Some(shim.shim.clone());
         let mut report = Report::new("", Outcome::Exited, None);
         report.code = Some(0);
         return end(state, report);
@@ -164,7 +164,7 @@ fn board(
         Some(None) => return Boarding::Later,
         completed => completed.flatten().transpose(),
     };
-    let image = matches!(run.source(), Source::Shim).then(|| run.link.shims().image(shim.cpu));
+    let image = matches!(run.source(), Source::Shim).then(|| run.link.shims().image(shim.shim.cpu));
     let completed = completed.and_then(|completed| with_source_mode(run, completed));
     let (completed, image) = match (completed, image.transpose()) {
         (Ok(completed), Ok(image)) => (completed, image),
@@ -181,12 +181,12 @@ fn board(
 
 /// Adds the permissions of a put's file to its job, which a look-up may have completed already.
 fn with_source_mode(run: &Run, completed: Option<Job>) -> Result<Option<Job>, Failure> {
-    let (Task::Put, Source::File(_, edition)) = (run.job.task, run.source()) else {
+    let (bsup::Action::Put, Source::File(_, edition)) = (run.job.fields.action, run.source())
+    else {
         return Ok(completed);
     };
     let mut job = completed.unwrap_or_else(|| run.job.clone());
     let mode = edition.permissions.to_string();
-    job.push(Field::SourceMode, &[mode.as_ref()])
-        .map_err(|reason| Failure::new(ErrorKind::InvalidRequest, reason))?;
+    job.push(Field::SourceMode, &[mode.as_ref()])?;
     Ok(Some(job))
 }

@@ -9,9 +9,9 @@ use std::task::{Poll, Waker};
 
 use bsup::{Field, Slot};
 
+use super::job::{Input, Job};
 use super::link::Shared;
 use super::{Effects, Link, Lookup, Sink, Source};
-use crate::job::{Input, Job};
 use crate::{ErrorKind, Failure, Outcome, Report, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +78,7 @@ pub(super) struct Before {
 pub(super) struct State {
     pub(super) stage: Stage,
     pub(super) live: bool,
+    pub(super) connected: Option<crate::Connected>,
     pub(super) outputs: [Output; 2],
     pub(super) sink: Option<Sink>,
     pub(super) input: Vec<u8>,
@@ -99,7 +100,8 @@ pub(super) struct State {
 impl Before {
     /// Why the follower must be skipped, if that is settled.
     pub(super) fn obstacle(&self) -> Option<Failure> {
-        let failed = matches!(&self.run.state().stage, Stage::Ended(report, _) if !report.ok());
+        let failed =
+            matches!(&self.run.state().stage, Stage::Ended(report, _) if !report.work_succeeded());
         let reason = if failed && self.must_succeed {
             super::verdict::AFTER_FAILURE
         } else if self.run.link.losses() != self.losses {
@@ -127,6 +129,7 @@ impl Run {
         let state = State {
             stage: Stage::Waiting,
             live: plan.live,
+            connected: None,
             outputs: Default::default(),
             sink: None,
             input: Vec::new(),
@@ -323,7 +326,11 @@ impl Run {
 
     /// Whether it has been sent, and is to go on if the controller is lost.
     pub(crate) fn is_to_finish(&self) -> bool {
-        self.job.request.finish_on_disconnect && matches!(self.state().stage, Stage::Sent(_))
+        self.job.fields.finish_on_disconnect && matches!(self.state().stage, Stage::Sent(_))
+    }
+
+    pub(crate) fn connected(&self) -> crate::Connected {
+        self.state().connected.clone().expect("it only connected")
     }
 
     /// Closes the connection that carries it.

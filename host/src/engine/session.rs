@@ -7,7 +7,7 @@ use bsup::{Decoder, HEARTBEATS_PER_LEASE, Malformed, Nonce, Slot, ToController, 
 use super::flight::{Flight, MARGIN};
 use super::outgoing::Outgoing;
 use super::{Effects, later};
-use crate::job::milliseconds;
+use crate::request::milliseconds;
 use crate::{ErrorKind, Failure, Outcome};
 
 /// Text and input are queued only while less than this is waiting, so that a cancel is not far back.
@@ -59,7 +59,7 @@ impl Session {
     /// Whether a run here is to go on when the connection ends.
     pub(super) fn has_finishing_runs(&self) -> bool {
         self.flights()
-            .any(|flight| flight.job().request.finish_on_disconnect)
+            .any(|flight| flight.job().fields.finish_on_disconnect)
     }
 
     /// Requests that have been sent ahead, and wait on the target.

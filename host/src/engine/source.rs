@@ -11,11 +11,12 @@ use std::sync::{Arc, OnceLock};
 use futures_lite::future::block_on;
 
 use super::Run;
-use crate::job::{Input, SharedBytes};
+use super::job::Input;
 use crate::{ErrorKind, Failure, lock};
+use bytes::Bytes;
 
 pub(super) enum Source {
-    Bytes(SharedBytes),
+    Bytes(Bytes),
     /// A regular file, which never keeps a reader waiting, and how it was when it was opened.
     File(File, Edition),
     /// The caller's writes, or those of a thread that reads for the run.
@@ -59,8 +60,8 @@ impl Source {
     pub(super) fn open(run: &Arc<Run>) -> Result<Self, Failure> {
         match &run.input {
             None if run.state().live => Ok(Self::Piped),
-            None => Ok(Self::Bytes(Arc::new([]))),
-            Some(Input::Bytes(bytes)) => Ok(Self::Bytes(Arc::clone(bytes))),
+            None => Ok(Self::Bytes(Bytes::new())),
+            Some(Input::Bytes(bytes)) => Ok(Self::Bytes(bytes.clone())),
             Some(Input::Shim) => Ok(Self::Shim),
             Some(Input::Reader(shared)) => {
                 let used = "the input is a reader that an earlier run used; give this run its own";

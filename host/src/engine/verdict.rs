@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bsup::{Ending, Field, Finished, Step, Stop};
 
-use crate::job::{Job, Task};
+use super::job::Job;
 use crate::{ErrorKind, Failure, Limit, Outcome, Report};
 
 /// Linux's numbers, which are the same on every supported CPU.
@@ -56,6 +56,14 @@ pub(super) fn report(
     if finished.ending == Ending::Stopped(Stop::Cancel) {
         report.error = cancel_reason.or(report.error);
     }
+    if report.ok() && (0..2).any(|index| job.bounded_unasked[index] && finished.dropped[index] > 0)
+    {
+        let reason = format!(
+            "the command succeeded, and its output past 16 MiB a stream was dropped; stream the output, or {}",
+            crate::Remedy::OutputPolicy
+        );
+        report.error = Some(Failure::new(ErrorKind::Output, reason));
+    }
     if finished.evicted && report.error.is_none() {
         report.error = Some(evicted(finished));
     }
@@ -77,7 +85,7 @@ pub(super) fn report(
 }
 
 fn stopped(job: &Job, why: Stop, report: &mut Report) {
-    let request = &job.request;
+    let request = &job.fields;
     let time = |milliseconds: Option<u64>| Duration::from_millis(milliseconds.unwrap_or(0));
     let bytes = |name: &str, index: usize| {
         let limit = request.keep[index].most();
@@ -137,7 +145,7 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
 
     let error = io::Error::from_raw_os_error(errno.into());
     let subject = job.first(Field::Argument);
-    let untouched = if job.task == Task::Put {
+    let untouched = if job.fields.action == bsup::Action::Put {
         "; nothing was changed"
     } else {
         ""
@@ -265,7 +273,7 @@ fn evicted(finished: &Finished) -> Failure {
         .names
         .split(|&byte| byte == 0)
         .filter(|name| !name.is_empty());
-    let names: Vec<_> = names.map(crate::failure::quoted).collect();
+    let names: Vec<_> = names.map(crate::report::quoted).collect();
     let message = format!(
         "the command ended, and {} of its descendants still held its output and were stopped ({}); \
          to keep one running, start it with `>/dev/null 2>&1 &`",

@@ -11,7 +11,7 @@ use futures_lite::future::block_on;
 use super::connect::connect;
 use super::skipped;
 use crate::engine::AFTER_FAILURE;
-use crate::job::Task;
+use crate::request::Action;
 use crate::{Canceller, Child, Command, Control, Error, Identity, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
@@ -52,7 +52,7 @@ struct Step {
 
 impl Step {
     fn identity(&self) -> &Identity {
-        self.command.spec.identities().0
+        self.command.request.identities().0
     }
 }
 
@@ -157,8 +157,10 @@ impl Chain {
         }
 
         command.cancel_on(&self.canceller);
-        let live = self.live && command.spec.save_as.is_none() && command.spec.task != Task::Put;
-        if live && command.spec.input.is_none() {
+        let live = self.live
+            && command.save_as.is_none()
+            && !matches!(command.request.action, Action::Put(_));
+        if live && command.input.is_none() {
             command.input([]);
         }
         let child = if live {

@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use futures_lite::future::{block_on, or};
+
 use crate::{Canceller, Command, Error, ErrorKind};
 
 /// A failure to connect gets this many attempts, while they come quickly: none after a timeout.
@@ -20,14 +22,16 @@ pub(super) fn connect(command: &Command, canceller: &Canceller) -> Result<(), Er
     if launcher.is_local() {
         return Ok(());
     }
-    let mut place = command.host.place();
-    place
-        .identity(command.spec.identities().0.clone())
-        .cancel_on(canceller);
+    let identity = command.request.identities().0;
+    let interrupted = || async {
+        canceller.cancelled().await;
+        Ok(())
+    };
+    let connected = || async { command.host.connect_async(identity.clone()).await.map(drop) };
     let started = Instant::now();
     let mut attempts = 0;
     loop {
-        let Err(error) = place.run() else {
+        let Err(error) = block_on(or(interrupted(), connected())) else {
             return Ok(());
         };
         attempts += 1;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::connect::pause_after;
-use crate::failure::quoted;
+use crate::report::quoted;
 use crate::{
     Canceller, Capture, Check, Command, Error, ErrorKind, Failure, Outcome, Report, Timeout,
 };
@@ -22,12 +22,12 @@ pub(super) fn check(
         .merge_stderr(true)
         .stdout(Capture::tail(LAST_WORDS))
         .cancel_on(canceller);
-    let own_timeout = command.spec.timeout.unwrap_or(Duration::MAX);
+    let own_timeout = command.request.timeout.unwrap_or(Duration::MAX);
     let started = Instant::now();
     let left = || patience.saturating_sub(started.elapsed());
     let mut last_try = None;
     for attempts in 1.. {
-        command.spec.timeout = Timeout::after(own_timeout.min(left())).0;
+        command.request.timeout = Timeout::after(own_timeout.min(left())).0;
         let tried = command.run().unwrap_or_else(Error::into_report);
         if tried.ok() {
             report.check = Some(Check::Passed);

@@ -23,6 +23,7 @@ mod chain;
 mod connect;
 mod health;
 mod rollout;
+pub(crate) mod run_chain;
 mod saved;
 mod tally;
 mod work;

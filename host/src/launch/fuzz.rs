@@ -40,7 +40,7 @@ impl Exchange {
                 Event::PasswordWanted => answers.push(Answer::Password),
                 Event::ShimWanted(_) => answers.push(Answer::Shim),
                 Event::Started(shim) => {
-                    answers.push(Answer::Frames(shim.describe(), shim.following));
+                    answers.push(Answer::Frames(format!("{}\n", shim.shim), shim.following));
                     break;
                 }
             }

@@ -67,7 +67,7 @@ pub(super) fn for_shell(token: &Token, argv: &[OsString]) -> Result<String, Fail
 pub(super) fn placement(token: &Token, shims: &Shims) -> String {
     let mut cases = String::new();
     for shim in shims.0.iter() {
-        let (names, size) = (names(shim.cpu), (*shim.image).as_ref().len());
+        let (names, size) = (names(shim.cpu), shim.image.len());
         let _ = write!(
             cases,
             "Linux?{})_c={} _n={size} _h={};;",

@@ -15,7 +15,7 @@ pub(super) fn start(shims: &Shims) -> Option<ProcessPipe> {
     let image = shims.image(super::shims::own_cpu()?).ok()?;
     let mut file =
         File::from(memfd_create("bsup", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).ok()?);
-    file.write_all((*image).as_ref()).ok()?;
+    file.write_all(&image).ok()?;
     fcntl_add_seals(
         &file,
         SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW,

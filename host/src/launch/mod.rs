@@ -10,7 +10,7 @@ mod sudo;
 
 use std::ffi::OsString;
 use std::io::ErrorKind::WouldBlock;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use secrecy::SecretString;
@@ -22,6 +22,7 @@ use crate::{ErrorKind, Failure, Identity, ssh};
 pub(crate) use line::CACHE_FOLDERS;
 use line::Token;
 pub use shims::Shims;
+pub use startup::Connected;
 pub(crate) use startup::Greeting;
 use startup::{Event, Stage, Startup};
 
@@ -42,26 +43,15 @@ impl Route {
 
 #[derive(Clone)]
 pub(crate) enum ShimSource {
-    /// It is placed on first use, and cached.
+    /// It runs from memory on this machine. Elsewhere it is placed on first use, and cached.
     Placed,
-    /// As `Placed`, and in a file even on this machine. The cell gets the file's path.
-    Cached(Arc<OnceLock<String>>),
+    /// It is cached in a file, even on this machine.
+    Cached,
     /// This command starts it.
     Started(Vec<OsString>),
-    /// This command starts it in a new container, once. The cell gets what the runtime said.
-    Contained(Vec<OsString>, Arc<OnceLock<String>>),
 }
 
-impl ShimSource {
-    /// Keeps what its owner wants to know of a start, whether that succeeded or not.
-    fn witness(&self, path: Option<&str>, startup: &Startup) {
-        match (self, path) {
-            (Self::Cached(cell), Some(path)) => _ = cell.set(path.into()),
-            (Self::Contained(_, cell), _) => _ = cell.set(startup.noise()),
-            _ => {}
-        }
-    }
-}
+type ExplainStart = dyn Fn(&str) -> Failure + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Launcher {
@@ -71,6 +61,8 @@ pub(crate) struct Launcher {
     pub(crate) sudo_password: Option<SecretString>,
     pub(crate) connect_timeout: Duration,
     pub(crate) elevate_timeout: Duration,
+    /// Makes the failure of a shim's command that printed something and ended, in place of ours.
+    pub(crate) explain_start: Option<Arc<ExplainStart>>,
 }
 
 /// A transport that has been opened, and where its start-up stands.
@@ -91,6 +83,7 @@ impl Launcher {
             sudo_password: None,
             connect_timeout: Duration::from_secs(15),
             elevate_timeout: Duration::from_secs(20),
+            explain_start: None,
         }
     }
 
@@ -138,11 +131,10 @@ impl Launcher {
                     Event::PasswordWanted => unwritten = self.password_line(),
                     Event::ShimWanted(cpu) => {
                         tracing::info!(?cpu, "sending the shim");
-                        unwritten = (*self.shims.image(cpu)?).as_ref().to_vec().into();
+                        unwritten = self.shims.image(cpu)?.to_vec().into();
                     }
                     Event::Started(greeting) => {
-                        tracing::info!(shim = greeting.describe().trim_end(), "started");
-                        self.shim.witness(greeting.path.as_deref(), &startup);
+                        tracing::info!(shim = %greeting.shim, "started");
                         return Ok((pipe, greeting));
                     }
                 }
@@ -197,10 +189,17 @@ impl Launcher {
         if let Err(failure) = startup.next_event() {
             return failure;
         }
-        self.shim.witness(None, startup);
         match startup.stage() {
             Stage::Connecting => pipe.explain(&startup.noise()),
             Stage::Elevating | Stage::Placing => {
+                let printed = startup.noise();
+                if let Some(explain) = self
+                    .explain_start
+                    .as_ref()
+                    .filter(|_| !printed.trim().is_empty())
+                {
+                    return explain(&printed);
+                }
                 let installed = matches!(self.shim, ShimSource::Started(_));
                 startup.ended(pipe.was_cut(), self.sudo_password.is_some(), installed)
             }
@@ -224,7 +223,7 @@ impl Launcher {
             })
         };
         match &self.shim {
-            source @ (ShimSource::Placed | ShimSource::Cached(_)) => {
+            source @ (ShimSource::Placed | ShimSource::Cached) => {
                 // Where memory may not be executed, the shim is cached as on any other target.
                 if let Some(pipe) =
                     (direct && self.is_local() && matches!(source, ShimSource::Placed))
@@ -237,13 +236,7 @@ impl Launcher {
                     ["/bin/sh", "-c", &line::placement(token, &self.shims)].map(Into::into),
                 );
             }
-            ShimSource::Contained(_, said) if said.get().is_some() => {
-                let reason = "the container ended before its work was done";
-                return Err(Failure::new(ErrorKind::Placement, reason));
-            }
-            ShimSource::Started(words) | ShimSource::Contained(words, _) => {
-                argv.extend_from_slice(words)
-            }
+            ShimSource::Started(words) => argv.extend_from_slice(words),
         }
         match &self.route {
             Route::Local | Route::InDaemon => {
@@ -267,7 +260,7 @@ impl Launcher {
                 "the wrapper command is empty; name one",
             )),
             // A target with an installed shim need have no shell.
-            Route::Via(wrapper) if direct && matches!(self.shim, ShimSource::Started(_)) => opened(
+            Route::Via(wrapper) if direct && argv.len() == 1 => opened(
                 spawn(&[&wrapper[..], &argv].concat(), ErrorKind::Config)?,
                 true,
                 String::new(),

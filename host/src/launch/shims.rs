@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bsup::Cpu;
+use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::job::SharedBytes;
 use crate::{ErrorKind, Failure};
 
 const EMBEDDED: &[(Cpu, &str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shims.rs"));
@@ -50,7 +50,7 @@ pub(super) fn own_cpu() -> Option<Cpu> {
 pub(super) struct Shim {
     pub(super) cpu: Cpu,
     pub(super) sha256: String,
-    pub(super) image: SharedBytes,
+    pub(super) image: Bytes,
 }
 
 /// The shims that a [`Host`](crate::Host) can place. The default is those embedded in this build:
@@ -63,7 +63,7 @@ impl Default for Shims {
         let shim = |&(cpu, sha256, image): &(Cpu, &str, &'static [u8])| Shim {
             cpu,
             sha256: sha256.into(),
-            image: Arc::new(image),
+            image: Bytes::from_static(image),
         };
         Self(EMBEDDED.iter().map(shim).collect())
     }
@@ -96,7 +96,7 @@ impl Shims {
             shims.push(Shim {
                 cpu,
                 sha256,
-                image: Arc::new(image),
+                image: image.into(),
             });
         }
         if shims.is_empty() {
@@ -116,12 +116,12 @@ impl Shims {
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
         self.0
             .iter()
-            .map(|shim| (names(shim.cpu).ours, (*shim.image).as_ref()))
+            .map(|shim| (names(shim.cpu).ours, &*shim.image))
     }
 
-    pub(crate) fn image(&self, cpu: Cpu) -> Result<SharedBytes, Failure> {
+    pub(crate) fn image(&self, cpu: Cpu) -> Result<Bytes, Failure> {
         let shim = self.0.iter().find(|shim| shim.cpu == cpu);
-        shim.map(|shim| Arc::clone(&shim.image))
+        shim.map(|shim| shim.image.clone())
             .ok_or_else(|| no_shim_for(names(cpu).ours))
     }
 }

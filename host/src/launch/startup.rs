@@ -3,6 +3,7 @@
 //! Messages from sudo are translated and may quote our command line, so only events count: our own
 //! markers, our own prompt, and the end of the stream.
 
+use std::fmt;
 use std::time::Duration;
 
 use bsup::{Cpu, Nonce, Sentinel};
@@ -10,7 +11,7 @@ use memchr::memmem::find;
 
 use super::line::Token;
 use super::shims::{names, no_shim_for};
-use crate::failure::quoted;
+use crate::report::quoted;
 use crate::{ErrorKind, Failure};
 
 /// How much a transport may print before the sentinel.
@@ -34,29 +35,31 @@ pub(super) enum Event {
     Started(Greeting),
 }
 
-/// A shim that has started.
-pub(crate) struct Greeting {
-    pub(crate) nonce: Nonce,
+/// The shim at the far end of a connection. It is displayed as one line that describes it.
+#[derive(Clone, Debug)]
+pub struct Connected {
     pub(crate) cpu: Cpu,
-    /// Where it is cached, if it is.
-    pub(super) path: Option<String>,
-    /// What came after the sentinel.
-    pub(crate) following: Vec<u8>,
+    /// Where it is cached on the target, if it is.
+    pub path: Option<String>,
+    /// What the login, sudo or the wrapper printed before it started.
+    pub printed: String,
 }
 
-impl Greeting {
-    pub(crate) fn describe(&self) -> String {
-        let place = self
-            .path
-            .as_ref()
-            .map(|path| format!(" at {}", path.escape_debug()))
-            .unwrap_or_default();
-        format!(
-            "{} shim, protocol {}{place}\n",
-            names(self.cpu).ours,
-            bsup::VERSION
-        )
+impl fmt::Display for Connected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cpu = names(self.cpu).ours;
+        write!(f, "{cpu} shim, protocol {}", bsup::VERSION)?;
+        let mut path = self.path.iter();
+        path.try_for_each(|path| write!(f, " at {}", path.escape_debug()))
     }
+}
+
+/// The end of a start-up that succeeded.
+pub(crate) struct Greeting {
+    pub(crate) shim: Connected,
+    pub(crate) nonce: Nonce,
+    /// What came after the sentinel.
+    pub(crate) following: Vec<u8>,
 }
 
 /// What one stream has printed, less the markers and prompts that have been dealt with.
@@ -250,11 +253,16 @@ impl Startup {
             return Err(Failure::new(ErrorKind::VersionMismatch, reason));
         }
         let unknown = |_| no_shim_for(&format!("number {}", sentinel.cpu));
-        Ok(Event::Started(Greeting {
-            nonce: sentinel.nonce,
+        let following = self.stdout.0.drain(at..).skip(Sentinel::LEN).collect();
+        let shim = Connected {
             cpu: u64::from(sentinel.cpu).try_into().map_err(unknown)?,
             path: self.path.take(),
-            following: self.stdout.0.drain(at..).skip(Sentinel::LEN).collect(),
+            printed: self.noise(),
+        };
+        Ok(Event::Started(Greeting {
+            shim,
+            nonce: sentinel.nonce,
+            following,
         }))
     }
 

@@ -5,15 +5,15 @@ use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::inspection::{self, Inspection};
 use super::runtime::CODE;
 use super::site::{self, PATIENCE, Site, complaint, finish};
 use super::{Evidence, Refusal, Runtime, Sandbox};
-use crate::failure::quoted;
 use crate::launch::ShimSource;
+use crate::report::quoted;
 use crate::{
     Capture, Child, Command, Error, ErrorKind, Failure, Host, Identity, Leftovers, Outcome, Report,
     Timeout,
@@ -62,8 +62,6 @@ pub(super) struct Container<'a> {
     /// Its shim is the container's first process.
     inside: Host,
     identity: Identity,
-    /// What the runtime printed before that shim started, or instead.
-    said: Arc<OnceLock<String>>,
     started: Cell<bool>,
     /// No volume of the image hides the cgroup's files.
     shows_cgroup: bool,
@@ -79,10 +77,17 @@ impl<'a> Container<'a> {
         let name = format!("bsup-{:016x}", RandomState::new().hash_one(()));
         let line = runtime.run_line(sandbox, site, &name, volumes);
         let (outside, identity) = site.access();
-        let said = Arc::default();
         let inside = outside.change(|settings| {
             let argv = line.into_iter().map(Into::into).collect();
-            settings.launcher.shim = ShimSource::Contained(argv, Arc::clone(&said));
+            settings.launcher.shim = ShimSource::Started(argv);
+            settings.launcher.explain_start = Some(Arc::new(move |printed| {
+                let reason = format!(
+                    "{runtime} could not start the container, saying {}; nothing is pulled, so check the image and the limits",
+                    quoted(printed.as_bytes())
+                );
+                Failure::new(ErrorKind::Start, reason)
+            }));
+            settings.timing.connects_once = true;
             settings.launcher.elevate_timeout = settings.launcher.elevate_timeout.max(PATIENCE);
             // There will be no second connection to take this one's place.
             settings.timing.idle_timeout = Duration::MAX;
@@ -95,7 +100,6 @@ impl<'a> Container<'a> {
             outside,
             inside,
             identity,
-            said,
             started: Cell::new(false),
             shows_cgroup: !volumes
                 .iter()
@@ -109,18 +113,19 @@ impl<'a> Container<'a> {
     /// after we have looked for it.
     pub(super) fn start(&self, site: &mut Site) -> Result<Inspection, Unfit> {
         let runtime = self.runtime;
-        let mut place = self.inside.place();
-        let mut starting = place.identity(self.identity.clone()).start();
+        let starting = self.inside.connect_async(self.identity.clone());
         let inspecting = self.script(INSPECT).start();
-        if let Err(error) = starting.wait() {
-            drop(inspecting);
-            return Err(self.explain(error));
-        }
+        let shim = match futures_lite::future::block_on(starting) {
+            Ok(shim) => shim,
+            Err(error) => {
+                drop(inspecting);
+                return Err(self.explain(error));
+            }
+        };
         self.started.set(true);
         let mut mounts = self.read("/proc/mounts");
 
-        let said = self.said.get().map_or("", String::as_str);
-        if let Some(warning) = inspection::dropped_cap(said) {
+        if let Some(warning) = inspection::dropped_cap(&shim.printed) {
             return Err(self.unenforced(&format!("a cap, saying {}", quoted(warning.as_bytes()))));
         }
         let report = finish(inspecting);
@@ -286,12 +291,12 @@ impl<'a> Container<'a> {
         if let Some(silence) = runtime.silence(&self.outside, &self.identity) {
             return Unfit::Silent(silence);
         }
-        match self.said.get().filter(|said| !said.trim().is_empty()) {
-            Some(said) => self.unfit(format!(
-                "{runtime} could not start the container, saying {}; nothing is pulled, so check the image and the limits",
-                quoted(said.as_bytes())
-            )),
-            None => error.into(),
+        match error.kind() {
+            ErrorKind::Start => {
+                let host = format!("{}: ", self.inside.name());
+                self.unfit(error.to_string().replacen(&host, "", 1))
+            }
+            _ => error.into(),
         }
     }
 

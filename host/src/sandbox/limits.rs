@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::job::milliseconds;
+use crate::request::milliseconds;
 
 /// The size of the container's `/tmp`.
 pub(super) const TMP_BYTES: u64 = 64 << 20;

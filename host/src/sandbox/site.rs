@@ -1,12 +1,13 @@
 //! The target outside the container: its runtimes, the code and a shim that can be mounted.
 
 use std::ffi::OsStr;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_lite::future::{block_on, or};
+
 use super::{Refusal, Runtime, Sandbox};
-use crate::failure::quoted;
 use crate::launch::ShimSource;
+use crate::report::quoted;
 use crate::{
     Capture, Child, Command, Error, ErrorKind, Failure, Host, Identity, Outcome, Report, Timeout,
 };
@@ -42,26 +43,40 @@ pub(super) struct Site {
 impl Site {
     pub(super) fn survey(sandbox: &Sandbox) -> Result<Self, Refusal> {
         let identity = &sandbox.identity;
-        let cached = Arc::new(OnceLock::new());
         let (host, installed) = match &sandbox.host.settings().launcher.shim {
             ShimSource::Started(argv) => (sandbox.host.clone(), argv.first().cloned()),
-            _ => {
-                let source = ShimSource::Cached(Arc::clone(&cached));
-                (sandbox.host.change(|to| to.launcher.shim = source), None)
-            }
+            _ => (
+                sandbox
+                    .host
+                    .change(|to| to.launcher.shim = ShimSource::Cached),
+                None,
+            ),
         };
-        let mut place = host.place();
-        place
-            .identity(identity.clone())
-            .cancel_on(&sandbox.canceller);
-        place.run().map_err(Error::into_report)?;
+        let connected = async {
+            host.connect_async(identity.clone())
+                .await
+                .map_err(|error| error.into_report().into())
+        };
+        let cancelled = async {
+            sandbox.canceller.cancelled().await;
+            let failure = Failure::new(
+                ErrorKind::Cancelled,
+                format!("{}: cancelled before it started", host.name()),
+            );
+            Err(Refusal::from(Report::new(
+                host.name(),
+                Outcome::Cancelled,
+                Some(failure),
+            )))
+        };
+        let cached = block_on(or(cancelled, connected))?.path;
 
-        let shim = installed.or(cached.get().map(Into::into));
+        let shim = installed.or(cached.as_ref().map(Into::into));
         let mut survey = script(&host, identity, SURVEY, PATIENCE);
         survey
             .arg(shim.unwrap_or_default())
             .arg(&sandbox.code)
-            .args(cached.get().map(|_| "cached"));
+            .args(cached.map(|_| "cached"));
         let report = finish(survey.start());
         let unusable = |why: &str| {
             let reason = format!("can't use the folder {:?}: {why}", sandbox.code);

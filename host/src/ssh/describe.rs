@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::config::Route;
 use super::deadline::Deadline;
 use super::{Client, Destination, Setback, Transport, system};
-use crate::failure::quoted;
+use crate::report::quoted;
 use crate::{ErrorKind, Failure};
 
 /// For the command of a `Match exec`.

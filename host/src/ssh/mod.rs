@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-use crate::failure::quoted;
+use crate::report::quoted;
 use crate::transport::Pipe;
 use crate::{ErrorKind, Failure, lock};
 use config::Config;

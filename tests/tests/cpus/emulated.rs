@@ -103,7 +103,7 @@ fn is_chosen_by_uname(cpu: &Cpu, world: &World) {
     for machine in cpu.machines {
         pose_as(world, machine);
         let host = Host::via(["env"]).shims(released_shims());
-        let _ = host.place().run();
+        let _ = host.connect();
         host.close();
         assert!(take_cached() == wanted, "from the folder, on {machine}");
 
@@ -148,7 +148,7 @@ fn a_cpu_with_no_shim_is_named() {
         for machine in ["armv6l", "aarch64_be", "s390x"] {
             pose_as(world, machine);
             let host = Host::via(["env"]).shims(released_shims());
-            let error = host.place().run().unwrap_err();
+            let error = host.connect().unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unsupported);
             assert!(error.to_string().contains(machine), "{error}");
             host.close();

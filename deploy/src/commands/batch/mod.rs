@@ -59,7 +59,7 @@ impl Batch {
             None => Input::Empty,
         };
         // Flags that clash are refused now, and not on every line.
-        self.options.shell(":".as_ref())?;
+        _ = self.options.shell(":".as_ref())?;
         let routes = Routes::new(&self.targets, self.transport, &self.passwords)?;
         let lanes = Arc::new(Lanes::new(self.fanout.fitted(usize::MAX)));
         let woken = Arc::clone(&lanes);

@@ -59,6 +59,8 @@ pub enum ErrorKind {
     Input,
     /// The command ended, and descendants were stopped for holding its output, or would not die.
     Leftovers,
+    /// The work was done, and some of its output was lost: past the default bound, or to a full disk.
+    Output,
     /// A file could not be read or written.
     File,
     /// The connection was lost or fell silent after the request left.
@@ -86,6 +88,55 @@ impl Failure {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         Self { kind, message }
+    }
+
+    /// The remedies that the message suggests, so that a front end can name its own way to each.
+    pub fn remedies(&self) -> impl Iterator<Item = Remedy> {
+        let suggested = |remedy: &Remedy| self.message.contains(remedy.words());
+        Remedy::ALL.iter().copied().filter(suggested)
+    }
+}
+
+/// Declares each remedy with the words that suggest it in a message.
+macro_rules! remedies {
+    ($($name:ident = $words:literal,)*) => {
+        /// A setting that may cure a [`Failure`]. It is displayed as the words that suggest it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Remedy {
+            $(#[doc = concat!("\"", $words, "\"")] $name,)*
+        }
+
+        impl Remedy {
+            const ALL: &[Self] = &[$(Self::$name,)*];
+
+            fn words(self) -> &'static str {
+                match self {
+                    $(Self::$name => $words,)*
+                }
+            }
+        }
+    };
+}
+
+remedies! {
+    SudoPassword = "give sudo's password",
+    LoginPassword = "give the login's password",
+    InstallShim = "install this release's shim",
+    InstalledShim = "name the installed shim's path",
+    ShimFolder = "name a folder of shims",
+    AutoTransport = "let the transport be chosen automatically",
+    InPlace = "overwrite it in place",
+    SendVariable = "send this machine's value",
+    OutputPolicy = "choose how much output to keep",
+    RunAsRoot = "do it as root",
+    SandboxUser = "choose the container's user",
+    Attach = "attach to the job",
+}
+
+impl std::fmt::Display for Remedy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.words())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{ErrorKind, Outcome, Report};
+use super::{ErrorKind, Outcome, Report};
 
 /// A run that did not end by itself. Each variant is an [`Outcome`], and holds the whole report:
 /// the output so far, `survivors`, and the cause.
@@ -33,6 +33,10 @@ pub enum Error {
     Unknown(Box<Report>),
     /// The run before it in a chain was not `ok`.
     Skipped(Box<Report>),
+    /// Some steps ran, and then one could not be started.
+    Partial(Box<Report>),
+    /// A file could not be copied.
+    Failed(Box<Report>),
 }
 
 macro_rules! report_of {
@@ -44,7 +48,9 @@ macro_rules! report_of {
         | Error::Refused(report)
         | Error::Unreachable(report)
         | Error::Unknown(report)
-        | Error::Skipped(report)) = $error;
+        | Error::Skipped(report)
+        | Error::Partial(report)
+        | Error::Failed(report)) = $error;
         report
     }};
 }
@@ -75,7 +81,7 @@ impl Report {
     /// `Ok` if the command ended by itself, with whatever code or signal.
     pub(crate) fn into_result(self) -> Result<Self, Error> {
         let variant = match self.outcome {
-            Outcome::Exited | Outcome::Signaled => return Ok(self),
+            Outcome::Exited | Outcome::Signaled | Outcome::Running => return Ok(self),
             Outcome::TimedOut => Error::TimedOut,
             Outcome::OverLimit => Error::OverLimit,
             Outcome::Cancelled => Error::Cancelled,
@@ -84,6 +90,8 @@ impl Report {
             Outcome::Unreachable => Error::Unreachable,
             Outcome::Unknown => Error::Unknown,
             Outcome::Skipped => Error::Skipped,
+            Outcome::Partial => Error::Partial,
+            Outcome::Failed => Error::Failed,
         };
         Err(variant(Box::new(self)))
     }

@@ -10,9 +10,9 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use crate::engine::{Link, Timing};
-use crate::job::Task;
 use crate::launch::{Launcher, Route, ShimSource};
-use crate::{Command, Failure, Identity, Shims, Timeout, lock, ssh};
+use crate::request::{Get, Program, Put, Request};
+use crate::{Command, Connected, Error, Failure, Identity, Shims, Timeout, lock, ssh};
 
 /// A machine to run commands on.
 ///
@@ -165,9 +165,44 @@ impl Host {
         self.change(|settings| settings.timing.max_age = age)
     }
 
+    /// Whether this is the machine that we run on.
+    pub fn is_local(&self) -> bool {
+        self.0.settings.launcher.is_local()
+    }
+
+    /// Connects now, which also places the shim. Commands do that by themselves when they need to.
+    pub fn connect(&self) -> Result<Connected, Error> {
+        self.connect_as(Identity::Operator)
+    }
+
+    /// [`connect`](Self::connect), for another identity's commands.
+    pub fn connect_as(&self, identity: Identity) -> Result<Connected, Error> {
+        futures_lite::future::block_on(self.connect_async(identity))
+    }
+
+    /// [`connect_as`](Self::connect_as) as a future. The login begins at once, and goes on while
+    /// this host is kept, even if the future is dropped.
+    pub fn connect_async(
+        &self,
+        identity: Identity,
+    ) -> impl Future<Output = Result<Connected, Error>> + Send + use<> {
+        let mut command = self.command("bsup", Timeout::NONE);
+        command.identity(identity).only_connects = true;
+        let mut child = command.start();
+        async move {
+            child.wait_async().await?;
+            Ok(child.control().run.connected())
+        }
+    }
+
+    /// A command that carries out `request` here.
+    pub fn request(&self, request: Request) -> Command {
+        Command::new(self, request)
+    }
+
     /// A command that runs `program`. A bare name is looked up in the command's own `PATH`.
-    pub fn command(&self, program: impl AsRef<OsStr>, timeout: Timeout) -> Command {
-        Command::new(self, Task::Execute, program.as_ref(), timeout)
+    pub fn command(&self, program: impl AsRef<OsStr>, timeout: impl Into<Timeout>) -> Command {
+        self.request(Request::new(Program::new([program]), timeout))
     }
 
     /// A command that replaces the file `remote` with its [input](Command::input_file).
@@ -188,13 +223,13 @@ impl Host {
     /// assert_eq!(std::fs::read(here)?, b"hello\n");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn put(&self, remote: impl AsRef<Path>, timeout: Timeout) -> Command {
-        Command::new(self, Task::Put, remote.as_ref().as_os_str(), timeout)
+    pub fn put(&self, remote: impl AsRef<Path>, timeout: impl Into<Timeout>) -> Command {
+        self.request(Request::new(Put::new(remote.as_ref()), timeout))
     }
 
     /// A command whose stdout is the regular file `remote`. See [`Command::save_as`].
-    pub fn get(&self, remote: impl AsRef<Path>, timeout: Timeout) -> Command {
-        Command::new(self, Task::Get, remote.as_ref().as_os_str(), timeout)
+    pub fn get(&self, remote: impl AsRef<Path>, timeout: impl Into<Timeout>) -> Command {
+        self.request(Request::new(Get::new(remote.as_ref()), timeout))
     }
 
     /// Closes every connection, and waits until that is done. Runs in progress become `unknown`,
@@ -209,6 +244,14 @@ impl Host {
             .filter_map(|link| link.disconnect())
             .collect();
         for thread in threads {
+            let _ = thread.join();
+        }
+    }
+
+    /// Closes one identity's connection, and waits until its shim has gone.
+    pub fn close_as(&self, identity: &Identity) {
+        let link = lock(&self.0.links).current.remove(identity);
+        if let Some(thread) = link.and_then(|link| link.disconnect()) {
             let _ = thread.join();
         }
     }

@@ -1,6 +1,9 @@
 //! Stopping many runs with one call.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use event_listener::{Event, Listener};
 
 use crate::engine::{Run, Urgency};
 use crate::lock;
@@ -8,10 +11,16 @@ use crate::lock;
 /// Stops every run that was started with [`Command::cancel_on`](crate::Command::cancel_on), and
 /// keeps later ones from starting. Clones are the same canceller.
 #[derive(Clone, Debug, Default)]
-pub struct Canceller(Arc<Mutex<State>>);
+pub struct Canceller(Arc<Shared>);
 
 #[derive(Debug, Default)]
-struct State {
+struct Shared {
+    roster: Mutex<Roster>,
+    fired: Event,
+}
+
+#[derive(Debug, Default)]
+struct Roster {
     fired: Option<Urgency>,
     runs: Vec<Weak<Run>>,
 }
@@ -32,9 +41,7 @@ impl Canceller {
         self.fire(Urgency::Now);
     }
 
-    /// Like [`cancel`](Self::cancel), for a controller that is about to go away. A run that is to
-    /// [finish](crate::OnDisconnect::Finish) has its connection closed instead, and is `unknown`.
-    /// So is any other run on that connection.
+    /// Like [`cancel`](Self::cancel), for a controller that is about to go away.
     pub fn disconnect(&self) {
         let runs = self.mark(Urgency::Graceful);
         let (finishing, others): (Vec<_>, _) = runs.into_iter().partition(|run| run.is_to_finish());
@@ -46,7 +53,21 @@ impl Canceller {
 
     /// Whether any of these has been called.
     pub fn is_cancelled(&self) -> bool {
-        lock(&self.0).fired.is_some()
+        lock(&self.0.roster).fired.is_some()
+    }
+
+    /// Waits until any of these is called.
+    pub async fn cancelled(&self) {
+        let fired = self.0.fired.listen();
+        if !self.is_cancelled() {
+            fired.await;
+        }
+    }
+
+    /// Sleeps for `pause`, or until any of these is called. Returns whether one has been.
+    pub fn cancelled_within(&self, pause: Duration) -> bool {
+        let fired = self.0.fired.listen();
+        self.is_cancelled() || fired.wait_timeout(pause).is_some()
     }
 
     fn fire(&self, urgency: Urgency) {
@@ -58,24 +79,27 @@ impl Canceller {
     /// Returns the runs so far. The latest is first, so that none starts because the one before it
     /// was stopped.
     fn mark(&self, urgency: Urgency) -> Vec<Arc<Run>> {
-        let mut state = lock(&self.0);
-        state.fired = state.fired.max(Some(urgency));
-        state.runs.iter().rev().filter_map(Weak::upgrade).collect()
+        let mut roster = lock(&self.0.roster);
+        roster.fired = roster.fired.max(Some(urgency));
+        let runs = roster.runs.iter().rev().filter_map(Weak::upgrade).collect();
+        drop(roster);
+        self.0.fired.notify(usize::MAX);
+        runs
     }
 
     pub(crate) fn enrol(&self, run: &Arc<Run>) {
-        let mut state = lock(&self.0);
-        if state.runs.len() == state.runs.capacity() {
-            state.runs.retain(|run| run.strong_count() > 0);
+        let mut roster = lock(&self.0.roster);
+        if roster.runs.len() == roster.runs.capacity() {
+            roster.runs.retain(|run| run.strong_count() > 0);
             // Room for as many again keeps the sweeps rare.
-            let live = state.runs.len();
-            state.runs.reserve(live);
+            let live = roster.runs.len();
+            roster.runs.reserve(live);
         }
-        state.runs.push(Arc::downgrade(run));
-        let fired = state.fired;
-        drop(state);
-        fired
-            .into_iter()
-            .for_each(|urgency| run.cancel(urgency, None));
+        roster.runs.push(Arc::downgrade(run));
+        let fired = roster.fired;
+        drop(roster);
+        if let Some(urgency) = fired {
+            run.cancel(urgency, None);
+        }
     }
 }

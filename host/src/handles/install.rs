@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::job::{Input, Task};
+use crate::engine::Input;
 use crate::launch::CACHE_FOLDERS;
 use crate::{Command, Host, Identity, Timeout};
 
@@ -35,24 +35,16 @@ if [ "$(id -u)" = 0 ]; then
 fi
 for prefix in $2; do for folder in "$prefix"[0-9]*; do sweep "$folder"; done; done
 for file in "$installed"-[0-9]*; do
-  rm -f "$file" 2>/dev/null || { echo "$file is still installed; remove it as root, with --sudo" >&2; status=1; }
+  rm -f "$file" 2>/dev/null || { echo "$file is still installed; do it as root" >&2; status=1; }
 done
 exit $status"#;
 
 impl Host {
-    /// A command that only connects, which places the shim for its identity. Its stdout is one
-    /// line that describes that shim.
-    pub fn place(&self) -> Command {
-        Command::new(self, Task::Place, "bsup".as_ref(), Timeout::NONE)
-    }
-
     /// A command, run as root, that copies the shim to [`INSTALLED_SHIM`] for use with
     /// [`shim_path`](Self::shim_path). Its stdout is the sudoers line that allows it.
     pub fn install(&self) -> Command {
         let mut command = self.script(INSTALL);
-        command
-            .identity(Identity::Root)
-            .set(|spec| spec.input = Some(Input::Shim));
+        command.identity(Identity::Root).input = Some(Input::Shim);
         command
     }
 
@@ -66,7 +58,7 @@ impl Host {
         let mut command = self.command("/bin/sh", Timeout::after(Duration::from_secs(60)));
         command
             .args(["-c", text, "sh", INSTALLED_SHIM, CACHE_FOLDERS])
-            .env_pass("SUDO_USER");
+            .env_inherit();
         command
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use bsup::Keep;
+use serde::{Deserialize, Serialize};
 
 /// A run's deadline, counted on the target from the command's start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,12 @@ impl Timeout {
     }
 }
 
+impl From<Duration> for Timeout {
+    fn from(duration: Duration) -> Self {
+        Self::after(duration)
+    }
+}
+
 impl From<Option<Duration>> for Timeout {
     fn from(duration: Option<Duration>) -> Self {
         duration.map_or(Self::NONE, Self::after)
@@ -26,7 +32,8 @@ impl From<Option<Duration>> for Timeout {
 }
 
 /// Who a command runs as.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Identity {
     /// Whoever logged in.
     #[default]
@@ -62,33 +69,57 @@ impl fmt::Display for Identity {
 /// assert_eq!((&report.stdout[..], report.stdout_dropped), (&b"100\n"[..], 288));
 /// # Ok::<(), bsup_host::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Capture(pub(crate) Keep);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Capture {
+    /// See [`Capture::limit`].
+    Limit(u64),
+    /// See [`Capture::head`].
+    Head(u64),
+    /// See [`Capture::tail`].
+    Tail(u64),
+    /// See [`Capture::stream`].
+    Stream,
+}
 
 impl Capture {
-    /// The limit on each stream that is collected into a report, unless another is chosen.
+    /// How much of each stream is collected into a report, unless a policy is chosen.
     pub const DEFAULT_LIMIT: u64 = 16 << 20;
 
     /// Exactly this many bytes pass. One more stops the run as `over_limit`.
     pub const fn limit(bytes: u64) -> Self {
-        Self(Keep::Limit(bytes))
+        Self::Limit(bytes)
     }
 
     /// The first bytes. The command goes on.
     pub const fn head(bytes: u64) -> Self {
-        Self(Keep::Head(bytes))
+        Self::Head(bytes)
     }
 
     /// The last bytes, up to 1 GiB, sent when the run ends.
     pub const fn tail(bytes: u64) -> Self {
-        Self(Keep::Tail(bytes))
+        Self::Tail(bytes)
     }
 
     /// Everything. It is the default for [`spawn`](crate::Command::spawn), whose reader sets the
     /// pace. Collected into a report, it takes as much memory as the command likes.
     pub const fn stream() -> Self {
-        Self(Keep::All)
+        Self::Stream
     }
+}
+
+/// The variables that a command starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Environment {
+    /// None.
+    Empty,
+    /// An [allow-list](crate::Command::env_basic). It is the default on this machine, and for a
+    /// command that drops to another account.
+    Basic,
+    /// All that the identity has on the target. It is the default elsewhere.
+    Inherited,
 }
 
 /// One of a command's two outputs.
@@ -110,7 +141,8 @@ impl fmt::Display for OutputStream {
 }
 
 /// What becomes of descendants when a command ends by itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Leftovers {
     /// Those that let go of its output stay. Those that hold it past the drain are stopped, and
     /// the run is then not `ok`.
@@ -121,7 +153,8 @@ pub enum Leftovers {
 }
 
 /// What becomes of a run when the controller is lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum OnDisconnect {
     /// It is stopped.
     #[default]
@@ -131,7 +164,8 @@ pub enum OnDisconnect {
 }
 
 /// Which of a command's streams are pseudo-terminals. Bytes pass through them unchanged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Pty {
     /// None: all three are pipes.
     #[default]

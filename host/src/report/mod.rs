@@ -1,14 +1,18 @@
-//! The result of a run, and its JSON form.
+//! The result of a run.
 
-use std::borrow::Cow;
+mod error;
+mod failure;
+mod json;
+
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::{ErrorKind, Failure};
+pub use error::Error;
+pub(crate) use failure::quoted;
+pub use failure::{ErrorKind, Failure, Remedy};
+pub(crate) use json::whole_characters;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +39,27 @@ pub enum Outcome {
     Unknown,
     /// It was not attempted, because a chain or rollout had stopped.
     Skipped,
+    /// Some steps ran, and then one could not be started.
+    Partial,
+    /// A file could not be copied; see [`Report::file`].
+    Failed,
+    /// It was still running when the controller let go of it.
+    Running,
+}
+
+/// What a run did to the file that it was to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FileChange {
+    /// Nothing.
+    Untouched,
+    /// There was no such file, and now there is the whole new one.
+    Created,
+    /// The whole new file has taken the place of an old one.
+    Replaced,
+    /// It was being overwritten in place, and may hold parts of both.
+    Torn,
 }
 
 impl fmt::Display for Outcome {
@@ -107,6 +132,16 @@ pub struct Report {
     pub left_running: Option<u32>,
     /// Processes that could not be killed.
     pub survivors: Option<u32>,
+    /// For a put, or a run that saves its output: what became of that file, however the run ended.
+    pub file: Option<FileChange>,
+    /// The job that the run belongs to.
+    pub job: Option<String>,
+    /// When it started, by the target's clock.
+    pub started_at: Option<SystemTime>,
+    /// The account that was asked for through sudo. It is `None` for whoever logged in.
+    pub identity: Option<String>,
+    /// Where it ran: `local`, an SSH destination, or the wrapper's command line.
+    pub destination: Option<String>,
     /// The health check's verdict, in a rollout that has one.
     pub check: Option<Check>,
     /// A result for each step, in a rollout of steps.
@@ -136,6 +171,11 @@ impl Report {
             killed: count,
             left_running: count,
             survivors: count,
+            file: None,
+            job: None,
+            started_at: None,
+            identity: None,
+            destination: None,
             check: None,
             steps: Vec::new(),
             error,
@@ -145,6 +185,12 @@ impl Report {
     /// Exit code 0, with no failed health check and nothing killed unasked.
     pub fn ok(&self) -> bool {
         self.code == Some(0) && self.error.is_none() && self.check != Some(Check::Failed)
+    }
+
+    /// Whether the work itself succeeded, even if some of its output was lost. Only then do the
+    /// steps that depend on it run.
+    pub fn work_succeeded(&self) -> bool {
+        self.ok() || self.code == Some(0) && self.error_kind() == Some(ErrorKind::Output)
     }
 
     /// The cause in [`error`](Self::error), if there is one.
@@ -177,142 +223,9 @@ impl Report {
             Outcome::Refused => 125,
             Outcome::Unreachable => 255,
             Outcome::Unknown => 254,
-            Outcome::Skipped => 1,
+            Outcome::Partial => 253,
+            Outcome::Skipped | Outcome::Failed => 1,
+            Outcome::Running => 0,
         }
-    }
-}
-
-const FORMAT_VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Json<'a> {
-    v: u32,
-    host: Cow<'a, str>,
-    outcome: Outcome,
-    ok: bool,
-    code: Option<i32>,
-    signal: Option<i32>,
-    limit: Option<Limit>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stdout: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stdout_base64: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stderr: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stderr_base64: Option<String>,
-    stdout_dropped: u64,
-    stderr_dropped: u64,
-    stdin_unread: Option<u64>,
-    wall_ms: Option<u64>,
-    cpu_ms: Option<u64>,
-    max_rss_kib: Option<u64>,
-    killed: Option<u32>,
-    left_running: Option<u32>,
-    survivors: Option<u32>,
-    check: Option<Check>,
-    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
-    steps: Cow<'a, [Report]>,
-    error: Option<Cow<'a, Failure>>,
-}
-
-/// The text of a stream that was cut, without the parts of characters at its edges.
-pub(crate) fn whole_characters(bytes: &[u8]) -> &[u8] {
-    let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
-    let bytes = &bytes[bytes.iter().take(3).take_while(is_continuation).count()..];
-    match std::str::from_utf8(bytes) {
-        Err(error) if error.error_len().is_none() => &bytes[..error.valid_up_to()],
-        _ => bytes,
-    }
-}
-
-/// A stream as text or else as base64, and its dropped count with any cut character added.
-fn encode(bytes: &[u8], dropped: u64) -> (Option<Cow<'_, str>>, Option<String>, u64) {
-    let kept = if dropped > 0 {
-        whole_characters(bytes)
-    } else {
-        bytes
-    };
-    match std::str::from_utf8(kept) {
-        Ok(text) => (
-            Some(text.into()),
-            None,
-            dropped.saturating_add((bytes.len() - kept.len()) as u64),
-        ),
-        Err(_) => (None, Some(BASE64.encode(bytes)), dropped),
-    }
-}
-
-impl Serialize for Report {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (stdout, stdout_base64, stdout_dropped) = encode(&self.stdout, self.stdout_dropped);
-        let (stderr, stderr_base64, stderr_dropped) = encode(&self.stderr, self.stderr_dropped);
-        let milliseconds = |duration: Duration| duration.as_millis() as u64;
-        let json = Json {
-            v: FORMAT_VERSION,
-            host: Cow::Borrowed(&self.host),
-            outcome: self.outcome,
-            ok: self.ok(),
-            code: self.code,
-            signal: self.signal,
-            limit: self.limit,
-            stdout,
-            stdout_base64,
-            stderr,
-            stderr_base64,
-            stdout_dropped,
-            stderr_dropped,
-            stdin_unread: self.stdin_unread,
-            wall_ms: self.wall.map(milliseconds),
-            cpu_ms: self.cpu.map(milliseconds),
-            max_rss_kib: self.max_rss_kib,
-            killed: self.killed,
-            left_running: self.left_running,
-            survivors: self.survivors,
-            check: self.check,
-            steps: Cow::Borrowed(&self.steps),
-            error: self.error.as_ref().map(Cow::Borrowed),
-        };
-        json.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Report {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        use serde::de::Error;
-
-        let json = Json::deserialize(deserializer)?;
-        if json.v != FORMAT_VERSION {
-            return Err(D::Error::custom(format!(
-                "the result has format version {}, and this release reads {FORMAT_VERSION}; \
-                 use the release that wrote it, or a later one",
-                json.v
-            )));
-        }
-        let decode = |text: Option<Cow<str>>, base64: Option<String>| match base64 {
-            Some(base64) => BASE64.decode(base64).map_err(D::Error::custom),
-            None => Ok(text.unwrap_or_default().into_owned().into_bytes()),
-        };
-        Ok(Self {
-            host: json.host.into_owned(),
-            outcome: json.outcome,
-            code: json.code,
-            signal: json.signal,
-            limit: json.limit,
-            stdout: decode(json.stdout, json.stdout_base64)?,
-            stderr: decode(json.stderr, json.stderr_base64)?,
-            stdout_dropped: json.stdout_dropped,
-            stderr_dropped: json.stderr_dropped,
-            stdin_unread: json.stdin_unread,
-            wall: json.wall_ms.map(Duration::from_millis),
-            cpu: json.cpu_ms.map(Duration::from_millis),
-            max_rss_kib: json.max_rss_kib,
-            killed: json.killed,
-            left_running: json.left_running,
-            survivors: json.survivors,
-            check: json.check,
-            steps: json.steps.into_owned(),
-            error: json.error.map(Cow::into_owned),
-        })
     }
 }

@@ -1,5 +1,8 @@
 //! The narrow interface that deploy code is written against.
 
+#[cfg(feature = "test-support")]
+mod recording;
+
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -7,6 +10,9 @@ use std::time::Duration;
 use crate::{
     Capture, Error, ErrorKind, Failure, Host, Identity, Limit, OutputStream, Report, Timeout,
 };
+
+#[cfg(feature = "test-support")]
+pub use recording::{RecordedCall, RecordingExecutor, ScriptedRun};
 
 /// Runs one bounded command. Every [`Host`] is one, and with the `test-support` feature so is a
 /// `RecordingExecutor`.
@@ -242,7 +248,7 @@ impl Executor for Host {
             .identity(identity)
             .env_clear()
             .grace(Duration::ZERO)
-            .input(input.to_vec())
+            .input(input)
             .stdout(Capture::limit(limits.max_stdout as u64))
             .stderr(Capture::limit(limits.max_stderr as u64))
             .run()

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use bsup::Stream;
 use futures_lite::future::block_on;
 
+use crate::engine::Input;
 use crate::engine::{Link, Lookup, Plan, Run, Urgency};
-use crate::job::{Input, Job, Task};
-use crate::{ChildOutput, ChildStdin, Command, Error, ErrorKind, Failure, Outcome, Report};
+use crate::request::{Action, Context, Encoded, invalid};
+use crate::{ChildOutput, ChildStdin, Command, Error, Failure, Outcome, Report};
 
 /// Where a run's output goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,26 +56,45 @@ pub struct Control {
     _link: Arc<Link>,
 }
 
+fn encode(command: &Command, delivery: Delivery) -> Result<Encoded, Failure> {
+    if command.only_connects {
+        return Ok(Encoded::default());
+    }
+    let collected = delivery == Delivery::Collected;
+    if let Some(what) = command.misfit {
+        return Err(invalid(format!(
+            "this kind of command can't have {what}; leave that out"
+        )));
+    }
+    if matches!(command.request.action, Action::Put(_)) && command.input.is_none() && collected {
+        return Err(invalid(
+            "a put with no input would empty the file; give it input, even if that is empty",
+        ));
+    }
+    command.request.encode(Context {
+        local: command.host.is_local(),
+        collected: [collected && command.save_as.is_none(), collected],
+    })
+}
+
 /// Starts a run that no drop will cancel.
 pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
-    let spec = &command.spec;
-    let (identity, account) = spec.identities();
+    let (identity, account) = command.request.identities();
     let link = command.host.link(identity);
-    let local = command.host.settings().launcher.is_local();
-    let (job, lookup, refusal) = match spec.job(local, delivery) {
+    let (job, lookup, refusal) = match encode(command, delivery) {
         Ok(job) => (job, Lookup::start(command, identity, account), None),
-        Err(reason) => (Job::default(), None, Some(reason)),
+        Err(failure) => (Encoded::default(), None, Some(failure)),
     };
     // The caller may change directory before the files' turn comes.
     let anchored = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
     let plan = Plan {
         job,
         lookup,
-        input: match &spec.input {
+        input: match &command.input {
             Some(Input::Path(path, first)) => Some(Input::Path(anchored(path), first.clone())),
             other => other.clone(),
         },
-        save_as: spec.save_as.as_ref().map(anchored),
+        save_as: command.save_as.as_ref().map(anchored),
         live: delivery == Delivery::Live,
     };
     let after = command.after.as_ref();
@@ -83,11 +103,10 @@ pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
         plan,
         after.map(|(before, gated)| (&before.run, *gated)),
     );
-    if let Some(reason) = refusal {
-        let failure = Failure::new(ErrorKind::InvalidRequest, reason);
+    if let Some(failure) = refusal {
         run.refuse(Outcome::NotStarted, failure);
     }
-    if let Some(canceller) = &command.canceller {
+    for canceller in &command.cancellers {
         canceller.enrol(&run);
     }
     run.submit();
@@ -100,8 +119,9 @@ impl Child {
         let live = delivery == Delivery::Live;
         let output = |stream| live.then(|| ChildOutput::new(&control, stream));
         Self {
-            stdin: (live && command.spec.input.is_none())
-                .then(|| ChildStdin::new(&control, command.spec.task == Task::Put)),
+            stdin: (live && command.input.is_none()).then(|| {
+                ChildStdin::new(&control, matches!(command.request.action, Action::Put(_)))
+            }),
             stdout: output(Stream::Stdout),
             stderr: output(Stream::Stderr),
             control,

@@ -1,0 +1,255 @@
+//! Describing a run, and starting it.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::child::Delivery;
+use super::{Canceller, Child, Control, Host};
+use crate::engine::Input;
+use crate::report::{Error, Report};
+use crate::request::{
+    Action, Capture, Environment, Identity, Leftovers, OnDisconnect, Program, Pty, Put, Request,
+    Variable, Word, program_setters,
+};
+
+/// A [`Request`] for one [`Host`], with its input and the places for its output. It can be started
+/// any number of times.
+///
+/// Arguments, environment and input travel as bytes, through no shell. An option that does not fit
+/// the command, such as an argument for a put, makes it fail without starting.
+#[derive(Clone)]
+#[must_use = "a command does nothing until it is run"]
+pub struct Command {
+    pub(crate) host: Host,
+    pub(crate) request: Request,
+    pub(crate) input: Option<Input>,
+    pub(crate) save_as: Option<PathBuf>,
+    /// The run to wait for, and whether it must be `ok`.
+    pub(crate) after: Option<(Control, bool)>,
+    pub(crate) cancellers: Vec<Canceller>,
+    /// The first option that was set and does not fit the action.
+    pub(crate) misfit: Option<&'static str>,
+    pub(crate) only_connects: bool,
+}
+
+impl Command {
+    pub(super) fn new(host: &Host, request: Request) -> Self {
+        Self {
+            host: host.clone(),
+            request,
+            input: None,
+            save_as: None,
+            after: None,
+            cancellers: Vec::new(),
+            misfit: None,
+            only_connects: false,
+        }
+    }
+
+    fn set_program(&mut self, what: &'static str, change: impl FnOnce(&mut Program)) -> &mut Self {
+        match &mut self.request.action {
+            Action::Execute(program) => change(program),
+            _ => self.misfit = self.misfit.or(Some(what)),
+        }
+        self
+    }
+
+    fn set_put(&mut self, what: &'static str, change: impl FnOnce(&mut Put)) -> &mut Self {
+        match &mut self.request.action {
+            Action::Put(put) => change(put),
+            _ => self.misfit = self.misfit.or(Some(what)),
+        }
+        self
+    }
+
+    fn set_variable(&mut self, name: impl AsRef<OsStr>, change: Variable) -> &mut Self {
+        let variable = (Word::new(name), change);
+        self.set_program("a variable", |program| program.variables.push(variable))
+    }
+
+    program_setters!();
+
+    /// The request as it stands.
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// Moves the command to another host.
+    pub fn host(&mut self, host: &Host) -> &mut Self {
+        self.host = host.clone();
+        self
+    }
+
+    /// Who to run as. The default is [`Identity::Operator`].
+    pub fn identity(&mut self, identity: Identity) -> &mut Self {
+        self.request.identity = identity;
+        self
+    }
+
+    /// The working directory. The default is the caller's on this machine, and elsewhere the one
+    /// that the identity starts in; an account that can't enter it starts in `/`.
+    pub fn current_dir(&mut self, directory: impl Into<PathBuf>) -> &mut Self {
+        self.request.directory = Some(Word::new(directory.into()));
+        self
+    }
+
+    /// Gives the command these bytes and then the end of its input.
+    ///
+    /// Without any input, a [spawned](Self::spawn) command has a pipe, and any other has none.
+    pub fn input(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.input_shared(bytes.as_ref().to_vec())
+    }
+
+    /// Like [`input`](Self::input), without copying the bytes.
+    pub fn input_shared(&mut self, bytes: impl AsRef<[u8]> + Send + 'static) -> &mut Self {
+        self.input = Some(Input::Bytes(Bytes::from_owner(bytes)));
+        self
+    }
+
+    /// Gives the command a file of this machine, which each run opens in its turn.
+    ///
+    /// If the file changes while it is read, the run is cancelled and never sees the end of its
+    /// input.
+    pub fn input_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.input = Some(Input::Path(path.into(), None));
+        self
+    }
+
+    /// Like [`input_file`](Self::input_file), for a fleet that must all get the same content: a run
+    /// of this command or of its clones does not start if the file has changed since the first.
+    pub fn input_unchanged_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.input = Some(Input::Path(path.into(), Some(Arc::default())));
+        self
+    }
+
+    /// Gives one run whatever `reader` yields, read on a thread of its own.
+    ///
+    /// If a read fails, the run is cancelled, and the command never sees the end of its input.
+    pub fn input_reader(&mut self, reader: impl Read + Send + 'static) -> &mut Self {
+        let reader = Arc::new(Mutex::new(Some(Box::new(reader) as _)));
+        self.input = Some(Input::Reader(reader));
+        self
+    }
+
+    /// How much of stdout leaves the target.
+    ///
+    /// By default the first 16 MiB are collected. The rest is dropped and counted: the command runs
+    /// on, and its result is not `ok`.
+    pub fn stdout(&mut self, capture: Capture) -> &mut Self {
+        if let Action::Get(get) = &mut self.request.action {
+            get.capture = Some(capture);
+            return self;
+        }
+        self.set_program("stdout", |program| program.stdout = Some(capture))
+    }
+
+    /// Writes stdout to a file of this machine, which appears only if the run is `ok`.
+    ///
+    /// After a [`get`](Host::get) it has the remote file's permissions, less writing by others.
+    /// Otherwise only its owner can read it.
+    pub fn save_as(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.save_as = Some(path.into());
+        self
+    }
+
+    /// The time between SIGTERM and SIGKILL when the run is stopped. The default is 10 s, and
+    /// zero kills at once.
+    pub fn grace(&mut self, grace: Duration) -> &mut Self {
+        self.request.grace = Some(grace);
+        self
+    }
+
+    /// What becomes of the run when the controller is lost.
+    pub fn on_disconnect(&mut self, choice: OnDisconnect) -> &mut Self {
+        self.request.on_disconnect = Some(choice);
+        self
+    }
+
+    /// For a [`put`](Host::put): the file's permission bits.
+    pub fn mode(&mut self, mode: u32) -> &mut Self {
+        self.set_put("a mode", |put| put.mode = Some(mode))
+    }
+
+    /// For a [`put`](Host::put): the file's `USER`, `USER:GROUP` or `:GROUP`, as the target names
+    /// or numbers them.
+    pub fn owner(&mut self, owner: impl Into<String>) -> &mut Self {
+        self.set_put("an owner", |put| put.owner = Some(owner.into()))
+    }
+
+    /// For a [`put`](Host::put): overwrites the file once all of the data has arrived, and does not
+    /// rename over it. That suits a bind mount, a file with hard links or one in a closed folder.
+    /// Readers may see it half written.
+    pub fn in_place(&mut self, in_place: bool) -> &mut Self {
+        self.set_put("overwriting in place", |put| put.in_place = in_place)
+    }
+
+    /// Starts only once `previous` has ended. On the same connection the request is sent ahead,
+    /// so that it costs no round trip. It is skipped if that connection is lost while it waits.
+    pub fn after(&mut self, previous: &Control) -> &mut Self {
+        self.after = Some((previous.clone(), false));
+        self
+    }
+
+    /// Like [`after`](Self::after), and skipped unless `previous` was `ok`.
+    pub fn after_success(&mut self, previous: &Control) -> &mut Self {
+        self.after = Some((previous.clone(), true));
+        self
+    }
+
+    /// Lets `canceller` stop each run of this command, as well as any that was given before.
+    pub fn cancel_on(&mut self, canceller: &Canceller) -> &mut Self {
+        self.cancellers.push(canceller.clone());
+        self
+    }
+
+    /// Runs the command and collects its output.
+    ///
+    /// It is `Ok` if the command ended by itself, with any code or signal: see [`Report::ok`].
+    /// With a deadline it returns within deadline + grace + 5 s of the request leaving.
+    pub fn run(&self) -> Result<Report, Error> {
+        self.start().wait()
+    }
+
+    /// [`run`](Self::run) as a future, for any runtime. Dropping it stops the whole tree.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use bsup_host::{Host, Timeout};
+    /// # tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
+    /// let sleep = Host::local().command("sleep", Timeout::NONE).arg("9").run_async();
+    /// assert!(tokio::time::timeout(Duration::from_millis(10), sleep).await.is_err());
+    /// # });
+    /// ```
+    pub fn run_async(&self) -> impl Future<Output = Result<Report, Error>> + Send + use<> {
+        let command = self.clone();
+        async move { command.start().wait_async().await }
+    }
+
+    /// Starts the command, collecting its output into the report, and returns at once.
+    pub fn start(&self) -> Child {
+        Child::start(self, Delivery::Collected)
+    }
+
+    /// Starts the command with its streams live on the [`Child`], and returns at once.
+    ///
+    /// Any failure, to connect or to start, ends those streams and is reported by `wait`.
+    pub fn spawn(&self) -> Child {
+        Child::start(self, Delivery::Live)
+    }
+}
+
+/// Arguments, environment and input are left out, since they may hold secrets.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Command")
+            .field("host", &self.host)
+            .field("request", &self.request)
+            .finish_non_exhaustive()
+    }
+}
