@@ -7,7 +7,6 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{AtFlags, Mode, OFlags, RawDir, Statx, StatxFlags, openat, statx};
 use rustix::io::{Errno, Result};
 
-#[inline(never)]
 pub fn open(directory: BorrowedFd, path: &CStr, flags: OFlags) -> Result<OwnedFd> {
     let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
     openat(directory, path, flags, Mode::RUSR | Mode::WUSR)

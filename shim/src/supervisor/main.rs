@@ -3,12 +3,18 @@
 #![no_main]
 
 mod cache;
+mod failure;
 mod files;
 mod keep;
 mod orders;
+mod packets;
+mod poll;
+mod request_text;
 mod serve;
 mod sys;
+mod terminal;
 mod text;
+mod transfer;
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior, setsid};
 
@@ -29,53 +35,54 @@ It speaks a binary protocol on stdin and stdout, and is not for use by hand.
 
 /// What the shim was started with.
 #[derive(Clone, Copy)]
-struct Settings {
+struct ShimOptions {
     environment: Strings,
     /// A subreaper is not required, and survivors are reported as unknown.
     emulated: bool,
 }
 
-/// `tidy` says that no descriptor is open but the standard streams.
-fn main(mut arguments: Strings, environment: Strings, tidy: bool) -> ! {
-    // First, so that other processes of this account can't reach our descriptors or memory.
+/// `closed` says whether all inherited descriptors but the standard streams could be closed.
+fn main(mut arguments: Strings, environment: Strings, closed: rustix::io::Result<()>) -> ! {
+    // This comes first, so that other processes of this account can't reach our descriptors or memory.
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
     let own_path = arguments.next().unwrap_or_default();
-    let mut settings = Settings {
+    let mut options = ShimOptions {
         environment,
         emulated: false,
     };
     while let Some(argument) = arguments.next() {
         match argument.to_bytes() {
-            b"--version" => leave(VERSION, 0),
-            b"--help" | b"-h" => leave(HELP, 0),
-            b"--emulated" => settings.emulated = true,
+            b"--version" => exit_with(VERSION, 0),
+            b"--help" | b"-h" => exit_with(HELP, 0),
+            b"--emulated" => options.emulated = true,
             b"--cached" => match arguments.next() {
                 Some(directory) => cache::tidy_and_leave(own_path, directory),
-                None => leave(HELP, 2),
+                None => exit_with(HELP, 2),
             },
-            _ => leave(HELP, 2),
+            _ => exit_with(HELP, 2),
         }
     }
     if rustix::termios::isatty(stdin()) || rustix::termios::isatty(stdout()) {
-        leave(HELP, 2);
+        exit_with(HELP, 2);
     }
-    SignalQueue::take_over();
-    // Out of reach of signals to the transport's group. It fails for a group's leader, harmlessly.
+    SignalQueue::block_all();
+    // A new session is out of reach of signals to the transport's group. The call fails if we lead
+    // a group already, which is as good.
     let _ = setsid();
     let _ = rustix::thread::set_name(c"bsup");
-    if !tidy {
-        leave("bsup: /proc is not mounted; mount it\n", 1);
+    if closed.is_err() {
+        exit_with("bsup: /proc is not mounted; mount it\n", 1);
     }
-    if !sys::Instant::is_available() {
-        leave("bsup: clock_gettime failed; allow that system call\n", 1);
+    if !sys::clocks_work() {
+        exit_with("bsup: clock_gettime failed; allow that system call\n", 1);
     }
-    match serve::serve(settings) {
+    match serve::serve(options) {
         Ok(()) => sys::exit(0),
-        Err(message) => leave(message, 1),
+        Err(message) => exit_with(message, 1),
     }
 }
 
-fn leave(message: &str, code: u8) -> ! {
+fn exit_with(message: &str, code: u8) -> ! {
     let to = if code == 0 { stdout() } else { stderr() };
     let _ = rustix::io::write(to, message.as_bytes());
     sys::exit(code)

@@ -1,15 +1,50 @@
 //! What the server and a keeper say to each other, one packet at a time.
 
 use bsup::{Finished, MAX_CONTROL, Malformed, Reader, Request, Stop, Words};
-use rustix::fd::BorrowedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::io::Result;
 
-use crate::sys::packets::{Descriptors, receive, send};
+use crate::packets::{MAX_FDS, Packet, receive, send};
+use crate::sys::Streams;
+
+/// The descriptors that come with [`Order::Start`].
+#[derive(Clone, Copy)]
+pub struct RunFiles<Fd> {
+    /// The file that holds the request's text.
+    pub text: Fd,
+    pub streams: Streams<Fd>,
+    /// The other end of the command's stdin, unless the input is already closed.
+    pub stdin_writer: Option<Fd>,
+}
+
+impl<Fd> RunFiles<Fd> {
+    fn into_list(self) -> heapless::Vec<Fd, MAX_FDS> {
+        let Streams {
+            stdin,
+            stdout,
+            stderr,
+        } = self.streams;
+        let required = [self.text, stdin, stdout, stderr];
+        required.into_iter().chain(self.stdin_writer).collect()
+    }
+
+    fn from_list(list: heapless::Vec<Fd, MAX_FDS>) -> Option<Self> {
+        let mut list = list.into_iter();
+        Some(Self {
+            text: list.next()?,
+            streams: Streams {
+                stdin: list.next()?,
+                stdout: list.next()?,
+                stderr: list.next()?,
+            },
+            stdin_writer: list.next(),
+        })
+    }
+}
 
 /// From the server.
 pub enum Order {
-    /// Comes with the request's text, the command's three streams and, unless the input is
-    /// already closed, the other end of its stdin.
+    /// Start a run. It comes with [`RunFiles`].
     Start(Request),
     /// Let go of the other end of stdin.
     CloseInput,
@@ -33,7 +68,7 @@ pub enum Notice {
 }
 
 impl Order {
-    pub fn send(&self, socket: BorrowedFd, fds: &[BorrowedFd]) -> Result<()> {
+    pub fn send(&self, socket: BorrowedFd, files: Option<RunFiles<BorrowedFd>>) -> Result<()> {
         let mut words = Words::default();
         words.put(&match *self {
             Self::Start(_) => [0, 0, 0],
@@ -45,13 +80,16 @@ impl Order {
         if let Self::Start(request) = self {
             request.write(&mut words);
         }
-        send(socket, words.as_bytes(), fds)
+        let fds = files.map(RunFiles::into_list).unwrap_or_default();
+        send(socket, words.as_bytes(), &fds)
     }
 
-    /// `None` means that the server has gone.
-    pub fn receive(socket: BorrowedFd, fds: &mut Descriptors) -> Option<Self> {
+    /// `None` means that the server has gone. A start lacks its files if we had no room for them.
+    pub fn receive(socket: BorrowedFd) -> Option<(Self, Option<RunFiles<OwnedFd>>)> {
         let mut buffer = [0; MAX_CONTROL];
-        Self::read(&mut Reader(receive(socket, &mut buffer, fds))).ok()
+        let Packet { bytes, fds } = receive(socket, &mut buffer);
+        let order = Self::read(&mut Reader(bytes)).ok()?;
+        Some((order, RunFiles::from_list(fds)))
     }
 
     fn read(words: &mut Reader) -> core::result::Result<Self, Malformed> {
@@ -85,7 +123,7 @@ impl Notice {
     /// `None` means that the keeper and the guard have both gone.
     pub fn receive(socket: BorrowedFd) -> Option<Self> {
         let mut buffer = [0; MAX_CONTROL];
-        let mut words = Reader(receive(socket, &mut buffer, &mut Descriptors::new()));
+        let mut words = Reader(receive(socket, &mut buffer).bytes);
         Some(match words.word().ok()? {
             2 => Self::Draining,
             reusable => Self::Done {

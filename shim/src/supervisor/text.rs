@@ -1,14 +1,17 @@
-//! Numbers and paths as bytes. `core::fmt` would take a tenth of the shim's size.
+//! Numbers and paths as bytes, with no allocator.
 
 use core::ffi::CStr;
 
+use rustix::process::Pid;
+
 /// The value of a string of decimal digits.
 pub fn number(digits: &[u8]) -> Option<u32> {
-    let add = |sum: u32, digit: &u8| {
-        sum.checked_mul(10)?
-            .checked_add(char::from(*digit).to_digit(10)?)
-    };
-    digits.first().and(digits.iter().try_fold(0, add))
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// The process id that a string of decimal digits names. Zero names none.
+pub fn pid(digits: &[u8]) -> Option<Pid> {
+    Pid::from_raw(number(digits)?.try_into().ok()?)
 }
 
 /// A path being put together. One that grows too long is refused by the kernel.
@@ -31,6 +34,10 @@ impl Path {
             self.push_number(number / 10);
         }
         self.push(&[b'0' + (number % 10) as u8])
+    }
+
+    pub fn push_pid(&mut self, pid: Pid) -> &mut Self {
+        self.push_number(pid.as_raw_pid() as u32)
     }
 
     /// Ends the path.

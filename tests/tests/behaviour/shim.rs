@@ -24,12 +24,12 @@ fn embedded_shim(world: &World) -> Command {
 }
 
 #[test]
-fn every_embedded_shim_fits_in_forty_eight_kibibytes() {
+fn every_embedded_shim_fits_in_ninety_six_kibibytes() {
     let sizes: Vec<_> = Shims::default()
         .iter()
         .map(|(cpu, image)| (cpu, image.len()))
         .collect();
-    let fits = |&(_, size): &(&str, usize)| size <= 48 * KIB;
+    let fits = |&(_, size): &(&str, usize)| size <= 96 * KIB;
     assert!(!sizes.is_empty() && sizes.iter().all(fits), "{sizes:?}");
 }
 

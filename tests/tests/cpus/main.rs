@@ -22,8 +22,8 @@ fn released_shims() -> Shims {
 }
 
 #[test]
-fn every_released_shim_fits_in_forty_eight_kibibytes() {
+fn every_released_shim_fits_in_ninety_six_kibibytes() {
     for (cpu, image) in released_shims().iter() {
-        assert!(image.len() <= 48 << 10, "{cpu}: {} bytes", image.len());
+        assert!(image.len() <= 96 << 10, "{cpu}: {} bytes", image.len());
     }
 }

@@ -9,9 +9,9 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::tree::Tree;
 use crate::files;
-use crate::sys::packets::{self, Descriptors};
+use crate::packets;
 use crate::sys::seccomp::{self, Call};
-use crate::sys::{self, Board, Kin};
+use crate::sys::{self, CloneMode, SharedRunState, Streams};
 use crate::text::Path;
 
 /// How many aides may exist at once. Each lasts a moment, unless it is stuck.
@@ -45,11 +45,9 @@ impl ForkGate {
 
     /// Handles what is readable. Returns whether the limit held, or `None` if the gate is of no
     /// more use.
-    pub fn serve(&mut self, tree: &mut Tree, board: &'static Board) -> Option<bool> {
+    pub fn serve(&mut self, tree: &mut Tree, shared: &'static SharedRunState) -> Option<bool> {
         if !self.listening {
-            let mut fds = Descriptors::new();
-            packets::receive(self.fd.as_fd(), &mut [0], &mut fds);
-            self.fd = fds.pop()?;
+            self.fd = packets::receive(self.fd.as_fd(), &mut [0]).fds.pop()?;
             self.listening = true;
             return Some(true);
         }
@@ -58,7 +56,7 @@ impl ForkGate {
             return Some(true);
         };
         if !call.is_fork {
-            if self.delegate(call, board).is_none() {
+            if self.delegate(call, shared).is_none() {
                 let _ = seccomp::answer(self.fd(), call, true);
             }
             return Some(true);
@@ -79,17 +77,20 @@ impl ForkGate {
     /// that fork with `EINTR`, which no program expects. We can't add it ourselves: memory that a
     /// dead file server backs would hold us past the deadline. The aide is the guard's child, so
     /// it is no part of the run.
-    fn delegate(&self, call: Call, board: &'static Board) -> Option<()> {
-        if call.action == 0 || board.aides.load(Relaxed) >= MAX_AIDES {
+    fn delegate(&self, call: Call, shared: &'static SharedRunState) -> Option<()> {
+        if call.action == 0 || shared.aides.load(Relaxed) >= MAX_AIDES {
             return None;
         }
         // Yama may let only an ancestor open it.
         let mut path = Path::new();
         let path = path.push(b"/proc/").push_number(call.thread).push(b"/mem");
         let memory = files::open(CWD, path.finish(), OFlags::RDWR).ok()?;
-        let streams = [memory.as_fd(), self.fd(), self.fd()];
-        sys::fork(Kin::Sibling(streams), (call, board), aide).ok()?;
-        board.aides.fetch_add(1, Relaxed);
+        let streams = Streams {
+            stdin: memory.as_fd(),
+            ..Streams::all(self.fd())
+        };
+        sys::fork(CloneMode::Sibling(streams), (call, shared), aide).ok()?;
+        shared.aides.fetch_add(1, Relaxed);
         Some(())
     }
 
@@ -106,7 +107,7 @@ impl ForkGate {
     }
 }
 
-fn aide((call, board): (Call, &Board)) {
+fn aide((call, shared): (Call, &SharedRunState)) {
     // If it gets stuck, its guard and keeper retire, and that ends it.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     let (memory, listener) = (sys::stdin(), sys::stdout());
@@ -117,7 +118,7 @@ fn aide((call, board): (Call, &Board)) {
     if read == Ok(4) && flags & SA_RESTART == 0 && seccomp::is_waiting(listener, call) {
         let _ = rustix::io::pwrite(memory, &(flags | SA_RESTART).to_ne_bytes(), at);
     }
-    board.aides.fetch_sub(1, Relaxed);
+    shared.aides.fetch_sub(1, Relaxed);
     let _ = seccomp::answer(listener, call, true);
 }
 

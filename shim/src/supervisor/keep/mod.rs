@@ -3,127 +3,113 @@
 //! Both are subreapers, and they share one table of descriptors. The keeper does the work. The
 //! guard sleeps until the keeper is killed or stopped, and then ends the run in its place.
 
+mod child;
 mod forks;
 mod launch;
 mod process;
 mod sweep;
-mod transfer;
 mod tree;
 mod watch;
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use bsup::{Ending, Finished, Request, Step};
+use bsup::{Ending, Finished, Request, Step, Stop};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::io::{Errno, Result};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_child_subreaper,
     set_parent_process_death_signal, setsid,
 };
 
-use crate::Settings;
-use crate::orders::{Notice, Order};
-use crate::sys::packets::Descriptors;
-use crate::sys::{self, Board, Instant, Kin, PollSet, SignalQueue};
-use launch::Workspace;
-pub use transfer::remove_scratch;
+use crate::failure::{During, Failure, failed};
+use crate::orders::{Notice, Order, RunFiles};
+use crate::poll::{PollSet, wait_for};
+use crate::sys::{self, CloneMode, Instant, SharedRunState, SignalQueue, Streams};
+use crate::{ShimOptions, transfer};
+use launch::Launcher;
 use tree::Tree;
-use watch::Watch;
+use watch::RunWatcher;
 
 /// The socket to the server, which takes the place of the standard streams.
 const SERVER: BorrowedFd = sys::stdin();
 
-/// The step that failed, and why.
-pub type Failure = (Step, Errno);
-
-pub fn failed((step, errno): Failure) -> Ending {
-    Ending::Failed(step, errno.raw_os_error() as u16)
-}
-
-/// Names the step that a system call belongs to.
-pub trait During<T> {
-    fn during(self, step: Step) -> core::result::Result<T, Failure>;
-}
-
-impl<T> During<T> for Result<T> {
-    fn during(self, step: Step) -> core::result::Result<T, Failure> {
-        self.map_err(|errno| (step, errno))
-    }
-}
-
-/// A guard's or a keeper's place among the shim's processes.
+/// What a guard or a keeper is given when it is forked.
 #[derive(Clone, Copy)]
-struct Place {
-    settings: Settings,
-    board: &'static Board,
+struct Context {
+    options: ShimOptions,
+    shared: &'static SharedRunState,
     server: Option<Pid>,
-    /// This process's parent, for as long as that lives.
+    /// The process that forked this one.
     parent: Option<Pid>,
 }
 
-/// What lasts from one run to the next.
-struct Post {
-    place: Place,
+/// The state of a guard or a keeper, which lasts from one run to the next.
+struct Supervisor {
+    context: Context,
     signals: SignalQueue,
     tree: Tree,
 }
 
-/// The life of a guard, which the server has just forked.
-pub fn guard(board: &'static Board, settings: Settings) {
-    // A signal to the server's group must not take all three at once.
+/// What can wake a guard or a keeper.
+#[derive(Clone, Copy)]
+enum Wakeup {
+    Signal,
+    Order,
+    Fork,
+}
+
+/// The main function of a guard, which the server has just forked.
+pub fn run_guard(shared: &'static SharedRunState, options: ShimOptions) {
+    // A signal to the server's group must not kill the server, the guard and the keeper at once.
     let _ = setsid();
     let server = getppid();
-    let place = Place {
-        settings,
-        board,
+    let context = Context {
+        options,
+        shared,
         server,
         parent: server,
     };
-    take_up(place, Post::guard);
+    run_supervisor(context, Supervisor::guard);
 }
 
-/// Does a guard's or a keeper's duty, or says why it can't be done.
-#[inline(never)]
-fn take_up(place: Place, duty: fn(&mut Post) -> core::result::Result<(), Failure>) {
-    if let Err(failure) = Post::open(place).and_then(|mut post| duty(&mut post)) {
-        // Waiting for the order keeps the server from taking this for an idle worker's death.
-        Order::receive(SERVER, &mut Descriptors::new());
-        report(Finished::unstarted(failed(failure)), false);
+/// Sets up a guard or a keeper and runs its `role`. A failure becomes the result of the next run.
+fn run_supervisor(context: Context, role: fn(&mut Supervisor) -> Result<(), Failure>) {
+    if let Err(failure) = Supervisor::new(context).and_then(|mut supervisor| role(&mut supervisor))
+    {
+        // If we left before the order came, the server would take us for an idle worker that was
+        // killed, and start another.
+        Order::receive(SERVER);
+        let (reusable, result) = (false, Finished::unstarted(failed(failure)));
+        Notice::Done { reusable, result }.send(SERVER);
     }
 }
 
-fn report(result: Finished, reusable: bool) {
-    Notice::Done { reusable, result }.send(SERVER);
-}
-
-impl Post {
-    fn open(place: Place) -> core::result::Result<Self, Failure> {
-        let adopts = set_child_subreaper(Some(Pid::INIT));
-        if !place.settings.emulated {
-            adopts.during(Step::Subreaper)?;
+impl Supervisor {
+    fn new(context: Context) -> Result<Self, Failure> {
+        let adopts_orphans = set_child_subreaper(Some(Pid::INIT));
+        if !context.options.emulated {
+            adopts_orphans.during(Step::Subreaper)?;
         }
         Ok(Self {
-            place,
+            context,
             signals: SignalQueue::open().during(Step::Fork)?,
             tree: Tree::new()?,
         })
     }
 
-    /// Starts the keeper, and ends the run if that is lost.
-    fn guard(&mut self) -> core::result::Result<(), Failure> {
+    /// Starts the keeper, and ends the run if the keeper is killed or stopped.
+    fn guard(&mut self) -> Result<(), Failure> {
         // Emulators share descriptors only between threads.
-        let kin = if self.place.settings.emulated {
-            Kin::Copy
-        } else {
-            Kin::Twin
+        let mode = match self.context.options.emulated {
+            true => CloneMode::CopyDescriptors,
+            false => CloneMode::ShareDescriptors,
         };
-        let below = Place {
+        let context = Context {
             parent: Some(getpid()),
-            ..self.place
+            ..self.context
         };
-        let keeper =
-            sys::fork(kin, below, |place| take_up(place, Self::keep)).during(Step::Fork)?;
+        let keeper = sys::fork(mode, context, |context| run_supervisor(context, Self::keep))
+            .during(Step::Fork)?;
         while let Ok(Some(child)) = sys::reap(WaitOptions::UNTRACED) {
             match child.ending() {
                 _ if child.pid != keeper => {}
@@ -132,71 +118,76 @@ impl Post {
                 None => _ = kill_process(keeper, Signal::KILL),
             }
         }
-        let result = Watch::take_over(self);
-        self.conclude(result);
+        let result = RunWatcher::take_over(self);
+        self.report(result);
         Ok(())
     }
 
-    /// The life of a keeper: run after run, until one leaves a process behind.
-    fn keep(&mut self) -> core::result::Result<(), Failure> {
-        // SIGCONT also wakes a keeper that was stopped.
+    /// Watches run after run, until one leaves a process behind.
+    fn keep(&mut self) -> Result<(), Failure> {
+        // SIGCONT tells us that the guard has died, and also wakes us if we were stopped.
         let _ = set_parent_process_death_signal(Some(Signal::CONT));
-        let mut workspace = Workspace::EMPTY;
-        while let Some((request, mut fds)) = self.await_start() {
-            let mut input = if fds.is_full() { fds.pop() } else { None };
-            let result = Watch::launch(self, &request, &mut workspace, fds, &mut input);
-            if !self.conclude(result) {
-                hold_open(input);
+        let mut launcher = Launcher::new(self.context);
+        while let Some((request, mut files)) = self.wait_for_start() {
+            let mut stdin_writer = files.as_mut().and_then(|files| files.stdin_writer.take());
+            let result =
+                RunWatcher::launch(self, &request, &mut launcher, files, &mut stdin_writer);
+            if !self.report(result) {
+                hold_input_open(stdin_writer);
                 break;
             }
-            let _ = workspace.fit(0, self.place.settings.environment);
+            launcher.release_large_buffers();
         }
         Ok(())
     }
 
-    fn await_start(&self) -> Option<(Request, Descriptors)> {
-        while getppid() == self.place.parent {
-            let mut set = PollSet::<bool, 2>::new();
-            set.add(self.signals.as_fd(), PollFlags::IN, true);
-            set.add(SERVER, PollFlags::IN, false);
-            match set.wait(Instant::NEVER).next() {
-                // A signal was meant for the last run. To leave now would lose the next.
-                Some((true, _)) => _ = self.signals.next(),
-                None => {}
-                Some((false, _)) => {
-                    let mut fds = Descriptors::new();
-                    // Any other order was meant for the run that has just ended.
-                    if let Order::Start(request) = Order::receive(SERVER, &mut fds)? {
-                        return Some((request, fds));
+    /// `None` means that the server or the guard has gone.
+    fn wait_for_start(&self) -> Option<(Request, Option<RunFiles<OwnedFd>>)> {
+        while self.parent_lives() {
+            let mut set = PollSet::<Wakeup, 2>::new();
+            set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signal);
+            set.add(SERVER, PollFlags::IN, Wakeup::Order);
+            match set.wait(Instant::NEVER).first() {
+                // The signal was meant for the last run. If we obeyed it, the next would be lost.
+                Some((Wakeup::Signal, _)) => _ = self.signals.next(),
+                Some((Wakeup::Order, _)) => {
+                    // Any other order was meant for the last run too.
+                    if let (Order::Start(request), files) = Order::receive(SERVER)? {
+                        return Some((request, files));
                     }
                 }
+                _ => {}
             }
         }
         None
     }
 
-    /// Reports a result, and says whether this keeper can take another run.
-    fn conclude(&self, mut result: Finished) -> bool {
-        remove_scratch(self.place.board);
-        self.place.board.leader.store(0, Relaxed);
+    fn parent_lives(&self) -> bool {
+        getppid() == self.context.parent
+    }
+
+    /// Sends a result to the server, and returns whether this keeper can take another run.
+    fn report(&self, mut result: Finished) -> bool {
+        let shared = self.context.shared;
+        transfer::remove_temporary_file(shared);
+        shared.set_leader(None);
         let childless = sys::reap(WaitOptions::NOHANG).is_err();
-        let lost = result.ending == Ending::Stopped(bsup::Stop::SupervisorLost);
-        let aided = self.place.board.aides.load(Relaxed) > 0;
-        let reusable = childless && !lost && !aided && getppid() == self.place.parent;
-        if self.place.settings.emulated {
+        let lost = result.ending == Ending::Stopped(Stop::SupervisorLost);
+        let aided = shared.aides.load(Relaxed) > 0;
+        let reusable = childless && !lost && !aided && self.parent_lives();
+        if self.context.options.emulated {
             result.survivors = None;
         }
-        report(result, reusable);
-        self.rouse_server();
+        Notice::Done { reusable, result }.send(SERVER);
+        self.continue_server();
         reusable
     }
 
-    /// A stopped server would pass on no cancel and no result.
-    fn rouse_server(&self) {
-        let mut set = PollSet::<(), 1>::new();
-        set.add(SERVER, PollFlags::empty(), ());
-        // Once it has hung up, its id may be another process's.
-        if let (Some(server), None) = (self.place.server, set.wait(Instant::now()).next()) {
+    /// Sends the server SIGCONT. While stopped, it would pass on no cancel and no result.
+    fn continue_server(&self) {
+        // Once the server has hung up, its id may be another process's.
+        let hung_up = wait_for(SERVER, PollFlags::empty(), Instant::now());
+        if let (Some(server), false) = (self.context.server, hung_up) {
             let _ = kill_process(server, Signal::CONT);
         }
     }
@@ -206,12 +197,12 @@ pub fn asks_to_stop(signal: Signal) -> bool {
     [Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP].contains(&signal)
 }
 
-/// Keeps unfinished input from looking complete to a process that outlives its run.
-fn hold_open(input: Option<OwnedFd>) {
-    let Some(input) = input else { return };
-    let _ = sys::fork(Kin::Child([input.as_fd(); 3]), (), |()| {
-        let mut set = PollSet::<(), 1>::new();
-        set.add(sys::stdin(), PollFlags::empty(), ());
-        while set.wait(Instant::NEVER).next().is_none() {}
+/// Leaves a process that holds unfinished input open for as long as it has a reader. The input
+/// would otherwise look complete to a process that outlives its run.
+fn hold_input_open(writer: Option<OwnedFd>) {
+    let Some(writer) = writer else { return };
+    let mode = CloneMode::OnlyStreams(Streams::all(writer.as_fd()));
+    let _ = sys::fork(mode, (), |()| {
+        while !wait_for(sys::stdin(), PollFlags::empty(), Instant::NEVER) {}
     });
 }

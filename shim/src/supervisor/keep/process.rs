@@ -8,30 +8,55 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, kill_process, pidfd_send_signal};
 
 use crate::files;
-use crate::text::{Path, number};
+use crate::sys::Streams;
+use crate::text::{self, Path, number};
 
 /// The bit in a thread's flags that is set before it closes its files on the way out.
 const PF_EXITING: u32 = 0x4;
 
 /// Identifies an open file across processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileId(u64, u32, u32);
+struct FileId {
+    device: (u32, u32),
+    inode: u64,
+}
 
 impl FileId {
-    pub fn of(at: BorrowedFd, path: &CStr) -> Option<Self> {
+    fn of(at: BorrowedFd, path: &CStr) -> Option<Self> {
         // Asking a dead file server would hang.
         let file = files::status(at, path, AtFlags::STATX_DONT_SYNC).ok()?;
-        Some(Self(file.stx_ino, file.stx_dev_major, file.stx_dev_minor))
+        Some(Self {
+            device: (file.stx_dev_major, file.stx_dev_minor),
+            inode: file.stx_ino,
+        })
     }
 }
 
 /// A command's stdout and stderr.
-pub type Outputs = [Option<FileId>; 2];
+#[derive(Default)]
+pub struct Outputs {
+    stdout: Option<FileId>,
+    stderr: Option<FileId>,
+}
+
+impl Outputs {
+    pub fn of(streams: Streams<BorrowedFd>) -> Self {
+        Self {
+            stdout: FileId::of(streams.stdout, c""),
+            stderr: FileId::of(streams.stderr, c""),
+        }
+    }
+
+    fn contains(&self, file: FileId) -> bool {
+        self.stdout == Some(file) || self.stderr == Some(file)
+    }
+}
 
 /// What was true of a process a moment ago.
 pub struct Process {
     pub pid: Pid,
-    pub parent: u32,
+    /// It is `None` if the parent is outside our PID namespace.
+    pub parent: Option<Pid>,
     pub group: Option<Pid>,
     /// It is a child of this process, so its ids can't be reused until we reap it.
     pub is_child: bool,
@@ -42,18 +67,18 @@ pub struct Process {
     /// [`search`](Self::search) found one of the outputs open.
     pub holds: bool,
     pub name: heapless::Vec<u8, 16>,
-    /// As `exiting`, of the thread that has this id.
+    /// The one thread that has this id has begun to exit.
     thread_exiting: bool,
     threaded: bool,
     directory: OwnedFd,
 }
 
 impl Process {
-    /// `id` may also be a thread's.
-    pub fn inspect(id: u32) -> Option<Self> {
+    /// `pid` may also be a thread's.
+    pub fn inspect(pid: Pid) -> Option<Self> {
         let mut path = Path::new();
         let directory =
-            files::open_directory(CWD, path.push(b"/proc/").push_number(id).finish()).ok()?;
+            files::open_directory(CWD, path.push(b"/proc/").push_pid(pid).finish()).ok()?;
         let mut line = [core::mem::MaybeUninit::uninit(); 512];
         let stat = files::open(directory.as_fd(), c"stat", OFlags::RDONLY).ok()?;
         let (line, _) = rustix::io::read(stat, &mut line).ok()?;
@@ -66,8 +91,8 @@ impl Process {
         let (parent, group, flags, threads) = (field(0)?, field(0)?, field(3)?, field(10)?);
         let (thread_exiting, threaded) = (flags & PF_EXITING != 0, threads > 1);
         Some(Self {
-            pid: Pid::from_raw(id as i32)?,
-            parent,
+            pid,
+            parent: Pid::from_raw(parent as i32),
             group: Pid::from_raw(group as i32),
             is_child: false,
             // A process whose first thread has exited looks like a zombie while its others run.
@@ -79,10 +104,6 @@ impl Process {
             threaded,
             directory,
         })
-    }
-
-    pub fn id(&self) -> u32 {
-        self.pid.as_raw_nonzero().get() as u32
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -97,20 +118,20 @@ impl Process {
         }
     }
 
-    pub fn each_thread(&self, visit: &mut dyn FnMut(u32)) {
+    pub fn each_thread(&self, visit: &mut dyn FnMut(Pid)) {
         if !self.threaded {
-            visit(self.id());
+            visit(self.pid);
         } else if let Ok(threads) = files::open_directory(self.directory.as_fd(), c"task") {
             files::each_entry(&threads, &mut |name| {
-                number(name.to_bytes()).map_or((), &mut *visit)
+                text::pid(name.to_bytes()).map_or((), &mut *visit)
             });
         }
     }
 
     /// Opens an entry of a thread's directory. `name` starts with a slash.
-    pub fn open(&self, thread: u32, name: &[u8]) -> Result<OwnedFd> {
+    pub fn open(&self, thread: Pid, name: &[u8]) -> Result<OwnedFd> {
         let mut path = Path::new();
-        let path = path.push(b"task/").push_number(thread).push(name).finish();
+        let path = path.push(b"task/").push_pid(thread).push(name).finish();
         files::open(self.directory.as_fd(), path, OFlags::RDONLY)
     }
 
@@ -126,8 +147,8 @@ impl Process {
             }
             if let Ok(open) = self.open(thread, b"/fd") {
                 files::each_entry(&open, &mut |name| {
-                    let id = FileId::of(open.as_fd(), name);
-                    holds |= id.is_some() && outputs.contains(&id);
+                    holds |=
+                        FileId::of(open.as_fd(), name).is_some_and(|file| outputs.contains(file));
                 });
             }
             exiting = Self::inspect(thread).is_none_or(|thread| thread.thread_exiting);

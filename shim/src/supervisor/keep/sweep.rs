@@ -4,7 +4,7 @@ use bsup::Finished;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::process::{Outputs, Process};
-use super::tree::{Errand, Tree};
+use super::tree::{Tree, WalkOptions};
 
 /// How many processes are counted before they are killed. More would delay the killing.
 const COUNTED_AHEAD: usize = 64;
@@ -19,14 +19,14 @@ pub enum Scope {
 
 pub struct Sweep<'a> {
     pub scope: Scope,
-    /// With none, it only counts.
+    /// With no signal, the sweep only counts.
     pub signal: Option<Signal>,
     pub leader: Option<Pid>,
     pub outputs: &'a Outputs,
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct SweepCount {
     /// Living processes in the scope.
     pub found: u32,
     /// A child of ours is on its way out, and has yet to be reaped.
@@ -41,36 +41,36 @@ fn is_victim(process: &Process, leader: Option<Pid>) -> bool {
 /// Counts victims before a kill. A dying parent may still reap its child, which we then never see.
 pub fn count_ahead(tree: &mut Tree, leader: Option<Pid>) -> u32 {
     let mut victims = 0;
-    let errand = Errand {
+    let options = WalkOptions {
         most: COUNTED_AHEAD,
-        ..Errand::EVERYONE
+        ..WalkOptions::EVERYONE
     };
-    tree.walk_for(errand, &mut |process| {
+    tree.walk_with(options, &mut |process| {
         victims += u32::from(is_victim(process, leader))
     });
     victims
 }
 
 impl Sweep<'_> {
-    pub fn run(self, tree: &mut Tree, result: &mut Finished) -> Census {
+    pub fn run(self, tree: &mut Tree, result: &mut Finished) -> SweepCount {
         let Self { signal, leader, .. } = self;
         let everyone = self.scope == Scope::Everyone;
-        let errand = Errand {
+        let options = WalkOptions {
             outputs: (!everyone).then_some(self.outputs),
-            hidden: signal.filter(|_| everyone),
-            ..Errand::EVERYONE
+            signal_for_hidden: signal.filter(|_| everyone),
+            ..WalkOptions::EVERYONE
         };
-        let (mut census, mut victims, mut spared) = (Census::default(), 0, 0);
+        let (mut count, mut victims, mut spared) = (SweepCount::default(), 0, 0);
         let names = &mut result.names;
         let names_wanted = names.is_empty() && !everyone;
-        let unseen = tree.walk_for(errand, &mut |process| {
+        let unseen = tree.walk_with(options, &mut |process| {
             if !everyone && process.exiting {
                 // It let go of the output by dying, so it is no daemon.
-                census.child_exiting |= process.is_child;
+                count.child_exiting |= process.is_child;
             } else if !everyone && !process.holds {
                 spared += 1;
             } else if process.alive {
-                census.found += 1;
+                count.found += 1;
                 victims += u32::from(is_victim(process, leader));
                 if names_wanted && names.len() + process.name.len() < names.capacity() {
                     let _ = (names.extend_from_slice(&process.name), names.push(0));
@@ -79,7 +79,7 @@ impl Sweep<'_> {
             }
         });
         if everyone {
-            census.found += unseen;
+            count.found += unseen;
             victims += unseen.saturating_sub(leader.is_some().into());
         } else {
             spared += unseen;
@@ -90,10 +90,10 @@ impl Sweep<'_> {
         }
         if signal.is_some() {
             result.killed = result.killed.max(victims);
-            result.evicted |= !everyone && census.found > 0;
+            result.evicted |= !everyone && count.found > 0;
         }
         result.left_running = spared;
-        census
+        count
     }
 
     fn send(&self, process: &Process) {

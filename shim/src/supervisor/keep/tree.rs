@@ -9,36 +9,46 @@ use rustix::process::{
 };
 
 use super::process::{Outputs, Process};
-use super::{During, Failure};
+use crate::failure::{During, Failure};
 use crate::files;
-use crate::sys::Mapping;
-use crate::text::number;
+use crate::sys::MappedVec;
+use crate::text;
 
 /// One walk sees this many processes. Killing repeats until none is left.
 const CAPACITY: usize = 1 << 17;
 
+/// The second look at our children takes quadratic time, so a walk of more processes omits it.
+const SECOND_LOOK_BELOW: usize = 2048;
+
 /// What a walk does besides its visits.
-pub struct Errand<'a> {
+pub struct WalkOptions<'a> {
     /// It stops after this many processes.
     pub most: usize,
     /// Each process is searched for these.
     pub outputs: Option<&'a Outputs>,
     /// A child that can't be inspected gets this signal in place of a visit.
-    pub hidden: Option<Signal>,
+    pub signal_for_hidden: Option<Signal>,
 }
 
-impl Errand<'_> {
+impl WalkOptions<'_> {
     pub const EVERYONE: Self = Self {
         most: CAPACITY,
         outputs: None,
-        hidden: None,
+        signal_for_hidden: None,
     };
 }
 
+/// A process that a walk has heard of, and may not have inspected yet.
+#[derive(Clone, Copy)]
+struct Found {
+    pid: Pid,
+    /// The process among whose children it was listed.
+    parent: Pid,
+}
+
 pub struct Tree {
-    /// The id of each process found, and of its parent.
-    queue: Mapping<[u32; 2]>,
-    len: usize,
+    own_pid: Pid,
+    found: MappedVec<Found>,
     /// This process's list of children, held open so that killing needs no new descriptor. Without
     /// such lists in the kernel, all of `/proc` is read.
     children: Option<OwnedFd>,
@@ -52,21 +62,22 @@ impl Tree {
         let mut link = [core::mem::MaybeUninit::uninit(); 16];
         let (own_id, _) =
             rustix::fs::readlinkat_raw(CWD, c"/proc/self", &mut link).during(Step::Proc)?;
-        if number(own_id) != Some(own_pid()) {
+        let own_pid = getpid();
+        if text::pid(own_id) != Some(own_pid) {
             return Err((Step::Proc, Errno::SRCH));
         }
         // Without statx, no descendant would be seen to hold the output.
         files::status(CWD, c"/proc", AtFlags::empty()).during(Step::Proc)?;
         let children = files::open(CWD, c"/proc/thread-self/children", OFlags::RDONLY).ok();
         // Our parent is undumpable. If `hidepid` hides it, a scan would miss such descendants too.
-        let has_blind_spots = Process::inspect(Pid::as_raw(getppid()) as u32).is_none();
+        let has_blind_spots = getppid().and_then(Process::inspect).is_none();
         if has_blind_spots && children.is_none() {
             return Err((Step::Proc, Errno::PERM));
         }
-        let queue = Mapping::new(CAPACITY).during(Step::Fork)?;
+        let found = MappedVec::new(CAPACITY).during(Step::Fork)?;
         Ok(Self {
-            queue,
-            len: 0,
+            found,
+            own_pid,
             children,
             has_blind_spots,
         })
@@ -74,35 +85,37 @@ impl Tree {
 
     /// Visits each descendant, parents first.
     pub fn walk(&mut self, visit: &mut dyn FnMut(&Process)) {
-        self.walk_for(Errand::EVERYONE, visit);
+        self.walk_with(WalkOptions::EVERYONE, visit);
     }
 
     /// A [`walk`](Self::walk) with more to do. Returns how many children could not be inspected.
     ///
     /// A process is searched, then its children are noted, and then it is visited. So we miss no
     /// child that inherited an output which its parent has since closed, nor one that a visit orphans.
-    pub fn walk_for(&mut self, errand: Errand, visit: &mut dyn FnMut(&Process)) -> u32 {
-        let own = own_pid();
+    pub fn walk_with(&mut self, options: WalkOptions, visit: &mut dyn FnMut(&Process)) -> u32 {
+        let own = self.own_pid;
         let mut unseen = 0;
-        self.len = 0;
+        self.found.clear();
         let mut next = 0;
         // A process whose parent exits during the walk becomes our child, so there is a second look.
         for second_look in [false, true] {
-            self.note_own_children(own, second_look);
-            while let Some(&[pid, parent]) = self.queue[..self.len.min(errand.most)].get(next) {
+            self.note_own_children(second_look);
+            while next < options.most
+                && let Some(&Found { pid, parent }) = self.found.get(next)
+            {
                 next += 1;
                 let Some(mut process) = Process::inspect(pid) else {
                     // `hidepid` hides it, or there is no descriptor to look with.
                     unseen += u32::from(parent == own);
-                    if let (Some(signal), true) = (errand.hidden, parent == own) {
-                        let _ = Pid::from_raw(pid as i32).map(|child| kill_process(child, signal));
+                    if let (Some(signal), true) = (options.signal_for_hidden, parent == own) {
+                        let _ = kill_process(pid, signal);
                     }
                     continue;
                 };
-                process.is_child = process.parent == own;
+                process.is_child = process.parent == Some(own);
                 // With any other parent, the id has been reused.
-                if process.is_child || process.parent == parent || self.has(process.parent) {
-                    if let Some(outputs) = errand.outputs {
+                if process.parent == Some(parent) || self.is_in_tree(process.parent) {
+                    if let Some(outputs) = options.outputs {
                         process.search(outputs);
                     }
                     if self.children.is_some() {
@@ -120,67 +133,59 @@ impl Tree {
     /// It looks at no process, so it is far quicker than a walk. Until we reap a child, neither its
     /// id nor its group's can be reused.
     pub fn kill_children(&mut self) -> usize {
-        let (own, own_group) = (own_pid(), getpgrp());
+        let (own, own_group) = (self.own_pid, getpgrp());
         // A signal to a group visits every member, so one for each member would take quadratic time.
         let mut killed_groups = [None; 64];
-        self.len = 0;
-        self.note_own_children(own, false);
-        for &[pid, parent] in &self.queue[..self.len] {
-            let Some(child) = Pid::from_raw(pid as i32).filter(|_| parent == own) else {
-                continue;
-            };
+        self.found.clear();
+        self.note_own_children(false);
+        for &Found { pid: child, .. } in self.found.iter().filter(|found| found.parent == own) {
             let _ = kill_process(child, Signal::KILL);
-            // Catches a chain that forks and exits faster than we can list it.
+            // Killing the group catches a chain that forks and exits faster than we can list it.
             if let Some(group) = getpgid(Some(child))
                 .ok()
                 .filter(|&group| group != own_group)
-                && killed_groups[group.as_raw_nonzero().get() as usize % 64].replace(group)
-                    != Some(group)
+                && killed_groups[group.as_raw_pid() as usize % 64].replace(group) != Some(group)
             {
                 let _ = kill_process_group(group, Signal::KILL);
             }
         }
-        self.len
+        self.found.len()
     }
 
-    fn note_own_children(&mut self, own: u32, only_new: bool) {
+    fn note_own_children(&mut self, only_new: bool) {
         match self.children.take() {
-            None => self.scan(own),
+            None => self.scan_proc(),
             Some(list) => {
-                if self.len < 2048 {
-                    self.note_list(&list, own, only_new);
+                if self.found.len() < SECOND_LOOK_BELOW {
+                    self.note_list(&list, self.own_pid, only_new);
                 }
                 self.children = Some(list);
             }
         }
     }
 
-    fn has(&self, pid: u32) -> bool {
-        self.queue[..self.len]
-            .iter()
-            .any(|[known, _]| *known == pid)
+    fn has_found(&self, pid: Pid) -> bool {
+        self.found.iter().any(|found| found.pid == pid)
     }
 
-    fn note(&mut self, pid: u32, parent: u32) {
-        if let Some(entry) = self.queue.get_mut(self.len) {
-            *entry = [pid, parent];
-            self.len += 1;
-        }
+    /// Whether `pid` is this process, or a descendant that the walk has found.
+    fn is_in_tree(&self, pid: Option<Pid>) -> bool {
+        pid.is_some_and(|pid| pid == self.own_pid || self.has_found(pid))
     }
 
-    fn note_list(&mut self, list: &OwnedFd, parent: u32, only_new: bool) {
+    /// Notes each process in one of the kernel's lists of children, where a space ends each id.
+    fn note_list(&mut self, list: &OwnedFd, parent: Pid, only_new: bool) {
         let mut buffer = [core::mem::MaybeUninit::uninit(); 4096];
-        let (mut child, mut offset) = (0, 0);
+        let (mut id, mut offset) = (0, 0);
         while let Ok((bytes @ [_, ..], _)) = rustix::io::pread(list, &mut buffer, offset) {
             offset += bytes.len() as u64;
             for &byte in &*bytes {
                 if byte.is_ascii_digit() {
-                    child = child * 10 + u32::from(byte - b'0');
-                } else {
-                    if !(only_new && self.has(child)) {
-                        self.note(child, parent);
-                    }
-                    child = 0;
+                    id = id * 10 + i32::from(byte - b'0');
+                } else if let Some(pid) = Pid::from_raw(core::mem::take(&mut id))
+                    && !(only_new && self.has_found(pid))
+                {
+                    let _ = self.found.push(Found { pid, parent });
                 }
             }
         }
@@ -189,33 +194,30 @@ impl Tree {
     fn note_children(&mut self, process: &Process) {
         process.each_thread(&mut |thread| {
             if let Ok(list) = process.open(thread, b"/children") {
-                self.note_list(&list, process.id(), false);
+                self.note_list(&list, process.pid, false);
             }
         });
     }
 
-    /// Notes every process whose parent is known. Ids wrap around, so a pass may miss some.
-    fn scan(&mut self, own: u32) {
+    /// Notes every process whose parent is known. Ids wrap around, so one pass may miss some.
+    fn scan_proc(&mut self) {
         for _pass in 0..8 {
-            let before = self.len;
+            let before = self.found.len();
             let Ok(all) = files::open_directory(CWD, c"/proc") else {
                 return;
             };
             files::each_entry(&all, &mut |name| {
-                let unknown = number(name.to_bytes()).filter(|&pid| !self.has(pid));
-                if let Some((pid, process)) = unknown.zip(unknown.and_then(Process::inspect))
-                    && (process.parent == own || self.has(process.parent))
+                if let Some(pid) = text::pid(name.to_bytes())
+                    && !self.has_found(pid)
+                    && let Some(parent) = Process::inspect(pid).and_then(|process| process.parent)
+                    && self.is_in_tree(Some(parent))
                 {
-                    self.note(pid, process.parent);
+                    let _ = self.found.push(Found { pid, parent });
                 }
             });
-            if self.len == before {
+            if self.found.len() == before {
                 return;
             }
         }
     }
-}
-
-fn own_pid() -> u32 {
-    getpid().as_raw_nonzero().get() as u32
 }

@@ -6,21 +6,21 @@ use bsup::{Ending, Finished, KILL_WAIT, Request, Step, Stop};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, getppid, kill_process, kill_process_group,
-};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group};
 
 use super::forks::ForkGate;
-use super::launch::Workspace;
-use super::process::{FileId, Outputs};
+use super::launch::Launcher;
+use super::process::Outputs;
 use super::sweep::{self, Scope, Sweep};
-use super::{During, Failure, Post, SERVER, asks_to_stop, failed};
-use crate::orders::{Notice, Order};
-use crate::sys::packets::{self, Descriptors};
-use crate::sys::{self, Instant, PollSet, SignalQueue};
+use super::{SERVER, Supervisor, Wakeup, asks_to_stop};
+use crate::failure::{During, Failure, failed};
+use crate::orders::{Notice, Order, RunFiles};
+use crate::packets;
+use crate::poll::PollSet;
+use crate::sys::{self, Instant};
 
 /// How often to wake a server that the command may have stopped.
-const ROUSE_MS: u64 = 1000;
+const CONTINUE_SERVER_MS: u64 = 1000;
 
 /// How often to look at what no event reports: CPU time, and holders that are not our children.
 const SAMPLE_MS: u64 = 10;
@@ -43,15 +43,8 @@ enum Phase {
     Over,
 }
 
-#[derive(Clone, Copy)]
-enum Source {
-    Signals,
-    Server,
-    Forks,
-}
-
-pub struct Watch<'a> {
-    post: &'a mut Post,
+pub struct RunWatcher<'a> {
+    supervisor: &'a mut Supervisor,
     request: &'a Request,
     phase: Phase,
     /// When the phase ends.
@@ -64,18 +57,22 @@ pub struct Watch<'a> {
     leader: Option<Pid>,
     stopped: Option<Stop>,
     outputs: Outputs,
-    input: &'a mut Option<OwnedFd>,
+    stdin_writer: &'a mut Option<OwnedFd>,
     forks: Option<ForkGate>,
     server_alive: bool,
     /// Descendants that were reaped after our SIGKILL.
-    slain: u32,
+    reaped_after_kill: u32,
     result: Finished,
 }
 
-impl<'a> Watch<'a> {
-    fn new(post: &'a mut Post, request: &'a Request, input: &'a mut Option<OwnedFd>) -> Self {
+impl<'a> RunWatcher<'a> {
+    fn new(
+        supervisor: &'a mut Supervisor,
+        request: &'a Request,
+        stdin_writer: &'a mut Option<OwnedFd>,
+    ) -> Self {
         Self {
-            post,
+            supervisor,
             request,
             phase: Phase::Running,
             deadline: Instant::now().plus_ms(request.timeout_ms.unwrap_or(u64::MAX)),
@@ -83,25 +80,25 @@ impl<'a> Watch<'a> {
             walk_at: Instant::NEVER,
             leader: None,
             stopped: None,
-            outputs: [None; 2],
-            input,
+            outputs: Outputs::default(),
+            stdin_writer,
             forks: None,
             server_alive: true,
-            slain: 0,
+            reaped_after_kill: 0,
             result: Finished::unstarted(Ending::Skipped),
         }
     }
 
-    /// Starts a command and watches it. `fds` are the first four of [`Order::Start`].
+    /// Starts a run and watches it to its end.
     pub fn launch(
-        post: &'a mut Post,
+        supervisor: &'a mut Supervisor,
         request: &'a Request,
-        workspace: &mut Workspace,
-        fds: Descriptors,
-        input: &'a mut Option<OwnedFd>,
+        launcher: &mut Launcher,
+        files: Option<RunFiles<OwnedFd>>,
+        stdin_writer: &'a mut Option<OwnedFd>,
     ) -> Finished {
-        let mut watch = Self::new(post, request, input);
-        if let Err(failure) = watch.try_launch(workspace, fds) {
+        let mut watch = Self::new(supervisor, request, stdin_writer);
+        if let Err(failure) = watch.try_launch(launcher, files) {
             watch.result.ending = failed(failure);
         }
         watch.result
@@ -109,25 +106,23 @@ impl<'a> Watch<'a> {
 
     fn try_launch(
         &mut self,
-        workspace: &mut Workspace,
-        mut fds: Descriptors,
+        launcher: &mut Launcher,
+        files: Option<RunFiles<OwnedFd>>,
     ) -> Result<(), Failure> {
-        self.outputs = [2, 3].map(|index| FileId::of(fds.get(index)?.as_fd(), c""));
+        let files = files.ok_or((Step::Streams, Errno::MFILE))?;
+        self.outputs = Outputs::of(files.streams.borrow());
         let limited = self.request.cpu_ms.is_some() || self.request.max_procs.is_some();
-        if limited && self.post.tree.has_blind_spots {
+        if limited && self.supervisor.tree.has_blind_spots {
             return Err((Step::Proc, Errno::PERM));
         }
+        let mut courier = None;
         if let Some(limit) = self.request.max_procs {
-            let (ours, courier) = packets::sockets().during(Step::ProcessLimit)?;
+            let (ours, theirs) = packets::sockets().during(Step::ProcessLimit)?;
             self.forks = Some(ForkGate::new(ours, limit));
-            let _ = fds.push(courier);
+            courier = Some(theirs);
         }
-        let (request, board, inherited) = (
-            self.request,
-            self.post.place.board,
-            self.post.place.settings.environment,
-        );
-        workspace.launch(request, board, inherited, fds, &mut |leader| {
+        let request = self.request;
+        launcher.launch(request, files, courier, &mut |leader| {
             self.leader = Some(leader);
             if request.cpu_ms.is_some() {
                 self.sample_at = Instant::now().plus_ms(SAMPLE_MS);
@@ -137,37 +132,36 @@ impl<'a> Watch<'a> {
     }
 
     /// Ends whatever a lost keeper has left to the guard.
-    pub fn take_over(post: &mut Post) -> Finished {
-        let (request, mut input) = (Request::default(), None);
-        let mut watch = Watch::new(post, &request, &mut input);
-        watch.leader = Pid::from_raw(watch.post.place.board.leader.load(Relaxed) as i32);
+    pub fn take_over(supervisor: &mut Supervisor) -> Finished {
+        let (request, mut stdin_writer) = (Request::default(), None);
+        let mut watch = RunWatcher::new(supervisor, &request, &mut stdin_writer);
+        watch.leader = watch.supervisor.context.shared.leader();
         watch.stop(Stop::SupervisorLost, true);
         watch.run();
         watch.result
     }
 
     fn run(&mut self) {
-        let mut rouse_at = Instant::now().plus_ms(ROUSE_MS);
+        let mut continue_at = Instant::now().plus_ms(CONTINUE_SERVER_MS);
         // Reaping comes before the clock, so that a command that has ended is not called late.
         while self.reap() {
             let now = Instant::now();
-            if now >= rouse_at {
-                self.post.rouse_server();
-                rouse_at = now.plus_ms(ROUSE_MS);
+            if now >= continue_at {
+                self.supervisor.continue_server();
+                continue_at = now.plus_ms(CONTINUE_SERVER_MS);
             }
             if now >= self.deadline {
                 self.expire();
             } else if now >= self.sample_at {
                 self.sample();
             } else {
-                self.wait(self.deadline.min(self.sample_at).min(rouse_at));
+                self.wait(self.deadline.min(self.sample_at).min(continue_at));
             }
         }
-        self.result.killed = self.result.killed.max(self.slain);
-        self.result.file_mode = self.post.place.board.file_mode.load(Relaxed);
-        let failure = self.post.place.board.failure.load(Relaxed);
-        if let (1.., Ok(step)) = (failure, Step::try_from(u64::from(failure >> 16))) {
-            self.result.ending = Ending::Failed(step, failure as u16);
+        self.result.killed = self.result.killed.max(self.reaped_after_kill);
+        self.result.file_mode = self.supervisor.context.shared.file_mode.load(Relaxed);
+        if let Some(failure) = self.supervisor.context.shared.take_failure() {
+            self.result.ending = failed(failure);
         } else if let Some(why) = self.stopped {
             self.result.ending = Ending::Stopped(why);
         }
@@ -197,10 +191,10 @@ impl<'a> Watch<'a> {
             };
             if self.leader == Some(child.pid) {
                 self.leader = None;
-                self.post.place.board.leader.store(0, Relaxed);
+                self.supervisor.context.shared.set_leader(None);
                 self.result.ending = ending;
             } else if let (Phase::Killing(_), Ending::Signaled(9)) = (self.phase, ending) {
-                self.slain += 1;
+                self.reaped_after_kill += 1;
             }
         }
         if let (Phase::Running, None) = (self.phase, self.leader) {
@@ -211,32 +205,40 @@ impl<'a> Watch<'a> {
     }
 
     fn wait(&mut self, until: Instant) {
-        let mut set = PollSet::<Source, 3>::new();
-        // First, since a tree can send signals without pause.
+        let mut set = PollSet::<Wakeup, 3>::new();
+        // Orders come first, since a tree can send signals without pause.
         if self.server_alive {
-            set.add(SERVER, PollFlags::IN, Source::Server);
+            set.add(SERVER, PollFlags::IN, Wakeup::Order);
         }
-        set.add(self.post.signals.as_fd(), PollFlags::IN, Source::Signals);
+        set.add(
+            self.supervisor.signals.as_fd(),
+            PollFlags::IN,
+            Wakeup::Signal,
+        );
         if let Some(forks) = &self.forks {
-            set.add(forks.fd(), PollFlags::IN, Source::Forks);
+            set.add(forks.fd(), PollFlags::IN, Wakeup::Fork);
         }
-        // One event at a time, with reaping in between.
-        match set.wait(until).next() {
+        // We handle one event at a time, so that the caller reaps in between.
+        match set.wait(until).first().copied() {
             None => {}
-            Some((Source::Signals, _)) => match self.post.signals.next() {
+            Some((Wakeup::Signal, _)) => match self.supervisor.signals.next() {
                 Some(signal) if asks_to_stop(signal) => self.stop(Stop::Signal, false),
-                Some(Signal::CONT) if getppid() != self.post.place.parent => {
+                Some(Signal::CONT) if !self.supervisor.parent_lives() => {
                     self.stop(Stop::SupervisorLost, true)
                 }
                 _ => {}
             },
-            Some((Source::Server, _)) => self.obey(Order::receive(SERVER, &mut Descriptors::new())),
-            Some((Source::Forks, events)) => {
+            Some((Wakeup::Order, _)) => {
+                self.handle_order(Order::receive(SERVER).map(|(order, _)| order))
+            }
+            Some((Wakeup::Fork, events)) => {
                 let gate = self
                     .forks
                     .as_mut()
                     .filter(|_| events.contains(PollFlags::IN));
-                match gate.and_then(|gate| gate.serve(&mut self.post.tree, self.post.place.board)) {
+                match gate.and_then(|gate| {
+                    gate.serve(&mut self.supervisor.tree, self.supervisor.context.shared)
+                }) {
                     None => self.forks = None,
                     Some(false) => self.stop(Stop::Procs, false),
                     Some(true) => {
@@ -247,16 +249,16 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn obey(&mut self, order: Option<Order>) {
+    fn handle_order(&mut self, order: Option<Order>) {
         match order {
             None => {
                 self.server_alive = false;
                 self.stop(Stop::SupervisorLost, false);
             }
             Some(Order::Stop { why, now }) => self.stop(why, now),
-            Some(Order::CloseInput) => *self.input = None,
+            Some(Order::CloseInput) => *self.stdin_writer = None,
             Some(Order::Signal(number)) => {
-                self.leader.map_or((), |pid| SignalQueue::send(pid, number))
+                self.leader.map_or((), |pid| sys::send_signal(pid, number))
             }
             Some(Order::EndDrain) if matches!(self.phase, Phase::Draining) => self.expire(),
             Some(Order::EndDrain | Order::Start(_)) => {}
@@ -282,7 +284,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// The phase has had its time.
+    /// Moves on from a phase whose deadline has passed.
     fn expire(&mut self) {
         match self.phase {
             Phase::Running => self.stop(Stop::Deadline, false),
@@ -311,7 +313,7 @@ impl<'a> Watch<'a> {
         self.enter(Phase::Killing(scope), KILL_WAIT.as_millis() as u64);
         self.walk_at = Instant::now().plus_ms(WALK_MS);
         if scope == Scope::Everyone {
-            let counted = sweep::count_ahead(&mut self.post.tree, self.leader);
+            let counted = sweep::count_ahead(&mut self.supervisor.tree, self.leader);
             self.result.killed = self.result.killed.max(counted);
             self.result.left_running = 0;
         }
@@ -338,7 +340,7 @@ impl<'a> Watch<'a> {
                 SAMPLE_MS
             }
             Phase::Killing(Scope::Everyone) if Instant::now() < self.walk_at => {
-                1 + self.post.tree.kill_children() as u64 / 128
+                1 + self.supervisor.tree.kill_children() as u64 / 128
             }
             Phase::Killing(scope) => {
                 self.signal(scope, Some(Signal::KILL));
@@ -352,7 +354,7 @@ impl<'a> Watch<'a> {
     /// Enforces the limits that need a look. Returns the milliseconds until the next.
     fn check_limits(&mut self) -> u64 {
         let gate = self.forks.as_mut().filter(|gate| gate.needs_audit());
-        if gate.is_some_and(|gate| !gate.audit(&mut self.post.tree)) {
+        if gate.is_some_and(|gate| !gate.audit(&mut self.supervisor.tree)) {
             self.stop(Stop::Procs, false);
             return 1;
         }
@@ -360,9 +362,9 @@ impl<'a> Watch<'a> {
             return u64::MAX;
         };
         let mut most_us = 0;
-        self.post
+        self.supervisor
             .tree
-            .walk(&mut |process| most_us = most_us.max(sys::cpu_time(process.pid).unwrap_or(0)));
+            .walk(&mut |process| most_us = most_us.max(sys::cpu_time_us(process.pid).unwrap_or(0)));
         let Some(left_ms) = limit_ms.checked_sub(most_us.div_ceil(1000)) else {
             self.stop(Stop::Cpu, false);
             return 1;
@@ -379,10 +381,10 @@ impl<'a> Watch<'a> {
             leader: self.leader,
             outputs: &self.outputs,
         };
-        let census = sweep.run(&mut self.post.tree, &mut self.result);
-        if scope == Scope::Holders && census.found == 0 && !census.child_exiting {
+        let count = sweep.run(&mut self.supervisor.tree, &mut self.result);
+        if scope == Scope::Holders && count.found == 0 && !count.child_exiting {
             self.phase = Phase::Over;
         }
-        census.found
+        count.found
     }
 }

@@ -6,7 +6,7 @@ use rustix::io::Result;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 
-use crate::{files, sys};
+use crate::{files, terminal};
 
 /// The size of a pipe under heavy flow.
 pub const BULK_PIPE: usize = 512 * 1024;
@@ -53,6 +53,6 @@ fn open_terminal(direction: Direction) -> Result<(OwnedFd, OwnedFd)> {
     let master = files::open(CWD, c"/dev/ptmx", OFlags::RDWR)?;
     unlockpt(&master)?;
     let peer = open_peer(&master)?;
-    sys::terminal::make_transparent(&peer, direction == Direction::Input)?;
+    terminal::make_transparent(&peer, direction == Direction::Input)?;
     Ok((master, peer))
 }

@@ -9,7 +9,7 @@ use super::ends::{self, BULK_AFTER, Direction};
 use super::outbox::Outbox;
 use super::ring::Ring;
 use crate::sys;
-use crate::sys::terminal::{END, ESCAPE};
+use crate::terminal::{END, ESCAPE};
 
 /// A terminal cuts lines at 4,096 bytes, so input is handed over in smaller parts.
 const TYPED_AT_ONCE: usize = 1024;

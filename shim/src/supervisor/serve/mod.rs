@@ -18,8 +18,9 @@ use rustix::fd::AsFd;
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions, kill_process};
 
-use crate::sys::{self, Instant, Mapping, PollSet, SignalQueue};
-use crate::{Settings, keep};
+use crate::poll::{PollSet, wait_for};
+use crate::sys::{self, Instant, MappedVec, Mapping, SignalQueue};
+use crate::{ShimOptions, keep};
 use handshake::Echo;
 use outbox::Outbox;
 use run::Run;
@@ -44,9 +45,9 @@ enum Source {
     Output(Slot, Stream),
 }
 
-struct Server<'a> {
+struct Server {
     /// Indexed by slot.
-    runs: &'a mut heapless::Vec<Option<Run>, MAX_RUNS>,
+    runs: MappedVec<Option<Run>>,
     /// Whether each slot's last run was ok, for a follower that arrives after it has finished.
     was_ok: [bool; MAX_RUNS],
     pool: Pool,
@@ -65,19 +66,19 @@ struct Server<'a> {
 }
 
 /// Serves the controller until it is gone and every run has ended.
-pub fn serve(settings: Settings) -> Result<(), &'static str> {
+pub fn serve(options: ShimOptions) -> Result<(), &'static str> {
     const NO_ROOM: &str = "bsup: out of memory or descriptors; raise this account's limits\n";
     let mut outbox = Outbox::new().map_err(|_| NO_ROOM)?;
     let mut buffer = Mapping::unforked(64 * 1024).map_err(|_| NO_ROOM)?;
     // On the stack, all of it would be resident from the start.
-    let mut runs = Mapping::unforked(1).map_err(|_| NO_ROOM)?;
+    let runs = MappedVec::unforked(MAX_RUNS).map_err(|_| NO_ROOM)?;
     let signals =
         SignalQueue::open().map_err(|_| "bsup: signalfd failed; allow that system call\n")?;
     let mut echo = Echo::greet(&mut outbox)?;
     let mut server = Server {
-        runs: &mut runs[0],
+        runs,
         was_ok: [false; MAX_RUNS],
-        pool: Pool::new(settings),
+        pool: Pool::new(options),
         outbox,
         signals,
         listening: true,
@@ -105,7 +106,7 @@ pub fn serve(settings: Settings) -> Result<(), &'static str> {
     server.complaint.map_or(Ok(()), Err)
 }
 
-impl Server<'_> {
+impl Server {
     fn run(&mut self, slot: Slot) -> Option<&mut Run> {
         self.runs.get_mut(slot.index())?.as_mut()
     }
@@ -322,9 +323,7 @@ impl Server<'_> {
         self.pool.dismiss();
         let give_up = Instant::now().plus_ms(DISMISSAL_MS);
         while reap() && Instant::now() < give_up {
-            let mut set = PollSet::<(), 1>::new();
-            set.add(self.signals.as_fd(), PollFlags::IN, ());
-            let _ = set.wait(give_up);
+            wait_for(self.signals.as_fd(), PollFlags::IN, give_up);
             self.signals.next();
         }
     }

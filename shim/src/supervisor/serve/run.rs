@@ -8,10 +8,10 @@ use super::input::Input;
 use super::outbox::Outbox;
 use super::output::Output;
 use super::workers::{Pool, Worker};
+use crate::failure::{During, Failure, failed};
 use crate::files;
-use crate::keep::{During, Failure, failed};
-use crate::orders::{Notice, Order};
-use crate::sys::Instant;
+use crate::orders::{Notice, Order, RunFiles};
+use crate::sys::{Instant, Streams};
 
 /// Only runs in the lowest slots get large pipes. The controller fills those first.
 const SLOTS_WITH_LARGE_PIPES: usize = 2;
@@ -168,16 +168,17 @@ impl Run {
         let stdout = self.outputs[0].open().during(Step::Streams)?;
         let stderr = (!self.request.merge).then(|| self.outputs[1].open());
         let stderr = stderr.transpose().during(Step::Streams)?;
-        let writer = self.input.writer();
-        let fds = [
-            text.as_fd(),
-            stdin.as_fd(),
-            stdout.as_fd(),
-            stderr.as_ref().unwrap_or(&stdout).as_fd(),
-            writer.unwrap_or(text.as_fd()),
-        ];
+        let files = RunFiles {
+            text: text.as_fd(),
+            streams: Streams {
+                stdin: stdin.as_fd(),
+                stdout: stdout.as_fd(),
+                stderr: stderr.as_ref().unwrap_or(&stdout).as_fd(),
+            },
+            stdin_writer: self.input.writer(),
+        };
         let started = Instant::now();
-        let worker = pool.start(&self.request, &fds[..4 + usize::from(writer.is_some())]);
+        let worker = pool.start(&self.request, files);
         self.state = State::Started(worker.during(Step::Fork)?, started);
         Ok(())
     }

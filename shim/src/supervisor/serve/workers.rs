@@ -1,15 +1,13 @@
 //! The server's side of its guard-and-keeper pairs.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use bsup::{Ending, Finished, Request, Stop};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Signal, kill_process_group};
 
-use crate::orders::{Notice, Order};
-use crate::sys::{self, Kin, SharedBoard};
-use crate::{Settings, keep};
+use crate::orders::{Notice, Order, RunFiles};
+use crate::sys::{self, CloneMode, RunStateMapping, Streams};
+use crate::{ShimOptions, keep, packets, transfer};
 
 /// Idle pairs that are kept while other runs go on, and once none does.
 const IDLE_WHILE_BUSY: usize = 64;
@@ -18,14 +16,15 @@ const IDLE_AT_REST: usize = 2;
 /// A guard and its keeper. Both exit when this is dropped.
 pub struct Worker {
     socket: OwnedFd,
-    board: SharedBoard,
+    shared: RunStateMapping,
 }
 
 impl Worker {
-    fn spawn(settings: Settings) -> Result<Self> {
-        let (socket, theirs) = sys::packets::sockets()?;
-        let board = sys::fork_with_board(Kin::Child([theirs.as_fd(); 3]), settings, keep::guard)?;
-        Ok(Self { socket, board })
+    fn spawn(options: ShimOptions) -> Result<Self> {
+        let (socket, theirs) = packets::sockets()?;
+        let mode = CloneMode::OnlyStreams(Streams::all(theirs.as_fd()));
+        let shared = sys::fork_with_shared_state(mode, options, keep::run_guard)?;
+        Ok(Self { socket, shared })
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
@@ -34,16 +33,16 @@ impl Worker {
 
     pub fn tell(&self, order: &Order) {
         // If it has gone, its socket says so.
-        let _ = order.send(self.socket(), &[]);
+        let _ = order.send(self.socket(), None);
     }
 
     /// Reads what the pair has said. If both are dead, does what can still be done in their place.
     pub fn hear(&self) -> Notice {
         Notice::receive(self.socket()).unwrap_or_else(|| {
-            if let Some(leader) = Pid::from_raw(self.board.leader.load(Relaxed) as i32) {
+            if let Some(leader) = self.shared.leader() {
                 let _ = kill_process_group(leader, Signal::KILL);
             }
-            keep::remove_scratch(&self.board);
+            transfer::remove_temporary_file(&self.shared);
             let result = Finished {
                 ending: Ending::Stopped(Stop::SupervisorLost),
                 survivors: None,
@@ -57,31 +56,31 @@ impl Worker {
 
 pub struct Pool {
     idle: heapless::Vec<Worker, IDLE_WHILE_BUSY>,
-    settings: Settings,
+    options: ShimOptions,
 }
 
 impl Pool {
     /// Starts a first pair, which gets ready while the controller answers the sentinel.
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(options: ShimOptions) -> Self {
         let idle = heapless::Vec::new();
-        let mut pool = Self { idle, settings };
-        if let Ok(worker) = Worker::spawn(settings) {
+        let mut pool = Self { idle, options };
+        if let Ok(worker) = Worker::spawn(options) {
             pool.give_back(worker);
         }
         pool
     }
 
-    pub fn start(&mut self, request: &Request, fds: &[BorrowedFd]) -> Result<Worker> {
+    pub fn start(&mut self, request: &Request, files: RunFiles<BorrowedFd>) -> Result<Worker> {
         let order = Order::Start(*request);
         while let Some(worker) = self.idle.pop() {
-            match order.send(worker.socket(), fds) {
+            match order.send(worker.socket(), Some(files)) {
                 // It was killed while idle.
                 Err(Errno::PIPE | Errno::CONNRESET) => {}
                 sent => return sent.map(|()| worker),
             }
         }
-        let worker = Worker::spawn(self.settings)?;
-        order.send(worker.socket(), fds).map(|()| worker)
+        let worker = Worker::spawn(self.options)?;
+        order.send(worker.socket(), Some(files)).map(|()| worker)
     }
 
     pub fn give_back(&mut self, worker: Worker) {

@@ -1,62 +1,83 @@
 //! The standard streams, and closing every other descriptor.
 
-use core::ffi::CStr;
-
 use linux_raw_sys::general as linux;
-use rustix::fd::{AsRawFd, BorrowedFd, RawFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use rustix::io::Result;
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::{exit, syscall};
-
-const fn standard(fd: RawFd) -> BorrowedFd<'static> {
-    // SAFETY: the shim replaces descriptors 0 to 2, and never closes them.
-    unsafe { BorrowedFd::borrow_raw(fd) }
-}
+use super::syscall;
 
 pub const fn stdin() -> BorrowedFd<'static> {
-    standard(0)
+    // SAFETY: the shim replaces descriptors 0 to 2, and never closes them.
+    unsafe { rustix::stdio::stdin() }
 }
 
 pub const fn stdout() -> BorrowedFd<'static> {
-    standard(1)
+    // SAFETY: the shim replaces descriptors 0 to 2, and never closes them.
+    unsafe { rustix::stdio::stdout() }
 }
 
 pub const fn stderr() -> BorrowedFd<'static> {
-    standard(2)
+    // SAFETY: the shim replaces descriptors 0 to 2, and never closes them.
+    unsafe { rustix::stdio::stderr() }
 }
 
-/// Makes copies of `sources`, which are all above 2, this process's standard streams.
-pub fn set_streams(sources: [RawFd; 3]) -> Result<()> {
-    for (target, source) in sources.into_iter().enumerate() {
-        // SAFETY: nothing owns descriptors 0 to 2, and they stay open.
-        unsafe { syscall(linux::__NR_dup3, [source as usize, target]) }?;
+/// The descriptors that are to become a process's standard streams. All are above 2.
+#[derive(Clone, Copy)]
+pub struct Streams<Fd> {
+    pub stdin: Fd,
+    pub stdout: Fd,
+    pub stderr: Fd,
+}
+
+impl<'fd> Streams<BorrowedFd<'fd>> {
+    /// The same file for all three.
+    pub fn all(fd: BorrowedFd<'fd>) -> Self {
+        Self {
+            stdin: fd,
+            stdout: fd,
+            stderr: fd,
+        }
     }
-    Ok(())
 }
 
-/// Does in place of `exec`: closes all but the standard streams, runs `rest` and exits.
+impl<Fd: AsFd> Streams<Fd> {
+    pub fn borrow(&self) -> Streams<BorrowedFd<'_>> {
+        Streams {
+            stdin: self.stdin.as_fd(),
+            stdout: self.stdout.as_fd(),
+            stderr: self.stderr.as_fd(),
+        }
+    }
+
+    /// Makes copies of them this process's standard streams.
+    pub fn install(&self) -> Result<()> {
+        dup2_stdin(&self.stdin)?;
+        dup2_stdout(&self.stdout)?;
+        dup2_stderr(&self.stderr)
+    }
+}
+
+/// Closes every descriptor but the standard streams and `spared`.
 ///
-/// `rest` is also told whether the closing worked.
-pub fn start_over<T: Copy + 'static>(name: &CStr, data: T, rest: fn(&CStr, T, Result<()>)) -> ! {
-    // SAFETY: this never returns to a descriptor's owner, and `rest` can't reach one: it captures
-    // nothing, and the shim has no owner that is `Copy` or `'static`.
-    rest(name, data, unsafe { close_above_stderr() });
-    exit(0)
-}
-
 /// # Safety
-/// Nothing that owns or borrows one of these descriptors may be used or dropped afterwards.
-pub(super) unsafe fn close_above_stderr() -> Result<()> {
-    // SAFETY: no memory is involved, and the caller vouches for the descriptors.
-    if unsafe { syscall(linux::__NR_close_range, [3, u32::MAX as usize]) }.is_ok() {
+/// Nothing that owns or borrows one of the closed descriptors may be used or dropped afterwards.
+pub(super) unsafe fn close_others(spared: Option<BorrowedFd>) -> Result<()> {
+    let spared = spared.map_or(2, |fd| fd.as_raw_fd() as u32);
+    let close_range = |first: u32, last: u32| {
+        let call = [first as usize, last as usize];
+        // SAFETY: no memory is involved, and the caller vouches for the descriptors.
+        first > last || unsafe { syscall(linux::__NR_close_range, call) }.is_ok()
+    };
+    if close_range(3, spared - 1) && close_range(spared + 1, u32::MAX) {
         return Ok(());
     }
-    // Linux has close_range from 5.9.
-    let open = crate::files::open_directory(rustix::fs::CWD, c"/proc/self/fd")?;
-    let listing = open.as_raw_fd() as u32;
-    crate::files::each_entry(&open, &mut |name| {
-        if let Some(fd) = crate::text::number(name.to_bytes()).filter(|&n| n > 2 && n != listing) {
-            // SAFETY: as above.
+    // Linux has close_range only from 5.9.
+    let listing = crate::files::open_directory(rustix::fs::CWD, c"/proc/self/fd")?;
+    let is_unwanted = |&fd: &u32| fd > 2 && fd != spared && fd != listing.as_raw_fd() as u32;
+    crate::files::each_entry(&listing, &mut |name| {
+        if let Some(fd) = crate::text::number(name.to_bytes()).filter(is_unwanted) {
+            // SAFETY: the caller vouches for the descriptor.
             unsafe { rustix::io::close(fd as RawFd) };
         }
     });

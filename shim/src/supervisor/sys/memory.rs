@@ -1,9 +1,10 @@
 //! Memory straight from the kernel, in place of an allocator.
 
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -13,21 +14,12 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 pub unsafe trait Zeroed {}
 // SAFETY: any bytes are an integer.
 unsafe impl Zeroed for u8 {}
-// SAFETY: any bytes are an integer.
-unsafe impl Zeroed for usize {}
-// SAFETY: any bytes are integers.
-unsafe impl Zeroed for [u32; 2] {}
-// SAFETY: a group id is a transparent integer.
-unsafe impl Zeroed for rustix::process::Gid {}
-// SAFETY: it is a length and uninitialised items. What is pushed later is leaked, not dropped.
-unsafe impl<T, const N: usize> Zeroed for heapless::Vec<T, N> {}
-// SAFETY: it holds only atomic integers.
-unsafe impl Zeroed for Board {}
+// SAFETY: it makes no demand on its bytes.
+unsafe impl<T> Zeroed for MaybeUninit<T> {}
 
 /// Whether this process has ever kept memory from its forks.
-pub(super) static WITHHOLDS: AtomicBool = AtomicBool::new(false);
+pub(super) static HAS_UNFORKED_MEMORY: AtomicBool = AtomicBool::new(false);
 
-#[inline(never)]
 fn map(bytes: usize, flags: MapFlags) -> Result<NonNull<c_void>> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks the address, so nothing is replaced.
@@ -38,7 +30,6 @@ fn map(bytes: usize, flags: MapFlags) -> Result<NonNull<c_void>> {
     Ok(start)
 }
 
-#[inline(never)]
 fn advise(start: NonNull<c_void>, bytes: usize, advice: Advice) {
     // SAFETY: the advice given here changes nothing that this process can read, and `spawn` lets
     // no child reach what it lacks.
@@ -67,8 +58,13 @@ impl<T: Zeroed> Mapping<T> {
     /// Like `new`, for the server's own buffers, which would make its children look large.
     pub fn unforked(len: usize) -> Result<Self> {
         let mapping = Self::new(len)?;
-        mapping.withhold();
+        mapping.exclude_from_forks();
         Ok(mapping)
+    }
+
+    /// Like `new`, for memory that stays shared across `fork`.
+    pub(super) fn shared(len: usize) -> Result<Self> {
+        Self::map(len, MapFlags::SHARED)
     }
 
     fn map(len: usize, flags: MapFlags) -> Result<Self> {
@@ -79,8 +75,8 @@ impl<T: Zeroed> Mapping<T> {
         Ok(Self { start, len })
     }
 
-    fn withhold(&self) {
-        WITHHOLDS.store(true, Relaxed);
+    pub(super) fn exclude_from_forks(&self) {
+        HAS_UNFORKED_MEMORY.store(true, Relaxed);
         advise(
             self.start.cast(),
             size_of_val::<[T]>(self),
@@ -109,13 +105,12 @@ impl<T: Zeroed> Deref for Mapping<T> {
 
 impl<T: Zeroed> DerefMut for Mapping<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above; a shared mapping is never lent mutably, as `SharedBoard` hides it.
+        // SAFETY: as above; a shared mapping is never lent mutably, as `RunStateMapping` hides it.
         unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
 
 impl<T: Zeroed> Drop for Mapping<T> {
-    #[inline(never)]
     fn drop(&mut self) {
         if self.len > 0 {
             // SAFETY: the range is this mapping, and no borrow of it outlives it.
@@ -124,38 +119,67 @@ impl<T: Zeroed> Drop for Mapping<T> {
     }
 }
 
-/// What the processes behind one run leave for each other, in case they can't say it.
-pub struct Board {
-    /// The command's process id, until it is reaped.
-    pub leader: AtomicU32,
-    /// The step that failed in the command's process, above a 16-bit error number.
-    pub failure: AtomicU32,
-    /// The permission bits of the file that a get read.
-    pub file_mode: AtomicU32,
-    /// How many of the keeper's aides have yet to finish.
-    pub aides: AtomicI32,
-    /// The path of a put's temporary file, ending in a NUL.
-    pub scratch: [AtomicU8; 4096],
+/// A vector of a fixed capacity, of which only the part in use is resident.
+pub struct MappedVec<T> {
+    /// The first `len` are initialised.
+    items: Mapping<MaybeUninit<T>>,
+    len: usize,
 }
 
-/// A [`Board`] that stays shared across `fork`.
-pub struct SharedBoard(Mapping<Board>);
+impl<T> MappedVec<T> {
+    pub const EMPTY: Self = Self {
+        items: Mapping::EMPTY,
+        len: 0,
+    };
 
-impl SharedBoard {
-    pub(super) fn new() -> Result<Self> {
-        Mapping::map(1, MapFlags::SHARED).map(Self)
+    pub fn new(capacity: usize) -> Result<Self> {
+        Mapping::new(capacity).map(|items| Self { items, len: 0 })
     }
 
-    /// Keeps the board from processes that are forked from now on.
-    pub(super) fn seclude(&self) {
-        self.0.withhold();
+    /// See [`Mapping::unforked`].
+    pub fn unforked(capacity: usize) -> Result<Self> {
+        Mapping::unforked(capacity).map(|items| Self { items, len: 0 })
+    }
+
+    /// Appends an item, or gives it back if the vector is full.
+    pub fn push(&mut self, item: T) -> core::result::Result<(), T> {
+        let Some(place) = self.items.get_mut(self.len) else {
+            return Err(item);
+        };
+        place.write(item);
+        self.len += 1;
+        Ok(())
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        self.len = self.len.checked_sub(1)?;
+        // SAFETY: the item was initialised, and the shorter length keeps it from being read again.
+        Some(unsafe { self.items[self.len].assume_init_read() })
+    }
+
+    pub fn clear(&mut self) {
+        while self.pop().is_some() {}
     }
 }
 
-impl Deref for SharedBoard {
-    type Target = Board;
+impl<T> Deref for MappedVec<T> {
+    type Target = [T];
 
-    fn deref(&self) -> &Board {
-        &self.0[0]
+    fn deref(&self) -> &[T] {
+        // SAFETY: these items are initialised.
+        unsafe { self.items[..self.len].assume_init_ref() }
+    }
+}
+
+impl<T> DerefMut for MappedVec<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: these items are initialised.
+        unsafe { self.items[..self.len].assume_init_mut() }
+    }
+}
+
+impl<T> Drop for MappedVec<T> {
+    fn drop(&mut self) {
+        self.clear();
     }
 }

@@ -2,28 +2,33 @@
 #![allow(unsafe_code)]
 
 mod arch;
+mod clock;
 mod descriptors;
+pub mod locks;
 mod memory;
-pub mod packets;
-mod poll;
 mod process;
 mod runtime;
 pub mod seccomp;
+mod shared_state;
 mod signals;
 mod spawn;
-pub mod terminal;
 
 use rustix::fd::{FromRawFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 
 pub use arch::CPU;
-pub use descriptors::{set_streams, start_over, stderr, stdin, stdout};
-pub use memory::{Board, Mapping, SharedBoard};
-pub use poll::{Instant, PollSet, cpu_time};
-pub use process::{execute, exit, reap};
+#[expect(unused_imports)]
+pub use clock::wall_clock_ms;
+pub use clock::{Instant, clocks_work, cpu_time_us};
+pub use descriptors::{Streams, stderr, stdin, stdout};
+pub use memory::{MappedVec, Mapping};
+pub use process::{StringPointer, execute, exit, reap};
 pub use runtime::Strings;
-pub use signals::{SignalQueue, unblock_signals};
-pub use spawn::{Kin, fork, fork_with_board, with_child};
+pub use shared_state::{RunStateMapping, SharedRunState};
+pub use signals::{SignalQueue, send_signal, unblock_signals};
+pub use spawn::{
+    CloneMode, SETUP_FAILED, fork, fork_with_file, fork_with_shared_state, with_child,
+};
 
 /// Makes a system call. Missing arguments are zero.
 ///

@@ -6,6 +6,7 @@ use linux_raw_sys::general as linux;
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
+use super::memory::Zeroed;
 use super::syscall;
 
 pub fn exit(code: u8) -> ! {
@@ -15,8 +16,28 @@ pub fn exit(code: u8) -> ! {
     }
 }
 
-/// Replaces this process. Each table holds the addresses of strings, up to a zero.
-pub fn execute(program: &CStr, arguments: &[usize], environment: &[usize]) -> Errno {
+/// An entry in one of the tables that [`execute`] takes. Only the kernel follows it.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct StringPointer(usize);
+
+// SAFETY: zero is the null pointer.
+unsafe impl Zeroed for StringPointer {}
+
+impl StringPointer {
+    pub const NULL: Self = Self(0);
+
+    pub fn to(string: &CStr) -> Self {
+        Self(string.as_ptr() as usize)
+    }
+}
+
+/// Replaces this process, or says why it could not. Each table ends at its first null.
+pub fn execute(
+    program: &CStr,
+    arguments: &[StringPointer],
+    environment: &[StringPointer],
+) -> Errno {
     let tables = [arguments, environment].map(|table| table.as_ptr() as usize);
     let call = [program.as_ptr() as usize, tables[0], tables[1]];
     // SAFETY: the kernel only reads, and checks each address.
@@ -47,8 +68,8 @@ impl Reaped {
 /// Waits for any child. `ECHILD` means that there is none.
 pub fn reap(options: rustix::process::WaitOptions) -> Result<Option<Reaped>> {
     let mut status = 0;
-    // Two timevals, the largest resident size, and 13 more counters.
-    let mut usage = [0usize; 18];
+    // SAFETY: an rusage holds only integers.
+    let mut usage: linux::rusage = unsafe { core::mem::zeroed() };
     // A child made by a bare `clone` is invisible without this flag.
     let options = (options.bits() | linux::__WALL) as usize;
     let call = [
@@ -59,10 +80,12 @@ pub fn reap(options: rustix::process::WaitOptions) -> Result<Option<Reaped>> {
     ];
     // SAFETY: the kernel writes one status and one rusage.
     let pid = unsafe { syscall(linux::__NR_wait4, call) }?;
+    let microseconds =
+        |time: linux::__kernel_old_timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
     Ok(Pid::from_raw(pid as i32).map(|pid| Reaped {
         pid,
         status,
-        cpu_us: (usage[0] + usage[2]) as u64 * 1_000_000 + (usage[1] + usage[3]) as u64,
-        max_rss_kib: usage[4] as u64,
+        cpu_us: microseconds(usage.ru_utime) + microseconds(usage.ru_stime),
+        max_rss_kib: usage.ru_maxrss as u64,
     }))
 }

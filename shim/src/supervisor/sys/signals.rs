@@ -17,12 +17,19 @@ pub fn unblock_signals() {
     set_signal_mask(0);
 }
 
+/// Sends any signal, real-time ones too, which rustix has no safe name for.
+pub fn send_signal(process: Pid, number: u8) {
+    let call = [process.as_raw_pid() as usize, number.into()];
+    // SAFETY: no memory is involved, and there is no C library whose signals it could upset.
+    let _ = unsafe { syscall(linux::__NR_kill, call) };
+}
+
 /// Signals as something to poll and read. No handler ever runs in the shim.
 pub struct SignalQueue(OwnedFd);
 
 impl SignalQueue {
     /// Blocks every signal and gives each its default action, for children to inherit.
-    pub fn take_over() {
+    pub fn block_all() {
         set_signal_mask(u64::MAX);
         let default = [0u64; 4];
         for number in 1..=64 {
@@ -47,13 +54,6 @@ impl SignalQueue {
         let mut info = [0; 128];
         rustix::io::read(&self.0, &mut info).ok()?;
         Signal::from_named_raw(info[0].into())
-    }
-
-    /// Sends any signal, real-time ones too, which rustix has no safe name for.
-    pub fn send(process: Pid, number: u8) {
-        let call = [process.as_raw_nonzero().get() as usize, number.into()];
-        // SAFETY: no memory is involved, and there is no C library whose signals it could upset.
-        let _ = unsafe { syscall(linux::__NR_kill, call) };
     }
 }
 

@@ -6,102 +6,128 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general as linux;
-use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-use super::descriptors::close_above_stderr;
-use super::memory::WITHHOLDS;
-use super::{Board, Mapping, SharedBoard, arch, checked, exit, set_streams, syscall};
+use super::descriptors::close_others;
+use super::memory::HAS_UNFORKED_MEMORY;
+use super::{Mapping, RunStateMapping, SharedRunState, Streams, arch, checked, exit, syscall};
 
-/// What a forked process is to this one, and which descriptors it has.
-pub enum Kin<'a> {
-    /// A child with the same table of descriptors.
-    Twin,
-    /// A child with a copy of the table.
-    Copy,
-    /// A child with only these, as its standard streams.
-    Child([BorrowedFd<'a>; 3]),
-    /// The same, but a child of this process's parent.
-    Sibling([BorrowedFd<'a>; 3]),
+/// The exit code of a child that could not get as far as its work.
+pub const SETUP_FAILED: u8 = 127;
+
+/// Which descriptors a forked child has.
+#[derive(Clone, Copy)]
+pub enum CloneMode<'fd> {
+    /// It uses the same table of descriptors as its parent.
+    ShareDescriptors,
+    /// It gets a copy of the table.
+    CopyDescriptors,
+    /// It gets only these, as its standard streams.
+    OnlyStreams(Streams<BorrowedFd<'fd>>),
+    /// The same, but it is a child of this process's parent.
+    Sibling(Streams<BorrowedFd<'fd>>),
 }
 
-/// Runs `child(data)` in a new process.
-pub fn fork<T: Copy + 'static>(kin: Kin, data: T, child: fn(T)) -> Result<Pid> {
-    // SAFETY: the shim has no descriptor's owner, and no mapping, that is `Copy` or `'static`.
-    unsafe { fork_into(kin, &|| child(data)) }
+/// Runs `child(data)` in a new process, which exits with 0 if that returns.
+pub fn fork<T: Copy + 'static>(mode: CloneMode, data: T, child: fn(T)) -> Result<Pid> {
+    // SAFETY: nothing in the shim that owns a descriptor or a mapping is `Copy` and `'static`.
+    unsafe { fork_into(mode, None, &|| child(data)) }
 }
 
-/// Like [`fork`], with a board that only this process and the new one's descendants have.
-pub fn fork_with_board<T: Copy + 'static>(
-    kin: Kin,
+/// Like [`fork`], for a child that has only its streams and its own copy of `file`.
+pub fn fork_with_file<T: Copy + 'static>(
+    streams: Streams<BorrowedFd>,
+    file: BorrowedFd,
     data: T,
-    child: fn(&'static Board, T),
-) -> Result<SharedBoard> {
-    let board = SharedBoard::new()?;
-    let address: *const Board = &*board;
-    // SAFETY: as in `fork`. The child has the board, and never returns here to unmap it.
-    unsafe { fork_into(kin, &|| child(&*address, data)) }?;
-    board.seclude();
-    Ok(board)
+    child: fn(OwnedFd, T),
+) -> Result<Pid> {
+    // SAFETY: the child has its own table of descriptors, and never returns to the file's owner.
+    let own_copy = || unsafe { OwnedFd::from_raw_fd(file.as_raw_fd()) };
+    let mode = CloneMode::OnlyStreams(streams);
+    // SAFETY: as in `fork`, and the file is spared.
+    unsafe { fork_into(mode, Some(file), &|| child(own_copy(), data)) }
+}
+
+/// Like [`fork`], with new state that only this process and the child's descendants share.
+pub fn fork_with_shared_state<T: Copy + 'static>(
+    mode: CloneMode,
+    data: T,
+    child: fn(&'static SharedRunState, T),
+) -> Result<RunStateMapping> {
+    let mapping = RunStateMapping::new()?;
+    let address: *const SharedRunState = &*mapping;
+    // SAFETY: as in `fork`. The child has the mapping, and never returns here to unmap it.
+    unsafe { fork_into(mode, None, &|| child(&*address, data)) }?;
+    mapping.exclude_from_forks();
+    Ok(mapping)
 }
 
 /// # Safety
-/// `child` must reach no descriptor above 2 that is open now, and no unforked memory.
-unsafe fn fork_into(kin: Kin, child: &dyn Fn()) -> Result<Pid> {
-    let (flags, streams) = match kin {
-        Kin::Twin => (linux::CLONE_FILES, None),
-        Kin::Copy => (0, None),
-        Kin::Child(streams) => (0, Some(streams)),
-        Kin::Sibling(streams) => (linux::CLONE_PARENT, Some(streams)),
+/// `child` must reach no unforked memory, and no descriptor above 2 that is open now but `spared`.
+unsafe fn fork_into(mode: CloneMode, spared: Option<BorrowedFd>, child: &dyn Fn()) -> Result<Pid> {
+    let (flags, streams) = match mode {
+        CloneMode::ShareDescriptors => (linux::CLONE_FILES, None),
+        CloneMode::CopyDescriptors => (0, None),
+        CloneMode::OnlyStreams(streams) => (0, Some(streams)),
+        CloneMode::Sibling(streams) => (linux::CLONE_PARENT, Some(streams)),
     };
     // SAFETY: there is one thread and no lock, and the child gets its own copy of the memory.
     let pid = unsafe { syscall(linux::__NR_clone, [(linux::SIGCHLD | flags) as usize]) }?;
     if let Some(pid) = Pid::from_raw(pid as i32) {
         return Ok(pid);
     }
-    WITHHOLDS.store(false, Relaxed);
-    let ready = streams.is_none_or(|streams| {
-        // SAFETY: only `child` runs after this.
-        set_streams(streams.map(|fd| fd.as_raw_fd())).is_ok()
-            && unsafe { close_above_stderr() }.is_ok()
-    });
-    if ready {
-        child();
+    HAS_UNFORKED_MEMORY.store(false, Relaxed);
+    if let Some(streams) = streams {
+        // SAFETY: only `child` runs after this, and the caller vouches for it.
+        if streams.install().is_err() || unsafe { close_others(spared) }.is_err() {
+            exit(SETUP_FAILED);
+        }
     }
+    child();
     exit(0)
 }
 
 /// Runs `child` in a process that shares this one's memory, while `parent` runs here.
 ///
 /// This is as cheap as `vfork`, but the parent is not suspended: it keeps its deadline while the
-/// child hangs on a dead file system or is stopped.
-pub fn with_child<T>(
+/// child hangs on a dead file system or is stopped. The child is lent its own copies of `files`,
+/// and ours are closed before `parent` runs.
+pub fn with_child<const N: usize>(
     stack: &mut Mapping<u8>,
-    child: &(dyn Fn() + Sync),
-    parent: impl FnOnce(Pid) -> T,
-) -> Result<T> {
+    files: [Option<OwnedFd>; N],
+    child: &(dyn Fn([Option<BorrowedFd>; N]) + Sync),
+    parent: &mut dyn FnMut(Pid),
+) -> Result<()> {
     unsafe extern "C" fn entry(child: *const ()) -> ! {
-        // SAFETY: `with_child` passes a pointer to its own `child`, and outlives this call.
+        // SAFETY: `with_child` passes a pointer to its own `run_child`, and outlives this call.
         unsafe { child.cast::<&(dyn Fn() + Sync)>().read()() };
-        exit(0)
+        exit(SETUP_FAILED)
     }
+    let numbers = files
+        .each_ref()
+        .map(|fd| fd.as_ref().map(AsRawFd::as_raw_fd));
+    // SAFETY: only the child calls this, and nothing closes these in its table of descriptors.
+    let borrow = |number| unsafe { BorrowedFd::borrow_raw(number) };
+    let run_child: &(dyn Fn() + Sync) = &|| child(numbers.map(|number| number.map(borrow)));
     let top = stack.as_mut_ptr_range().end as usize & !15;
-    let data = (&raw const child).cast();
+    let data = (&raw const run_child).cast();
     // SAFETY: the stack is borrowed and `child` is `Sync`. Both last until this function returns,
     // and by then the process has been reaped or killed. A keeper with an unreaped child exits
     // without reusing either.
     let start = |flags: u32| checked(unsafe { arch::clone(flags as usize, top, entry, data) });
     let pid = match start(linux::CLONE_VM | linux::SIGCHLD) {
         // Emulators share memory only between threads. A copy must lack nothing that `child` reads.
-        Err(Errno::INVAL) if !WITHHOLDS.load(Relaxed) => start(linux::SIGCHLD),
+        Err(Errno::INVAL) if !HAS_UNFORKED_MEMORY.load(Relaxed) => start(linux::SIGCHLD),
         started => started,
     };
     let pid = Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)?;
-    let result = parent(pid);
+    drop(files);
+    parent(pid);
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     if waitid(WaitId::Pid(pid), peek).is_ok() {
         let _ = kill_process(pid, Signal::KILL);
     }
-    Ok(result)
+    Ok(())
 }

@@ -1,10 +1,10 @@
-//! Put and get, which run in a command's process in place of a program.
+//! Put and get. Each runs in a process of its own, which a keeper watches like a command.
 
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 
-use bsup::{Request, Step};
+use bsup::{Action, Field, Request, Step};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{
     AtFlags, CWD, FileType, Gid, Mode, OFlags, Statx, Uid, XattrFlags, fchmod, fchown, fsetxattr,
@@ -12,23 +12,44 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::{During, Failure};
+use crate::failure::{During, Failure};
 use crate::files;
-use crate::sys::{Board, stdin, stdout};
-use crate::text::Path;
+use crate::request_text::RequestText;
+use crate::sys::{SharedRunState, stdin, stdout};
+use crate::text::{Path, number};
 
-pub fn get(path: &CStr, board: &Board) -> Result<(), Failure> {
+/// Does the transfer. The standard streams are the run's, and the working directory is set.
+pub fn run(request: &Request, text: RequestText, shared: &SharedRunState) -> Result<(), Failure> {
+    let path = text
+        .first(Field::Argument)
+        .ok_or((Step::Request, Errno::INVAL))?;
+    if request.action == Action::Get {
+        return get(path, shared);
+    }
+    let source_mode = match text.fields().last() {
+        Some((Field::SourceMode, digits)) => number(digits.to_bytes()),
+        _ => None,
+    };
+    put(path, request, source_mode.unwrap_or(0o666), shared)
+}
+
+fn get(path: &CStr, shared: &SharedRunState) -> Result<(), Failure> {
     // Opening a FIFO would wait for a writer.
     let file = files::open(CWD, path, OFlags::NONBLOCK).during(Step::Open)?;
     let status = files::status(file.as_fd(), c"", AtFlags::empty()).during(Step::Open)?;
-    board
+    shared
         .file_mode
         .store(u32::from(regular(status)?.stx_mode) & 0o777, Relaxed);
     copy(file.as_fd(), stdout())
 }
 
 /// Writes the input beside `path`, and renames it into place once it has all arrived.
-pub fn put(path: &CStr, request: &Request, source_mode: u32, board: &Board) -> Result<(), Failure> {
+fn put(
+    path: &CStr,
+    request: &Request,
+    source_mode: u32,
+    shared: &SharedRunState,
+) -> Result<(), Failure> {
     let old = match files::status(CWD, path, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => None,
         found => Some(regular(found.during(Step::Open)?)?),
@@ -47,7 +68,12 @@ pub fn put(path: &CStr, request: &Request, source_mode: u32, board: &Board) -> R
         .push_number(unique)
         .finish();
     // Backwards, so that a kill part-way leaves the first byte zero and nothing to remove.
-    for (cell, &byte) in board.scratch.iter().zip(scratch.to_bytes_with_nul()).rev() {
+    for (cell, &byte) in shared
+        .temporary_path
+        .iter()
+        .zip(scratch.to_bytes_with_nul())
+        .rev()
+    {
         cell.store(byte, Relaxed);
     }
 
@@ -77,14 +103,14 @@ pub fn put(path: &CStr, request: &Request, source_mode: u32, board: &Board) -> R
 }
 
 /// Removes what a put that was cut short has left.
-pub fn remove_scratch(board: &Board) {
-    if board.scratch[0].load(Relaxed) != 0 {
+pub fn remove_temporary_file(shared: &SharedRunState) {
+    if shared.temporary_path[0].load(Relaxed) != 0 {
         let mut path = Path::new();
-        for cell in &board.scratch {
+        for cell in &shared.temporary_path {
             path.push(&[cell.load(Relaxed)]);
         }
         let _ = unlinkat(CWD, path.finish(), AtFlags::empty());
-        board.scratch[0].store(0, Relaxed);
+        shared.temporary_path[0].store(0, Relaxed);
     }
 }
 

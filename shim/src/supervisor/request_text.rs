@@ -1,0 +1,52 @@
+//! The strings of a request, which the server hands over in a file.
+
+use core::ffi::CStr;
+
+use bsup::{Field, Request, Step, fields};
+use rustix::fd::OwnedFd;
+
+use crate::failure::{During, Failure};
+use crate::sys::Mapping;
+
+#[derive(Clone, Copy)]
+pub struct RequestText<'a>(&'a [u8]);
+
+impl<'a> RequestText<'a> {
+    /// Reads the text of `request` from `file` into `memory`.
+    pub fn read(
+        request: &Request,
+        file: &OwnedFd,
+        memory: &'a mut Mapping<u8>,
+    ) -> Result<Self, Failure> {
+        memory
+            .fit(request.text_len as usize)
+            .during(Step::Request)?;
+        let len = rustix::io::pread(file, &mut memory[..], 0).during(Step::Request)?;
+        Ok(Self(&memory[..len]))
+    }
+
+    pub fn fields(self) -> impl Iterator<Item = (Field, &'a CStr)> {
+        fields(self.0)
+    }
+
+    /// The first string of a field. The search ends at the first argument, since arguments come
+    /// last and there may be a great many.
+    pub fn first(self, wanted: Field) -> Option<&'a CStr> {
+        self.fields()
+            .find(|&(field, _)| field == wanted || field == Field::Argument)
+            .and_then(|(field, string)| (field == wanted).then_some(string))
+    }
+
+    /// Whether a field has a variable of this name, with or without a value.
+    pub fn names_variable(self, wanted: Field, name: &[u8]) -> bool {
+        self.fields()
+            .take_while(|&(field, _)| field != Field::Argument)
+            .any(|(field, string)| field == wanted && variable_name(string) == name)
+    }
+}
+
+/// The part of `NAME=value` before the equals sign.
+pub fn variable_name(variable: &CStr) -> &[u8] {
+    let mut parts = variable.to_bytes().split(|&byte| byte == b'=');
+    parts.next().unwrap_or_default()
+}
