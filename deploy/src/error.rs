@@ -59,6 +59,13 @@ impl Display for Error {
     }
 }
 
+/// The reason why a line of requests is refused.
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
+    }
+}
+
 impl From<TargetError> for Error {
     fn from(error: TargetError) -> Self {
         Self::usage(error)

@@ -10,10 +10,11 @@ mod pipes;
 mod request;
 mod secrets;
 mod show;
-mod stdin;
+mod spool;
 mod trace;
 
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{ArgAction, Parser, Subcommand};
 
@@ -56,6 +57,11 @@ enum Command {
     Completions(commands::generate::Completions),
     /// Write the man pages
     Man(commands::generate::Man),
+}
+
+/// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn main() -> ExitCode {

@@ -3,56 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bsup_host::Host;
+use bsup_host::Request;
 use bsup_host::fleet::Work;
+use bsup_host::request::{self, Action};
+use bsup_host::targets::file_name;
 use clap::Args;
 
 use super::fleet::FleetFlags;
 use crate::error::{Error, Result};
-use crate::flags::options::IdentityFlags;
+use crate::flags::options::{IdentityFlags, PutFlags};
 use crate::flags::units;
-use crate::input::Input;
+use crate::input::{Input, Readers, stdin};
 use crate::request::Step;
 use crate::show::outdir;
-
-#[derive(Args)]
-pub struct Upload {
-    /// The file on this machine; - is stdin
-    #[arg(id = "from", value_name = "LOCAL", value_parser = crate::stdin::or_file())]
-    pub local: PathBuf,
-
-    /// The file to replace on each target, or a folder if it ends in /
-    pub remote: PathBuf,
-
-    /// Its permissions, in octal [default: those of the file that it replaces, or else LOCAL's]
-    #[arg(long, value_parser = units::mode)]
-    pub mode: Option<u32>,
-
-    /// Its owner [default: that of the file that it replaces]
-    #[arg(long, value_name = "USER[:GROUP]")]
-    pub owner: Option<String>,
-}
-
-impl Upload {
-    /// `shared` says that more than one run will read the file.
-    pub fn step(
-        &self,
-        identity: &IdentityFlags,
-        timeout: Option<Duration>,
-        shared: bool,
-    ) -> Result<Step> {
-        let mut remote = self.remote.clone();
-        if remote.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            let name = self.local.file_name().filter(|name| *name != "-");
-            remote.push(name.ok_or_else(|| Error::usage("give the remote file a name"))?);
-        }
-        let mut command = Host::local().put(remote, timeout);
-        command.identity(identity.identity());
-        self.mode.map(|mode| command.mode(mode));
-        self.owner.as_ref().map(|owner| command.owner(owner));
-        Ok(Step::new(command, Input::open(&self.local, shared)?))
-    }
-}
 
 #[derive(Args)]
 struct CopyFlags {
@@ -65,10 +28,25 @@ struct CopyFlags {
     identity: IdentityFlags,
 }
 
+impl CopyFlags {
+    fn step(&self, action: impl Into<Action>, input: Option<Input>) -> Result<Step> {
+        let mut request = Request::new(action, self.timeout);
+        request.identity = self.identity.identity();
+        Step::new(request, input)
+    }
+}
+
 #[derive(Args)]
 pub struct Put {
+    /// The file on this machine; - is stdin
+    #[arg(value_name = "LOCAL", value_parser = stdin::or_file())]
+    from: PathBuf,
+
+    /// The file to replace on each target, or a folder if it ends in /
+    remote: PathBuf,
+
     #[command(flatten)]
-    upload: Upload,
+    put: PutFlags,
     #[command(flatten)]
     copy: CopyFlags,
 }
@@ -77,11 +55,10 @@ impl Put {
     pub fn run(self) -> Result<u8> {
         let fleet = &self.copy.fleet;
         let targets = fleet.targets.select()?;
-        let shared = targets.len() > 1 && !fleet.pace.dry_run;
-        let step = self
-            .upload
-            .step(&self.copy.identity, self.copy.timeout, shared)?;
-        fleet.perform(&targets, Vec::new(), |host| Work::command(step.on(host)))
+        let put = self.put.put(&self.from, &self.remote)?;
+        let input = Input::open(&self.from, Readers::Hosts(targets.len()))?;
+        let step = self.copy.step(put, Some(input))?;
+        fleet.perform(&targets, vec![&step], |host| Work::command(step.on(host)))
     }
 }
 
@@ -103,23 +80,23 @@ impl Get {
         let targets = fleet.targets.select()?;
         let nameless = || Error::usage("the remote path must end in a file's name");
         let name = self.remote.file_name().ok_or_else(nameless)?;
+        let step = self.copy.step(request::Get::new(&self.remote), None)?;
         if fleet.pace.dry_run {
-            return fleet.perform(&targets, Vec::new(), |_| Work::steps([]));
+            return fleet.perform(&targets, vec![&step], |_| Work::steps([]));
         }
         outdir::prepare(&self.local_dir)?;
-        let code = fleet.perform(&targets, Vec::new(), |host| {
-            let folder = self.local_dir.join(host.name());
+        let folder_of = |host: &str| self.local_dir.join(file_name(host));
+        let code = fleet.perform(&targets, vec![&step], |host| {
+            let folder = folder_of(host.name());
             // If this fails, so does the copy, which says why.
             _ = std::fs::create_dir(&folder);
-            let mut command = host.get(&self.remote, self.copy.timeout);
-            command
-                .identity(self.copy.identity.identity())
-                .save_as(folder.join(name));
+            let mut command = host.request(step.request.clone());
+            command.save_as(folder.join(name));
             Work::command(command)
         });
         // Only an empty folder can be removed: that of a host which gave nothing.
         for target in &targets {
-            _ = std::fs::remove_dir(self.local_dir.join(&target.name));
+            _ = std::fs::remove_dir(folder_of(&target.name));
         }
         code
     }

@@ -1,16 +1,16 @@
 //! What `run`, `put`, `get` and `push` have in common: doing some work on the chosen hosts.
 
-use bsup_host::fleet::{Fleet, Plan, Work};
+use bsup_host::fleet::{Event, Fleet, Plan, Work};
 use bsup_host::targets::{Target, fold};
 use bsup_host::{Canceller, Host};
 use clap::Args;
-use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::flags::connect::{PasswordFlags, TransportFlags};
 use crate::flags::pace::PaceFlags;
 use crate::flags::targets::TargetFlags;
 use crate::interrupt;
+use crate::request::Step;
 use crate::show::{Console, Presenter, ShowFlags, progress};
 
 #[derive(Args)]
@@ -29,12 +29,15 @@ pub struct FleetFlags {
 
 impl FleetFlags {
     /// Does `work` on each of `targets`, shows the results, and gives the exit code.
+    ///
+    /// `steps` are those that `work` makes its commands from, in order.
     pub fn perform(
         &self,
         targets: &[Target],
-        step_ids: Vec<Value>,
+        steps: Vec<&Step>,
         work: impl Fn(&Host) -> Work + Sync,
     ) -> Result<u8> {
+        self.transport.check_used(targets)?;
         self.transport.check_reaches(targets)?;
         let plan = self.pace.plan(targets.len());
         if self.pace.dry_run {
@@ -43,6 +46,7 @@ impl FleetFlags {
                 .map(|()| 0);
         }
         let single = self.targets.name_one_host();
+        let step_ids = steps.iter().filter_map(|step| step.id.clone()).collect();
         let mut presenter = Presenter::new(&self.show, targets, single, step_ids)?;
         let connector = self.transport.connector(&self.passwords.obtain()?)?;
         let canceller = Canceller::new();
@@ -58,6 +62,10 @@ impl FleetFlags {
             targets.iter().map(|target| connector.host(target)),
             work,
             |event| {
+                if let Event::Finished { report, .. } = &event {
+                    let inputs = steps.iter().filter_map(|step| step.input.as_ref());
+                    inputs.for_each(|input| input.release(&report.host));
+                }
                 if matches!(shown, Err(Error::OutputClosed)) {
                     return;
                 }

@@ -5,16 +5,16 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bsup_host::OnDisconnect;
 use bsup_host::fleet::Work;
 use clap::{ArgGroup, Args};
-use serde_json::Value;
 
 use super::fleet::FleetFlags;
 use crate::error::{Error, Result};
-use crate::flags::options::{OnDisconnect, Options};
+use crate::flags::options::shell_words;
 use crate::flags::units;
-use crate::input::{self, Input};
-use crate::request::{self, Reader, Step};
+use crate::input::{self, Input, Readers, stdin};
+use crate::request::{self, Keys, RequestFlags, Step};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true))]
@@ -33,20 +33,20 @@ pub struct Run {
     shell: Option<OsString>,
 
     /// A file of JSON requests, one a line; each runs only if the one before it was ok
-    #[arg(long, group = "what", value_name = "FILE", value_parser = crate::stdin::or_file())]
+    #[arg(long, group = "what", value_name = "FILE", value_parser = stdin::or_file())]
     steps: Option<PathBuf>,
 
     #[command(flatten)]
     fleet: FleetFlags,
 
     #[command(flatten)]
-    options: Options,
+    request: RequestFlags,
 
-    /// The input of every host's command; - is our own
-    #[arg(long, value_name = "FILE", help_heading = "Run", value_parser = crate::stdin::or_file())]
+    /// The input of every host's command [default: our own stdin]
+    #[arg(long, value_name = "FILE", help_heading = "Run", value_parser = stdin::or_file())]
     stdin: Option<PathBuf>,
 
-    /// Give the command empty input, even on a single host
+    /// Give the commands empty input, and leave our own stdin unread
     #[arg(short, long, conflicts_with = "stdin", help_heading = "Run")]
     no_stdin: bool,
 
@@ -66,68 +66,79 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
         let targets = self.fleet.targets.select()?;
-        let input = self.input(targets.len())?;
-        let (steps, ids) = match (&self.steps, &self.shell) {
-            (Some(path), _) => read_steps(path, &self.options, &input)?,
-            (None, shell) => {
-                let command = match shell {
-                    Some(text) => self.options.shell(text),
-                    None => self.options.program(&self.argv[0], &self.argv[1..]),
-                };
-                (vec![Step::new(command?, input)], Vec::new())
-            }
+        let steps = match (&self.steps, &self.shell) {
+            (Some(path), _) => read_steps(path, &mut self.request)?,
+            (None, Some(text)) => vec![self.request.program(&shell_words(text)?)?],
+            (None, None) => vec![self.request.program(&self.argv)?],
         };
-        let check = |text| self.options.for_check().shell(text);
-        let check = self.check.as_deref().map(check).transpose()?;
-        self.fleet.perform(&targets, ids, |host| {
+        let input = self.input(&steps, targets.len())?;
+        let steps: Vec<_> = steps.into_iter().map(|it| it.or_input(&input)).collect();
+        let check = self.check.as_deref();
+        let check = check.map(|it| self.request.health_check(it)).transpose()?;
+        if !steps.iter().chain(&check).any(Step::runs_a_program)
+            && let Some(flag) = self.request.program.first_given()
+        {
+            return Err(Error::Usage(format!(
+                "{flag} is for programs, and every step is a put; leave it out"
+            )));
+        }
+        let all = steps.iter().chain(&check).collect();
+        self.fleet.perform(&targets, all, |host| {
             let work = match self.steps {
                 Some(_) => Work::steps(steps.iter().map(|step| step.on(host))),
                 None => Work::command(steps[0].on(host)),
             };
-            match check.clone() {
-                Some(mut check) => work.check(check.host(host).clone(), self.check_timeout),
+            match &check {
+                Some(check) => work.check(check.on(host), self.check_timeout),
                 None => work,
             }
         })
     }
 
-    fn input(&self, hosts: usize) -> Result<Input> {
-        let has_steps = self.steps.is_some();
+    /// The input of the steps that have none of their own.
+    fn input(&self, steps: &[Step], hosts: usize) -> Result<Input> {
+        let readers = match steps.iter().filter(|step| step.input.is_none()).count() {
+            0 if self.stdin.is_some() => {
+                return Err(Error::usage(
+                    "no step would read --stdin, since each has its own input; leave it out",
+                ));
+            }
+            0 => return Ok(Input::Empty),
+            1 if steps.len() == 1 => Readers::Hosts(hosts),
+            _ => Readers::Steps,
+        };
+        let like_ssh = self.steps.is_none() && self.fleet.targets.name_one_host();
+        // A run finishes only if its input has ended, and a terminal's would not have.
+        let would_not_finish = steps[0].request.on_disconnect == Some(OnDisconnect::Finish)
+            && std::io::stdin().is_terminal();
         match &self.stdin {
-            Some(path) => Input::open(path, (hosts > 1 || has_steps) && !self.fleet.pace.dry_run),
-            None if self.no_stdin || has_steps || !self.fleet.targets.name_one_host() => {
-                Ok(Input::Empty)
-            }
-            // A run finishes only if its input has ended, and a terminal's would not have.
-            None if self.options.run.on_disconnect == Some(OnDisconnect::Finish)
-                && std::io::stdin().is_terminal() =>
-            {
-                Ok(Input::Empty)
-            }
-            None => Ok(Input::inherited()),
+            Some(path) => Input::open(path, readers),
+            None if self.no_stdin || would_not_finish => Ok(Input::Empty),
+            None if like_ssh => Ok(Input::as_ssh_would()),
+            None => Ok(Input::for_many(readers)),
         }
     }
 }
 
-/// The steps of a file, and their ids.
-fn read_steps(path: &Path, options: &Options, input: &Input) -> Result<(Vec<Step>, Vec<Value>)> {
-    let (mut steps, mut ids) = (Vec::new(), Vec::new());
+fn read_steps(path: &Path, flags: &mut RequestFlags) -> Result<Vec<Step>> {
+    let mut read = |mut keys: Keys| {
+        if keys.contains("host") {
+            return Err("a step runs on every host; remove its host, or use batch".into());
+        }
+        if keys.contains("after_success") && !keys.switch("after_success")? {
+            return Err("a step always needs the one before it; remove after_success".into());
+        }
+        flags.step(keys)
+    };
+    let mut steps = Vec::new();
     for line in request::lines(input::lines_of(path)?) {
         let line = line.map_err(|error| Error::unreadable(path, &error))?;
-        let step = line.keys.map(Reader).and_then(|mut keys| {
-            ids.push(keys.0.remove("id").unwrap_or_default());
-            if keys.0.contains_key("host") {
-                return Err("a step runs on every host; remove its host, or use batch".into());
-            }
-            if !keys.switch("after_success", true)? {
-                return Err("a step always needs the one before it; remove after_success".into());
-            }
-            keys.step(options, input)
-        });
         let named = |why| Error::Usage(format!("{}: line {}: {why}", path.display(), line.number));
-        steps.push(step.map_err(named)?);
+        let step = line.keys.and_then(&mut read).map_err(named)?;
+        let id = Some(line.id);
+        steps.push(Step { id, ..step });
     }
     if steps.is_empty() {
         return Err(Error::Usage(format!(
@@ -135,5 +146,5 @@ fn read_steps(path: &Path, options: &Options, input: &Input) -> Result<(Vec<Step
             path.display()
         )));
     }
-    Ok((steps, ids))
+    Ok(steps)
 }

@@ -23,7 +23,7 @@ pub enum Transport {
 #[command(next_help_heading = "Transport")]
 pub struct TransportFlags {
     /// Read this in place of the user's and the system's ssh_config
-    #[arg(short = 'F', long, value_name = "FILE", value_parser = crate::stdin::or_file())]
+    #[arg(short = 'F', long, value_name = "FILE", value_parser = crate::input::stdin::or_file())]
     pub ssh_config: Option<PathBuf>,
 
     /// libssh2, the system's ssh, or libssh2 where it can honour a host's settings [default: auto]
@@ -31,7 +31,7 @@ pub struct TransportFlags {
     pub transport: Option<Transport>,
 
     /// Reach each host through this command, such as 'docker exec -i {host}', and not by SSH
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["local", "ssh_config", "transport"])]
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["ssh_config", "transport"])]
     pub via: Option<String>,
 
     /// The time allowed to connect and log in [default: 15s]
@@ -59,7 +59,7 @@ pub struct PasswordFlags {
     ask_sudo_password: bool,
 
     /// Read sudo's password from a file
-    #[arg(long, value_name = "FILE", value_parser = crate::stdin::or_file())]
+    #[arg(long, value_name = "FILE", value_parser = crate::input::stdin::or_file())]
     sudo_password_file: Option<PathBuf>,
 
     /// Ask for the SSH password, once for all hosts
@@ -103,7 +103,11 @@ impl TransportFlags {
             let words = shlex::split(via).filter(|words| !words.is_empty());
             words.ok_or_else(|| Error::usage("--via needs a command, with its quotes closed"))
         };
-        let mut client = Client::default().prompt(|question| secrets::ask(question).ok());
+        let mut client = Client::default();
+        // A client that can ask for a password spends a round trip on the server's list of methods.
+        if std::fs::File::open("/dev/tty").is_ok() {
+            client = client.prompt(|question| secrets::ask(question).ok());
+        }
         client = client.transport(match self.transport {
             None | Some(Transport::Auto) => ssh::Transport::Auto,
             Some(Transport::Ssh2) => ssh::Transport::Ssh2,
@@ -123,6 +127,23 @@ impl TransportFlags {
             shims: shims.map_err(Error::usage)?,
             sudo_password: passwords.sudo.clone(),
         })
+    }
+
+    /// Refuses flags that say how to reach other hosts, where the work is only for this machine.
+    pub fn check_used(&self, targets: &[Target]) -> Result<()> {
+        let flags = [
+            ("--via", self.via.is_some()),
+            ("--ssh-config", self.ssh_config.is_some()),
+            ("--transport", self.transport.is_some()),
+        ];
+        match flags.iter().find(|(_, given)| *given) {
+            Some((flag, _)) if targets.iter().all(super::targets::is_local) => {
+                Err(Error::Usage(format!(
+                    "{flag} is for reaching other hosts, and the target is this machine; name a host, or leave it out"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a `--via` that would not reach each target where its name says.
@@ -153,7 +174,9 @@ impl Connector {
     }
 
     pub fn host(&self, target: &Target) -> Host {
-        let Target { name, destination } = target;
+        let Target {
+            name, destination, ..
+        } = target;
         let mut host = match &self.via {
             _ if super::targets::is_local(target) => Host::local(),
             Some(words) => Host::via(

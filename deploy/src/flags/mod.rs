@@ -4,4 +4,5 @@ pub mod connect;
 pub mod options;
 pub mod pace;
 pub mod targets;
+mod terminal;
 pub mod units;

@@ -1,14 +1,18 @@
-//! The flags that describe one run. A request's keys override them.
+//! The flags that describe a run, and the part of a request that each sets.
+//!
+//! A new option needs its field here, a line that copies it into the request, and a row in the
+//! test below. Its JSON key follows from the field: see [`Defaults`](crate::request::Defaults).
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bsup_host::{Capture, Command, Host, Identity, Pty};
+use bsup_host::request::{Action, Environment, Program, Put, Variable, Word};
+use bsup_host::{Capture, Identity, Pty, Request};
 use clap::{Args, ValueEnum};
 
-use super::units;
+use super::{terminal, units};
 use crate::error::{Error, Result};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -39,211 +43,239 @@ pub enum Leftovers {
     Kill,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum OnDisconnect {
     Stop,
     Finish,
 }
 
+/// The options of any work, a put included.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Run")]
 pub struct RunFlags {
     /// Stop the command and all its descendants this long after it starts: 250ms, 1.5s, 2m
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
 
     /// The time between SIGTERM and SIGKILL [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
-    pub grace: Option<Duration>,
-
-    /// How long descendants may hold the output once the command has ended [default: 1s]
-    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
-    pub drain: Option<Duration>,
-
-    /// What happens to descendants that let go of the output [default: keep]
-    #[arg(long, value_name = "WHAT")]
-    pub leftovers: Option<Leftovers>,
+    grace: Option<Duration>,
 
     /// What the target does if the controller is lost [default: stop]
     #[arg(long, value_name = "WHAT")]
-    pub on_disconnect: Option<OnDisconnect>,
+    on_disconnect: Option<OnDisconnect>,
 
     /// The working directory
     #[arg(long, value_name = "DIR")]
-    pub cwd: Option<PathBuf>,
+    cwd: Option<PathBuf>,
+}
 
-    /// Set a variable, or let one through from the identity's environment on the target
-    #[arg(long, value_name = "K[=V]")]
-    pub env: Vec<OsString>,
+impl RunFlags {
+    pub fn request(&self, action: impl Into<Action>, identity: &IdentityFlags) -> Request {
+        let mut request = Request::new(action, self.timeout);
+        request.identity = identity.identity();
+        request.grace = self.grace;
+        request.directory = self.cwd.as_ref().map(Word::new);
+        request.on_disconnect = self.on_disconnect.map(|choice| match choice {
+            OnDisconnect::Stop => bsup_host::OnDisconnect::Stop,
+            OnDisconnect::Finish => bsup_host::OnDisconnect::Finish,
+        });
+        request
+    }
 
-    /// Start from an empty environment
+    /// The flags that a health check shares with the work.
+    pub fn for_check(&self) -> Self {
+        Self {
+            cwd: self.cwd.clone(),
+            grace: Some(Duration::from_secs(1)),
+            ..Self::default()
+        }
+    }
+}
+
+/// The options that only a program can have.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Run")]
+pub struct ProgramFlags {
+    /// How long descendants may hold the output once the command has ended [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    drain: Option<Duration>,
+
+    /// What happens to descendants that let go of the output [default: keep]
+    #[arg(long, value_name = "WHAT")]
+    leftovers: Option<Leftovers>,
+
+    /// Put the command's streams on pseudo-terminals, with this terminal's type and size
     #[arg(long)]
-    pub env_clear: bool,
-
-    /// Start from the identity's whole environment on the target
-    #[arg(long)]
-    pub env_inherit: bool,
-
-    /// Put the command's streams on pseudo-terminals
-    #[arg(long)]
-    pub pty: bool,
+    pty: bool,
 
     /// Stop the run when one of its processes has used this much CPU time
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
-    pub cpu_time: Option<Duration>,
+    cpu_time: Option<Duration>,
 
     /// Stop the run when it would have more processes than this
     #[arg(long, value_name = "N", value_parser = units::count::<u32>)]
-    pub max_procs: Option<u32>,
+    max_procs: Option<u32>,
 
     /// Confine the command to this directory; needs root, or --sudo or --as
     #[arg(long, value_name = "DIR")]
     pub chroot: Option<PathBuf>,
+
+    #[command(flatten)]
+    environment: EnvironmentFlags,
+    #[command(flatten)]
+    capture: CaptureFlags,
+}
+
+impl ProgramFlags {
+    pub fn program(&self, argv: &[impl AsRef<OsStr>]) -> Result<Program> {
+        let mut program = Program::new(argv);
+        program.drain = self.drain;
+        program.leftovers = self.leftovers.map(|choice| match choice {
+            Leftovers::Keep => bsup_host::Leftovers::Keep,
+            Leftovers::Kill => bsup_host::Leftovers::Kill,
+        });
+        program.cpu_time = self.cpu_time;
+        program.max_procs = self.max_procs;
+        program.root = self.chroot.as_ref().map(Word::new);
+        if self.pty {
+            program.pty = Pty::InputAndOutput;
+            program.terminal_size = terminal::size();
+            program.variables.push(set("TERM", terminal::name()));
+        }
+        self.environment.apply(&mut program)?;
+        self.capture.apply(&mut program);
+        Ok(program)
+    }
+
+    /// The flags that a health check shares with the work.
+    pub fn for_check(&self) -> Self {
+        Self {
+            environment: self.environment.clone(),
+            chroot: self.chroot.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Environment")]
+struct EnvironmentFlags {
+    /// Set a variable, or let one through from the identity's environment on the target
+    #[arg(long, value_name = "K[=V]")]
+    env: Vec<OsString>,
+
+    /// Set a variable to the value that it has here
+    #[arg(long, value_name = "K")]
+    send_env: Vec<OsString>,
+
+    /// Start from an empty environment
+    #[arg(long, conflicts_with_all = ["env_basic", "env_inherit"])]
+    env_clear: bool,
+
+    /// Start from only PATH, HOME, the locale and the like [default with --local]
+    #[arg(long, conflicts_with = "env_inherit")]
+    env_basic: bool,
+
+    /// Start from the identity's whole environment on the target [default on other hosts]
+    #[arg(long)]
+    env_inherit: bool,
+}
+
+impl EnvironmentFlags {
+    fn apply(&self, program: &mut Program) -> Result<()> {
+        program.environment = (self.env_clear.then_some(Environment::Empty))
+            .or(self.env_basic.then_some(Environment::Basic))
+            .or(self.env_inherit.then_some(Environment::Inherited));
+        for name in &self.send_env {
+            let value = std::env::var_os(name).ok_or_else(|| {
+                Error::Usage(format!(
+                    "can't send {name:?}: no such variable is exported here; export it, or set it with --env K=V"
+                ))
+            })?;
+            program.variables.push(set(name, value));
+        }
+        program.variables.extend(self.env.iter().map(|variable| {
+            let mut parts = variable.as_bytes().splitn(2, |&byte| byte == b'=');
+            let name = OsStr::from_bytes(parts.next().unwrap_or_default());
+            match parts.next() {
+                Some(value) => set(name, OsStr::from_bytes(value)),
+                None => (Word::new(name), Variable::Passed),
+            }
+        }));
+        Ok(())
+    }
+}
+
+fn set(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> (Word, Variable) {
+    (Word::new(name), Variable::Set(Word::new(value)))
 }
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
-pub struct CaptureFlags {
-    /// Stop the run past this much stdout: 512, 64KiB, 1MB [default: 16MiB if held in memory]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub max_stdout: Option<u64>,
+struct CaptureFlags {
+    /// Stop the run past this much stdout: 512, 64KiB, 1MB
+    #[arg(long, value_name = "SIZE", value_parser = units::size, conflicts_with_all = ["head", "tail"])]
+    max_stdout: Option<u64>,
 
     /// The same for stderr
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub max_stderr: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = units::size, conflicts_with_all = ["head", "tail", "merge"])]
+    max_stderr: Option<u64>,
 
     /// Keep only the start of each stream
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub head: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = units::size, conflicts_with = "tail")]
+    head: Option<u64>,
 
     /// Keep only the end of each stream
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub tail: Option<u64>,
+    tail: Option<u64>,
 
     /// Send stderr into stdout, in true order
     #[arg(long)]
-    pub merge: bool,
-}
-
-#[derive(Args, Clone, Debug, Default)]
-pub struct Options {
-    #[command(flatten)]
-    pub identity: IdentityFlags,
-    #[command(flatten)]
-    pub run: RunFlags,
-    #[command(flatten)]
-    pub capture: CaptureFlags,
-}
-
-impl Options {
-    /// A command for this machine, which [`Command::host`] can move to any other.
-    pub fn program(&self, program: &OsStr, args: &[OsString]) -> Result<Command> {
-        let mut command = Host::local().command(program, self.run.timeout);
-        command.args(args).identity(self.identity.identity());
-        self.run.apply(&mut command)?;
-        self.capture.apply(&mut command)?;
-        Ok(command)
-    }
-
-    pub fn shell(&self, text: &OsStr) -> Result<Command> {
-        let [shell, arguments @ ..] = shell_words(text)?;
-        self.program(&shell, &arguments)
-    }
-
-    /// The options of a health check: the same identity and surroundings, and none of the limits.
-    pub fn for_check(&self) -> Self {
-        let RunFlags {
-            cwd,
-            env,
-            env_clear,
-            env_inherit,
-            chroot,
-            ..
-        } = self.run.clone();
-        let (grace, rest) = (Some(Duration::from_secs(1)), RunFlags::default());
-        let run = RunFlags {
-            cwd,
-            env,
-            env_clear,
-            env_inherit,
-            chroot,
-            grace,
-            ..rest
-        };
-        Self {
-            identity: self.identity.clone(),
-            run,
-            capture: CaptureFlags::default(),
-        }
-    }
-}
-
-impl RunFlags {
-    fn apply(&self, command: &mut Command) -> Result<()> {
-        match (self.env_clear, self.env_inherit) {
-            (true, true) => return Err(Error::usage("choose --env-clear or --env-inherit")),
-            (true, false) => _ = command.env_clear(),
-            (false, true) => _ = command.env_inherit(),
-            (false, false) => {}
-        }
-        for variable in &self.env {
-            let mut parts = variable
-                .as_bytes()
-                .splitn(2, |&byte| byte == b'=')
-                .map(OsStr::from_bytes);
-            match (parts.next().filter(|name| !name.is_empty()), parts.next()) {
-                (Some(name), Some(value)) => command.env(name, value),
-                (Some(name), None) => command.env_pass(name),
-                (None, _) => return Err(Error::usage("a variable has no name; write K=V or K")),
-            };
-        }
-        self.grace.map(|grace| command.grace(grace));
-        self.drain.map(|drain| command.drain(drain));
-        self.cwd
-            .as_ref()
-            .map(|directory| command.current_dir(directory));
-        self.chroot
-            .as_ref()
-            .map(|directory| command.chroot(directory));
-        self.cpu_time.map(|limit| command.cpu_time(limit));
-        self.max_procs.map(|limit| command.max_procs(limit));
-        if let Some(Leftovers::Kill) = self.leftovers {
-            command.leftovers(bsup_host::Leftovers::Kill);
-        }
-        if let Some(OnDisconnect::Finish) = self.on_disconnect {
-            command.on_disconnect(bsup_host::OnDisconnect::Finish);
-        }
-        if self.pty {
-            command.pty(Pty::InputAndOutput);
-        }
-        Ok(())
-    }
+    merge: bool,
 }
 
 impl CaptureFlags {
-    fn apply(&self, command: &mut Command) -> Result<()> {
-        let policy = |stream: &str, limit: Option<u64>| {
-            let (head, tail) = (self.head.map(Capture::head), self.tail.map(Capture::tail));
-            let mut chosen = [limit.map(Capture::limit), head, tail]
-                .into_iter()
-                .flatten();
-            match (chosen.next(), chosen.next()) {
-                (only, None) => Ok(only),
-                _ => Err(Error::Usage(format!(
-                    "{stream} has two policies; choose one of --max-{stream}, --head and --tail"
-                ))),
-            }
-        };
-        if self.merge && self.max_stderr.is_some() {
-            return Err(Error::usage(
-                "with --merge there is no stderr to limit; use --max-stdout",
-            ));
+    fn apply(&self, program: &mut Program) {
+        let part = self
+            .head
+            .map(Capture::head)
+            .or(self.tail.map(Capture::tail));
+        program.stdout = self.max_stdout.map(Capture::limit).or(part);
+        program.stderr = (self.max_stderr.map(Capture::limit)).or(part.filter(|_| !self.merge));
+        program.merge = self.merge;
+    }
+}
+
+/// The options that only a put can have.
+#[derive(Args, Clone, Debug)]
+pub struct PutFlags {
+    /// Its permissions, in octal [default: those of the file that it replaces, or else LOCAL's]
+    #[arg(long, value_parser = units::mode)]
+    mode: Option<u32>,
+
+    /// Its owner [default: that of the file that it replaces]
+    #[arg(long, value_name = "USER[:GROUP]", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    owner: Option<String>,
+
+    /// Overwrite the file once all of the data has arrived, where a rename can't replace it
+    #[arg(long)]
+    in_place: bool,
+}
+
+impl PutFlags {
+    /// A `remote` that ends in `/` is a folder, in which the file keeps the name of `local`.
+    pub fn put(&self, local: &Path, remote: &Path) -> Result<Put> {
+        let mut remote = remote.to_owned();
+        if remote.as_os_str().as_bytes().ends_with(b"/") {
+            let name = local.file_name().filter(|name| *name != "-");
+            remote.push(name.ok_or_else(|| Error::usage("give the remote file a name"))?);
         }
-        policy("stdout", self.max_stdout)?.map(|capture| command.stdout(capture));
-        let stderr = policy("stderr", self.max_stderr)?.filter(|_| !self.merge);
-        stderr.map(|capture| command.stderr(capture));
-        command.merge_stderr(self.merge);
-        Ok(())
+        let mut put = Put::new(remote);
+        put.mode = self.mode;
+        put.owner = self.owner.clone();
+        put.in_place = self.in_place;
+        Ok(put)
     }
 }
 
@@ -256,4 +288,93 @@ pub fn shell_words(text: &OsStr) -> Result<[OsString; 3]> {
         ));
     }
     Ok(["/bin/sh".into(), "-c".into(), text.into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::request::{RequestFlags, lines};
+
+    /// Each flag, a value for it, and the one part of a request that it changes.
+    const WIRING: &[(&str, &str, &str)] = &[
+        ("sudo", "", r#"identity="root""#),
+        ("as", "app", r#"identity={"account":"app"}"#),
+        ("timeout", "2", r#"timeout={"nanos":0,"secs":2}"#),
+        ("grace", "2", r#"grace={"nanos":0,"secs":2}"#),
+        ("on-disconnect", "finish", r#"on_disconnect="finish""#),
+        ("cwd", "/d", r#"directory="/d""#),
+        ("drain", "2", r#"drain={"nanos":0,"secs":2}"#),
+        ("leftovers", "kill", r#"leftovers="kill""#),
+        ("pty", "", r#"pty="input_and_output""#),
+        ("cpu-time", "2", r#"cpu_time={"nanos":0,"secs":2}"#),
+        ("max-procs", "2", "max_procs=2"),
+        ("chroot", "/d", r#"root="/d""#),
+        ("env", "K=V", r#"variables=[["K",{"set":"V"}]]"#),
+        ("send-env", "PATH", r#"variables=[["PATH",{"set":"#),
+        ("env-clear", "", r#"environment="empty""#),
+        ("env-basic", "", r#"environment="basic""#),
+        ("env-inherit", "", r#"environment="inherited""#),
+        ("max-stdout", "2", r#"stdout={"limit":2}"#),
+        ("max-stderr", "2", r#"stderr={"limit":2}"#),
+        ("head", "2", r#"stderr={"head":2} stdout={"head":2}"#),
+        ("tail", "2", r#"stderr={"tail":2} stdout={"tail":2}"#),
+        ("merge", "", "merge=true"),
+    ];
+
+    fn parser() -> clap::Command {
+        RequestFlags::augment_args(clap::Command::new("request").no_binary_name(true))
+    }
+
+    /// The fields of the request that `flags` and `keys` make, each as `name=value`.
+    fn fields(flags: &str, mut keys: Value) -> Vec<String> {
+        let matches = parser().get_matches_from(flags.split_whitespace());
+        keys["shell"] = ":".into();
+        let line = lines(keys.to_string().as_bytes()).next().unwrap().unwrap();
+        let mut flags = RequestFlags::from_arg_matches(&matches).unwrap();
+        let mut request = json!(flags.step(line.keys.unwrap()).unwrap().request);
+        let program = request["action"].take()["execute"].take();
+        let fields = [&request, &program].map(|part| part.as_object().unwrap());
+        let fields = fields.into_iter().flatten();
+        fields.map(|(name, it)| format!("{name}={it}")).collect()
+    }
+
+    #[test]
+    fn each_flag_and_its_key_set_the_right_field_and_null_undoes_the_flag() {
+        assert_eq!(WIRING.len(), parser().get_arguments().count());
+        let plain = fields("", json!({}));
+        for (name, value, expected) in WIRING {
+            let (flag, key) = (format!("--{name} {value}"), name.replace('-', "_"));
+            let mut changed = fields(&flag, json!({}));
+            let value = match *value {
+                "" => json!(true),
+                text => json!(text),
+            };
+            assert_eq!(fields("", json!({&key: value})), changed, "{key}");
+            assert_eq!(fields(&flag, json!({&key: null})), plain, "{key}");
+            changed.retain(|field| !plain.contains(field));
+            assert!(changed.join(" ").starts_with(expected), "{changed:?}");
+        }
+    }
+
+    #[test]
+    fn a_key_replaces_the_flags_that_conflict_with_it_and_adds_to_a_list() {
+        for (flags, keys, same_as) in [
+            ("--head 1", json!({"max_stderr": 2}), "--max-stderr 2"),
+            ("--max-stdout 1", json!({"tail": 2}), "--tail 2"),
+            ("--env-inherit", json!({"env_clear": true}), "--env-clear"),
+            (
+                "--env-inherit",
+                json!({"env_clear": false}),
+                "--env-inherit",
+            ),
+            ("--as app", json!({"sudo": true}), "--sudo"),
+            ("--as app", json!({"sudo": false}), ""),
+            ("--env A", json!({"env": {"B": "-"}}), "--env A --env B=-"),
+        ] {
+            assert_eq!(fields(flags, keys), fields(same_as, json!({})), "{flags}");
+        }
+    }
 }

@@ -27,11 +27,11 @@ pub struct TargetFlags {
     exclude: Vec<String>,
 
     /// The hosts in a file kept for pssh, pdsh or clush
-    #[arg(long, value_name = "FILE", value_parser = crate::stdin::or_file())]
+    #[arg(long, value_name = "FILE", value_parser = crate::input::stdin::or_file())]
     hostfile: Vec<PathBuf>,
 
     /// An Ansible inventory (INI, YAML or JSON); all of it, unless other flags choose
-    #[arg(long, value_name = "FILE", value_parser = crate::stdin::or_file())]
+    #[arg(long, value_name = "FILE", value_parser = crate::input::stdin::or_file())]
     inventory: Option<PathBuf>,
 
     /// The hosts of this group of the inventory, with its children
@@ -44,7 +44,7 @@ pub struct TargetFlags {
     group: Vec<String>,
 
     /// Only the hosts that are not ok in these saved --json results
-    #[arg(long, value_name = "RESULTS", value_parser = crate::stdin::or_file())]
+    #[arg(long, value_name = "RESULTS", value_parser = crate::input::stdin::or_file())]
     retry: Vec<PathBuf>,
 
     /// With --retry, also hosts whose outcome is unknown, which may have run
@@ -57,10 +57,7 @@ pub const LOCAL: &str = "local";
 
 /// This machine. No host that is named can have an empty address.
 pub fn local_target() -> Target {
-    Target {
-        name: LOCAL.into(),
-        destination: Default::default(),
-    }
+    Target::new(LOCAL, Destination::default())
 }
 
 pub fn is_local(target: &Target) -> bool {
@@ -79,10 +76,11 @@ impl TargetFlags {
 
     /// For `doctor` and `sandbox`, which are about this machine unless a flag points elsewhere.
     pub fn select_or_local(&self, transport: &TransportFlags) -> Result<Vec<Target>> {
-        match self.are_given() || transport.via.is_some() {
-            true => self.select(),
-            false => Ok(vec![local_target()]),
-        }
+        let targets = match self.are_given() || transport.via.is_some() {
+            true => self.select()?,
+            false => vec![local_target()],
+        };
+        transport.check_used(&targets).map(|()| targets)
     }
 
     /// Whether the flags can only ever mean one host, whatever any file holds.

@@ -2,13 +2,14 @@
 
 use bsup_host::Report;
 use serde::Serialize;
-use serde_json::Value;
+
+use crate::request::Id;
 
 /// A report, and what only the command line knows of it.
 #[derive(Serialize)]
 pub struct Record<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a Value>,
+    id: Option<&'a Id>,
     /// The number of a line that was no valid request.
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<u64>,
@@ -20,7 +21,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// A host's result, with each step under its request's id.
-    pub fn of_host(mut report: Report, step_ids: &'a [Value]) -> Self {
+    pub fn of_host(mut report: Report, step_ids: &'a [Id]) -> Self {
         let steps = std::mem::take(&mut report.steps).into_iter().zip(step_ids);
         let steps = steps
             .map(|(step, id)| Self::of_request(step, id, None))
@@ -33,7 +34,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub fn of_request(report: Report, id: &'a Value, line: Option<u64>) -> Self {
+    pub fn of_request(report: Report, id: &'a Id, line: Option<u64>) -> Self {
         Self {
             id: Some(id),
             line,

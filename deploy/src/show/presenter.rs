@@ -8,13 +8,13 @@ use bsup_host::fleet::Event;
 use bsup_host::targets::Target;
 use bsup_host::{Outcome, OutputStream, Report};
 use clap::Args;
-use serde_json::Value;
 
 use super::json::Record;
 use super::lines::Lines;
 use super::outdir::{self, HostFiles};
 use super::{Console, Gather, Summary, progress, wording};
 use crate::error::{Result, note};
+use crate::request::Id;
 
 /// Output is labelled in pieces of this size, which stay in the CPU's cache as they grow.
 const PIECE: usize = 64 * 1024;
@@ -42,7 +42,7 @@ enum Form {
     /// Output goes only to files.
     Quiet,
     Json {
-        step_ids: Vec<Value>,
+        step_ids: Vec<Id>,
     },
     Gathered(Gather),
 }
@@ -69,7 +69,7 @@ impl Presenter {
         flags: &ShowFlags,
         targets: &[Target],
         single: bool,
-        step_ids: Vec<Value>,
+        step_ids: Vec<Id>,
     ) -> Result<Self> {
         if let Some(folder) = &flags.outdir {
             outdir::prepare(folder)?;

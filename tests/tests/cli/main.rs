@@ -3,8 +3,10 @@
 mod batch;
 mod files;
 mod hosts;
+mod input;
 mod output;
 mod report;
+mod requests;
 mod run;
 mod signals;
 mod support;

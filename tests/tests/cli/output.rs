@@ -5,7 +5,7 @@ use std::fs;
 use crate::support::{PRETEND, in_world, run_on, sh, start_on};
 
 #[test]
-fn only_a_single_named_host_is_unlabelled_and_gets_stdin() {
+fn only_a_single_named_host_is_unlabelled() {
     in_world(|_| {
         run_on("a", "-- cat <<<in").prints("in\n");
         fs::write("list", "a\n").unwrap();
@@ -13,7 +13,7 @@ fn only_a_single_named_host_is_unlabelled_and_gets_stdin() {
             let ran = sh(&format!(
                 "bsupctl run {PRETEND} {one} -c 'cat; printf end' <<<in"
             ));
-            ran.exits(0).prints("a: end\n");
+            ran.exits(0).prints("a: in\na: end\n");
         }
         run_on("a[1-1]", "-- echo x").prints("a1: x\n");
     });

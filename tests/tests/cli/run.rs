@@ -142,7 +142,7 @@ fn output_policies_apply_and_say_what_was_dropped() {
         local("--merge --tail 4 -c 'seq 4; echo e >&2'")
             .exits(0)
             .prints("4\ne\n");
-        local("--json -- head -c 16777217 /dev/zero >/dev/null").exits(124);
+        local("--json -- head -c 16777217 /dev/zero >/dev/null").exits(1);
         for clash in [
             "--head 1 --tail 1",
             "--max-stdout 1 --tail 1",

@@ -52,7 +52,7 @@ fn a_hangup_lets_go_of_a_run_that_is_to_finish() {
         let text = "cat /tmp/go; echo finished >/tmp/done";
         let running = start_on(
             "a,b",
-            &format!("--wave 1 --json --on-disconnect finish -c '{text}'"),
+            &format!("-n --wave 1 --json --on-disconnect finish -c '{text}'"),
         );
         Process::wait_for("cat /tmp/go");
         running.signal(Signal::HUP);

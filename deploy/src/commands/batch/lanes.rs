@@ -6,14 +6,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use bsup_host::fleet::{Chain, Tally};
 use bsup_host::{Canceller, ErrorKind, Failure, Host, Outcome, Report};
-use serde_json::Value;
 
 use super::routes::Route;
 use crate::descriptors;
 use crate::error::{Error, Result};
 use crate::flags::connect::Connector;
 use crate::interrupt;
-use crate::request::Step;
+use crate::request::{Id, Step};
 use crate::show::Console;
 use crate::show::json::Record;
 
@@ -26,7 +25,7 @@ const MAX_IN_CHAIN: usize = 128;
 
 pub struct Queued {
     /// Its id, and what to run.
-    pub request: Arc<(Value, Step)>,
+    pub request: Arc<(Id, Step)>,
     pub after_success: bool,
     pub number: u64,
     pub size: usize,
@@ -168,13 +167,7 @@ impl Lanes {
     }
 
     /// Answers a bad line. Whatever depends on it, on its hosts or on any if they are not known, is skipped.
-    pub fn reject(
-        &self,
-        routes: Option<&[Route]>,
-        number: u64,
-        id: &Value,
-        why: &str,
-    ) -> Result<()> {
+    pub fn reject(&self, routes: Option<&[Route]>, number: u64, id: &Id, why: &str) -> Result<()> {
         let mut state = self.state();
         state.had_bad_line = true;
         for route in routes.into_iter().flatten() {

@@ -10,12 +10,11 @@ use clap::Args;
 
 use crate::error::{Error, Result};
 use crate::flags::connect::{PasswordFlags, TransportFlags};
-use crate::flags::options::Options;
 use crate::flags::pace::Fanout;
 use crate::flags::targets::TargetFlags;
-use crate::input::{self, Input};
+use crate::input::{self, Input, Readers};
 use crate::interrupt;
-use crate::request::{self, Line, Reader};
+use crate::request::{self, Defaults, Line, RequestFlags};
 use lanes::{Lanes, Queued};
 use routes::Routes;
 
@@ -29,14 +28,14 @@ pub struct Batch {
     #[command(flatten)]
     targets: TargetFlags,
     #[command(flatten)]
-    transport: TransportFlags,
+    transport: Defaults<TransportFlags>,
     #[command(flatten)]
     passwords: PasswordFlags,
     #[command(flatten)]
-    options: Options,
+    options: RequestFlags,
 
     /// The input of each request that has none of its own
-    #[arg(long, value_name = "FILE", help_heading = "Run", value_parser = crate::stdin::or_file())]
+    #[arg(long, value_name = "FILE", help_heading = "Run", value_parser = crate::input::stdin::or_file())]
     stdin: Option<PathBuf>,
 
     /// Changes nothing: results are always JSON
@@ -49,17 +48,15 @@ pub struct Batch {
 
 impl Batch {
     pub fn run(self) -> Result<u8> {
-        if crate::stdin::is_taken() {
-            return Err(Error::usage(
-                "batch reads its requests from stdin; name a file",
-            ));
-        }
+        input::stdin::claim().map_err(|why| {
+            Error::Usage(format!("batch reads its requests from stdin, but {why}"))
+        })?;
         let input = match &self.stdin {
-            Some(path) => Input::open(path, true)?,
+            Some(path) => Input::open(path, Readers::Unknown)?,
             None => Input::Empty,
         };
         // Flags that clash are refused now, and not on every line.
-        _ = self.options.shell(":".as_ref())?;
+        _ = self.options.program(&["true"])?;
         let routes = Routes::new(&self.targets, self.transport, &self.passwords)?;
         let lanes = Arc::new(Lanes::new(self.fanout.fitted(usize::MAX)));
         let woken = Arc::clone(&lanes);
@@ -86,7 +83,7 @@ impl Batch {
 struct Intake {
     lanes: Arc<Lanes>,
     routes: Routes,
-    options: Options,
+    options: RequestFlags,
     input: Input,
 }
 
@@ -104,22 +101,18 @@ impl Intake {
         Line {
             number,
             size,
-            mut keys,
+            id,
+            keys,
         }: Line,
     ) -> Result<()> {
-        let id = keys
-            .as_mut()
-            .ok()
-            .and_then(|keys| keys.remove("id"))
-            .unwrap_or_default();
         let mut chosen = None;
-        let parsed = keys.map(Reader).and_then(|mut keys| {
+        let parsed = keys.and_then(|mut keys| {
             let routes = chosen.insert(self.routes.of(&mut keys)?).clone();
-            let after_success = keys.switch("after_success", false)?;
+            let after_success = keys.switch("after_success")?;
             Ok((
                 routes,
                 after_success,
-                keys.step(&self.options, &self.input)?,
+                self.options.step(keys)?.or_input(&self.input),
             ))
         });
         match parsed {

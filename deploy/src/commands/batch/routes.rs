@@ -8,7 +8,7 @@ use bsup_host::targets::{Selection, Target};
 use crate::error::Result;
 use crate::flags::connect::{Connector, PasswordFlags, Passwords, TransportFlags};
 use crate::flags::targets::{LOCAL, TargetFlags, is_local, local_target};
-use crate::request::{Reader, text};
+use crate::request::{Defaults, Keys};
 
 #[derive(Clone)]
 pub struct Route {
@@ -18,7 +18,7 @@ pub struct Route {
 
 pub struct Routes {
     default_targets: Vec<Target>,
-    default_transport: TransportFlags,
+    default_transport: Defaults<TransportFlags>,
     /// Knows the inventory and the exclusions.
     selection: Selection,
     passwords: Passwords,
@@ -28,14 +28,14 @@ pub struct Routes {
 impl Routes {
     pub fn new(
         targets: &TargetFlags,
-        transport: TransportFlags,
+        transport: Defaults<TransportFlags>,
         passwords: &PasswordFlags,
     ) -> Result<Self> {
         let (selection, default_targets) = targets.select_if_given()?;
         transport.check_reaches(&default_targets)?;
         let passwords = passwords.obtain()?;
         let connector = Arc::new(transport.connector(&passwords)?);
-        let connectors = HashMap::from([(transport.clone(), connector)]);
+        let connectors = HashMap::from([((*transport).clone(), connector)]);
         Ok(Self {
             default_targets,
             default_transport: transport,
@@ -46,17 +46,14 @@ impl Routes {
     }
 
     /// Takes the keys that choose and reach hosts out of a request.
-    pub fn of(&mut self, keys: &mut Reader) -> std::result::Result<Vec<Route>, String> {
-        if keys.0.get("host").is_some_and(serde_json::Value::is_null) {
+    pub fn of(&mut self, keys: &mut Keys) -> std::result::Result<Vec<Route>, String> {
+        if keys.is_null("host") {
             return Err(
                 "host: it is null; name one, or leave the key out to mean every target".into(),
             );
         }
         let only_local = matches!(&self.default_targets[..], [target] if is_local(target));
-        let targets = match (
-            keys.take("host", text::<String>)?,
-            keys.switch("local", false)?,
-        ) {
+        let targets = match (keys.text("host")?, keys.switch("local")?) {
             (Some(_), true) => return Err("choose host or local".into()),
             (None, true) => vec![local_target()],
             (Some(name), _) if name == LOCAL && only_local => vec![local_target()],
@@ -69,7 +66,7 @@ impl Routes {
             }
             (None, _) => self.default_targets.clone(),
         };
-        let transport = keys.transport(self.default_transport.clone())?;
+        let transport = self.default_transport.with_keys(keys)?;
         if !self.connectors.contains_key(&transport) {
             let connector = transport
                 .connector(&self.passwords)

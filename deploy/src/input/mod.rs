@@ -1,0 +1,169 @@
+//! Where a command's input comes from.
+
+mod shared;
+pub mod stdin;
+
+use std::fs::{File, Metadata};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use bsup_host::{Command, Host, Request};
+
+use crate::error::{Error, Result};
+use shared::SharedStream;
+use stdin::{RedirectedFile, Stdin};
+
+/// Who will read an input.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readers {
+    /// One run on each of this many hosts.
+    Hosts(usize),
+    /// Several steps on each host.
+    Steps,
+    /// Any number of runs, at any time. A stream is read whole before the first.
+    Unknown,
+}
+
+#[derive(Clone)]
+pub enum Input {
+    Empty,
+    Bytes(Arc<[u8]>),
+    /// A regular file, which each run opens for itself. The library makes sure that a command and
+    /// its clones all send the same content, so every run is a clone of the one command here.
+    File(PathBuf, Arc<OnceLock<Command>>),
+    /// A FIFO or a device, for one run.
+    Stream(PathBuf),
+    /// Our own stdin as it arrives, for one run.
+    Stdin,
+    /// Our own stdin where it is a regular file, for several runs.
+    Redirected(RedirectedFile),
+    Shared(Arc<SharedStream>),
+}
+
+impl Input {
+    /// Our stdin for the one command that is run as ssh would run it, if stdin is free to be read.
+    pub fn as_ssh_would() -> Self {
+        // Reading takes a thread, which /dev/null is not worth.
+        match stdin::is_taken() || stdin::is_null() || stdin::is_in_background() {
+            true => Self::Empty,
+            false => Self::Stdin,
+        }
+    }
+
+    /// Our stdin for a fleet or a list of steps, if it was piped or redirected and is free.
+    ///
+    /// Where possible it is left unread, for a shell loop that takes its lines from the same place.
+    pub fn for_many(readers: Readers) -> Self {
+        if stdin::is_taken() || stdin::is_null() || io::stdin().is_terminal() {
+            Self::Empty
+        } else if let Some(bytes) = stdin::peek_at_finished_pipe() {
+            Self::Bytes(bytes.into())
+        } else {
+            Self::shared_stdin(readers)
+        }
+    }
+
+    /// A file that the user named, or stdin for `-`.
+    pub fn open(path: &Path, readers: Readers) -> Result<Self> {
+        let unreadable = |error| Error::unreadable(path, &error);
+        let input = match (path == "-", readers) {
+            (true, Readers::Hosts(1)) => Self::Stdin,
+            (true, _) => Self::shared_stdin(readers),
+            (false, _) => Self::named_file(path, readers).map_err(unreadable)?,
+        };
+        if let (Self::Shared(stream), Readers::Unknown) = (&input, readers) {
+            io::copy(&mut stream.reader(""), &mut io::sink()).map_err(unreadable)?;
+        }
+        Ok(input)
+    }
+
+    fn named_file(path: &Path, readers: Readers) -> io::Result<Self> {
+        let path = path.to_owned();
+        match path.metadata()? {
+            status if status.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+            status if status.is_file() => {
+                File::open(&path).map(|_| Self::File(path, Arc::default()))
+            }
+            _ if readers == Readers::Hosts(1) => Ok(Self::Stream(path)),
+            _ => Ok(Self::shared(|| Ok(Box::new(File::open(path)?)), readers)),
+        }
+    }
+
+    fn shared_stdin(readers: Readers) -> Self {
+        match RedirectedFile::of_stdin() {
+            Some(file) => Self::Redirected(file),
+            None => Self::shared(|| Ok(Box::new(Stdin)), readers),
+        }
+    }
+
+    fn shared(
+        open: impl FnOnce() -> io::Result<Box<dyn Read>> + Send + 'static,
+        readers: Readers,
+    ) -> Self {
+        let count = match readers {
+            Readers::Hosts(count) => Some(count),
+            Readers::Steps | Readers::Unknown => None,
+        };
+        Self::Shared(SharedStream::new(open, count))
+    }
+
+    /// The command that does `request` on `host` with this input.
+    pub fn command(&self, host: &Host, request: Request) -> Command {
+        let mut command = host.request(request);
+        match self {
+            Self::Empty => command.input([]),
+            Self::Bytes(bytes) => command.input_shared(Arc::clone(bytes)),
+            Self::File(path, _) => command.input_unchanged_file(path),
+            Self::Stream(path) => command.input_file(path),
+            Self::Stdin => command.input_reader(Stdin),
+            Self::Redirected(file) => command.input_reader(file.clone()),
+            Self::Shared(stream) => command.input_reader(stream.reader(host.name())),
+        };
+        if let Self::File(_, first) = self {
+            // The copy that is kept must not hold a real host's connection open.
+            let keep = || command.clone().host(&Host::via(["false"])).clone();
+            let first = first.get_or_init(keep);
+            if first.request() == command.request() {
+                return first.clone().host(host).clone();
+            }
+        }
+        command
+    }
+
+    /// Notes that a host will read no more.
+    pub fn release(&self, host: &str) {
+        if let Self::Shared(stream) = self {
+            stream.release(host);
+        }
+    }
+
+    /// Whether it has broken off, so that no later run could get all of it.
+    pub fn has_failed(&self) -> bool {
+        matches!(self, Self::Shared(stream) if stream.has_failed())
+    }
+
+    /// The file that has yet to be read, if there is one.
+    pub fn file(&self) -> Option<Metadata> {
+        match self {
+            Self::File(path, _) => path.metadata().ok(),
+            Self::Stdin | Self::Redirected(_) => stdin::metadata().ok(),
+            _ => None,
+        }
+    }
+}
+
+/// A file that we read ourselves, or stdin for `-`.
+pub fn lines_of(path: &Path) -> Result<impl BufRead + Send + use<>> {
+    let source: Box<dyn Read + Send> = if path == "-" {
+        Box::new(Stdin)
+    } else {
+        Box::new(File::open(path).map_err(|error| Error::unreadable(path, &error))?)
+    };
+    Ok(BufReader::with_capacity(64 * 1024, source))
+}
+
+pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}

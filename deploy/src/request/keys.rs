@@ -1,0 +1,224 @@
+//! The lines of a file of requests, and the keys of each.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, BufRead, Read};
+
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::Result;
+
+const MAX_LINE_BYTES: u64 = 256 << 20;
+
+/// The most items in a list or an object. It is more arguments than Linux gives a program, and it
+/// keeps a line of tiny items from taking many times its size in memory.
+const MAX_ITEMS: usize = 1 << 20;
+
+/// A request's `id`, kept as the text that was written, so that it comes back exactly.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Id(Box<RawValue>);
+
+impl Id {
+    fn new(raw: Box<RawValue>) -> Self {
+        // In JSON a bare carriage return is only spacing, but some readers end a line at one.
+        match raw.get().contains('\r') {
+            true => Self(RawValue::from_string(raw.get().replace('\r', " ")).unwrap_or(raw)),
+            false => Self(raw),
+        }
+    }
+}
+
+/// A line that is not blank.
+pub struct Line {
+    pub number: u64,
+    pub size: usize,
+    /// It is null if the line has none, or is not a JSON object.
+    pub id: Id,
+    pub keys: Result<Keys>,
+}
+
+/// The requests of `source`. A line that is too long is passed over without being held.
+pub fn lines(mut source: impl BufRead) -> impl Iterator<Item = io::Result<Line>> {
+    let mut number = 0;
+    let mut next = move || loop {
+        number += 1;
+        let mut bytes = Vec::new();
+        let mut limited = source.by_ref().take(MAX_LINE_BYTES + 1);
+        let size = limited.read_until(b'\n', &mut bytes)?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes());
+        let text = text.unwrap_or(&bytes).trim_ascii();
+        let mut object = if size == 0 {
+            return Ok(None);
+        } else if size as u64 > MAX_LINE_BYTES && !bytes.ends_with(b"\n") {
+            source.skip_until(b'\n')?;
+            Err("it is longer than 256 MiB; send large input with put".into())
+        } else if text.is_empty() || text.starts_with(b"#") {
+            continue;
+        } else {
+            serde_json::from_slice::<Object>(text).map_err(|error| {
+                let why = error.to_string().replace(" at line 1 ", " at ");
+                format!("{why}; write each request as one JSON object on one line, in UTF-8")
+            })
+        };
+        let id = object.as_mut().ok().and_then(|it| it.values.remove("id"));
+        return Ok(Some(Line {
+            number,
+            size,
+            id: id.map(Id::new).unwrap_or_default(),
+            keys: object.and_then(Object::into_keys),
+        }));
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+/// The keys of a request. Each is taken out as it is read, so that any left over can be refused.
+pub struct Keys(BTreeMap<String, Box<RawValue>>);
+
+impl Keys {
+    pub fn contains(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    pub fn is_null(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|raw| raw.get() == "null")
+    }
+
+    /// Whether the key asks for something: it is there, and neither null nor false.
+    pub fn is_set(&self, key: &str) -> bool {
+        let value = self.0.get(key).map(|raw| raw.get());
+        !matches!(value, None | Some("null" | "false"))
+    }
+
+    /// Takes a key and reads its value, unless that is null. An error is given the key's name.
+    fn take<T>(&mut self, key: &str, read: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+        let raw = self.0.remove(key).filter(|raw| raw.get() != "null");
+        raw.map(|raw| read(raw.get()).map_err(|why| format!("{key}: {why}")))
+            .transpose()
+    }
+
+    /// Takes a string, or a number as it was written.
+    pub fn text(&mut self, key: &str) -> Result<Option<String>> {
+        self.take(key, |json| match json.as_bytes()[0] {
+            b'-' | b'0'..=b'9' => Ok(json.into()),
+            _ => parse(json, "write a string or a number"),
+        })
+    }
+
+    /// Takes true or false. A key that is absent or null is false.
+    pub fn switch(&mut self, key: &str) -> Result<bool> {
+        let value = self.take(key, |json| parse(json, "write true or false"));
+        value.map(Option::unwrap_or_default)
+    }
+
+    /// Takes a list of strings.
+    pub fn list(&mut self, key: &str) -> Result<Option<Vec<String>>> {
+        self.take(key, strings)
+    }
+
+    /// Takes the values of a flag that can be repeated: one string, a list of them, or an object
+    /// whose `{"K":"V"}` stands for `K=V`.
+    pub fn repeated(&mut self, key: &str) -> Result<Option<Vec<String>>> {
+        const FORMS: &str = r#"write {"K":"V"} or ["K=V","K"], with strings for values"#;
+        let assignment = |(name, value): (String, Box<RawValue>)| match name.contains('=') {
+            true => Err(format!("{name:?} can't be a name, since it holds =")),
+            false => Ok(name + "=" + &parse::<String>(value.get(), FORMS)?),
+        };
+        self.take(key, |json| match json.as_bytes()[0] {
+            b'{' => object(json)?.0.into_iter().map(assignment).collect(),
+            b'[' => strings(json),
+            _ => Ok(vec![parse(json, FORMS)?]),
+        })
+    }
+
+    /// Takes an object, and adds its keys to these. It returns whether there was one.
+    pub fn unnest(&mut self, key: &str) -> Result<bool> {
+        let Some(inner) = self.take(key, object)? else {
+            return Ok(false);
+        };
+        for (key, value) in inner.0 {
+            if self.0.insert(key.clone(), value).is_some() {
+                return Err(given_twice(&key));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Refuses any key that nothing has taken.
+    pub fn finish(self) -> Result<()> {
+        self.0.keys().next().map_or(Ok(()), |key| {
+            Err(format!(
+                "{key:?} is not a key that this request can have; keys are flags' names with _ for -"
+            ))
+        })
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a str, advice: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| match error.is_data() {
+        true => advice.into(),
+        false => format!("{error}, within its value"),
+    })
+}
+
+fn strings(json: &str) -> Result<Vec<String>> {
+    const FORM: &str = "write a list of strings";
+    // A list of `IgnoredAny` takes no memory, however long it is.
+    if parse::<Vec<IgnoredAny>>(json, FORM)?.len() > MAX_ITEMS {
+        return Err(format!("it has more than {MAX_ITEMS} items"));
+    }
+    parse(json, FORM)
+}
+
+fn object(json: &str) -> Result<Keys> {
+    let advice = format!("write an object of at most {MAX_ITEMS} keys");
+    parse::<Object>(json, &advice)?.into_keys()
+}
+
+fn given_twice(key: &str) -> String {
+    format!("the key {key:?} is given twice; keep one")
+}
+
+/// A JSON object with its values unread. A plain map would keep a repeated key's last value.
+#[derive(Default)]
+struct Object {
+    values: BTreeMap<String, Box<RawValue>>,
+    repeated: Option<String>,
+}
+
+impl Object {
+    fn into_keys(self) -> Result<Keys> {
+        match self.repeated {
+            Some(key) => Err(given_twice(&key)),
+            None => Ok(Keys(self.values)),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry()? {
+            if self.values.len() == MAX_ITEMS {
+                return Err(de::Error::custom("it has too many keys"));
+            } else if self.values.contains_key(&key) {
+                self.repeated = Some(key);
+            } else {
+                self.values.insert(key, value);
+            }
+        }
+        Ok(self)
+    }
+}
