@@ -67,7 +67,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::pattern::Expander;
+    use super::super::list::ListReader;
     use super::*;
 
     #[test]
@@ -92,7 +92,7 @@ mod tests {
             names in prop::collection::btree_set("[ab]?[019]{1,3}(é[12]?)?|[ab]", 0..60)
         ) {
             let folded = fold(names.iter().map(String::as_str));
-            let hosts = Expander::default().expand(&folded).unwrap();
+            let hosts = ListReader::default().read(&folded).unwrap();
             let mut expanded: Vec<_> = hosts.into_iter().map(|found| found.host).collect();
             expanded.sort();
             prop_assert_eq!(expanded, Vec::from_iter(names));

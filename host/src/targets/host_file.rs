@@ -1,17 +1,28 @@
 //! Host files, as pssh, pdsh and clush read them.
 
 use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use super::pattern::Expander;
-use super::{Result, TargetError, quoted, text_file};
+use super::error::{Advice, Result, TargetError, quoted};
+use super::list::ListReader;
+use super::text_file;
 use crate::ssh::Destination;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-pub(super) fn read(path: &Path, expander: &mut Expander) -> Result<Vec<Destination>> {
+/// Words that head a column of hosts, in any letter case.
+const TITLES: &str = "address addresses fqdn host host_name hostname hostnames hosts ip ip_address \
+                      ips machines name names nodes servers";
+
+/// Words that head such a column if they have a capital, and are a likely name for a host if not.
+const CAPITAL_TITLES: &str = "computer computername instance machine node server target";
+
+const ONE_A_LINE: &str = "keep only the hosts, one a line";
+
+pub(super) fn read(path: &Path, lists: &mut ListReader) -> Result<Vec<Destination>> {
     let mut reader = Reader {
-        expander,
+        lists,
         hosts: Vec::new(),
         seen: HashSet::new(),
     };
@@ -20,7 +31,7 @@ pub(super) fn read(path: &Path, expander: &mut Expander) -> Result<Vec<Destinati
 }
 
 struct Reader<'a> {
-    expander: &'a mut Expander,
+    lists: &'a mut ListReader,
     hosts: Vec<Destination>,
     seen: HashSet<PathBuf>,
 }
@@ -34,49 +45,134 @@ impl Reader<'_> {
             return Ok(());
         }
         let text = text_file::read(path).map_err(|error| error.in_file(path))?;
-        let mut second_words = HashMap::<&str, HashSet<&str>>::new();
-        for (first, second) in text.lines().filter_map(|line| two_words(uncommented(line))) {
-            second_words.entry(second).or_default().insert(first);
-        }
-        for (index, line) in text.lines().enumerate() {
+        self.refuse_title(&text)
+            .map_err(|error| error.in_file(path))?;
+        let shared = self.words_after_several_hosts(&text);
+        for (line, number) in text.lines().zip(1..) {
             let read = match included(line) {
-                Some(_) if depth == MAX_INCLUDE_DEPTH => Err(TargetError(format!(
+                Some(_) if depth == MAX_INCLUDE_DEPTH => Err(TargetError::new(format!(
                     "includes nest deeper than {MAX_INCLUDE_DEPTH} files; flatten them"
                 ))),
                 Some(name) => self.file(&path.parent().unwrap_or(path).join(name), depth + 1),
-                None => self.line(uncommented(line), |word| second_words[word].len() > 1),
+                None => self.line(uncommented(line), &shared),
             };
-            read.map_err(|error| error.on_line(index + 1).in_file(path))?;
+            read.map_err(|error| error.on_line(number).in_file(path))?;
         }
         Ok(())
     }
 
-    fn line(&mut self, line: &str, follows_many_hosts: impl Fn(&str) -> bool) -> Result<()> {
-        if line.starts_with('[') && line.ends_with(']') && !line.contains([':', '-']) {
-            let why = "looks like an Ansible group; pass this file with --inventory";
-            return Err(TargetError(format!("{} {why}", quoted(line))));
+    /// Refuses a first line that heads the lines below it, as in a spreadsheet.
+    fn refuse_title(&self, text: &str) -> Result<()> {
+        let lines = text.lines().map(uncommented).zip(1..);
+        let mut lines = lines.filter(|(line, _)| !line.is_empty());
+        let (Some((first, number)), Some(_)) = (lines.next(), lines.next()) else {
+            return Ok(());
+        };
+        let inventory = self.lists.inventory.as_ref();
+        let mut words = first.split([' ', '\t', ',', ';', '"']);
+        match words.find(|word| is_title(word) && !inventory.is_some_and(|it| it.has_host(word))) {
+            Some(title) => Err(TargetError::new(format!(
+                "{title:?} looks like the title of a column; {ONE_A_LINE}, or move it down if it is one"
+            ))
+            .on_line(number)),
+            None => Ok(()),
         }
-        let mut hosts = self.expander.expand(line)?;
-        // pssh reads two words as a host and a user; pdsh and clush read them as two hosts.
-        if let Some((first, second)) = two_words(line) {
-            let stem = |word: &str| word.replace(|c: char| c.is_ascii_digit(), "");
-            if stem(first) != stem(second) {
-                if hosts[0].port.is_none() && !follows_many_hosts(second) {
-                    return Err(TargetError(format!(
+    }
+
+    /// A word that follows different hosts on different lines describes them, and is no host.
+    fn words_after_several_hosts<'t>(&self, text: &'t str) -> HashSet<&'t str> {
+        let (mut first_seen_after, mut shared) = (HashMap::new(), HashSet::new());
+        for line in text.lines() {
+            if let [first, rest @ ..] = &self.lists.items(uncommented(line))[..] {
+                for &word in rest {
+                    if *first_seen_after.entry(word).or_insert(*first) != *first {
+                        shared.insert(word);
+                    }
+                }
+            }
+        }
+        shared
+    }
+
+    fn line(&mut self, line: &str, shared: &HashSet<&str>) -> Result<()> {
+        let items = self.lists.items(line);
+        let is_group = line.starts_with('[') && line.ends_with(']') && !line.contains([':', '-']);
+        if is_group || line.contains(" ansible_") || line == "all:" {
+            let why = "looks like Ansible's; give this file as an inventory";
+            let error = TargetError::new(format!("{} {why}", quoted(line)));
+            return Err(error.advise(Advice::ReadAsInventory));
+        }
+        let mut hosts = self.lists.read(line)?;
+        let [first, rest @ ..] = &items[..] else {
+            return Ok(());
+        };
+        if let Some(port) = rest.iter().find(|it| is_number(it) && !is_number(first)) {
+            return Err(TargetError::new(format!(
+                "{port} looks like a port; write {first}:{port}, or {ONE_A_LINE}"
+            )));
+        }
+        match rest {
+            // pssh reads two words as a host and a user; pdsh and clush read them as two hosts.
+            [second] if !line.contains(',') && could_be_host_and_user(first, second) => {
+                if hosts[0].port.is_none() && !shared.contains(second) {
+                    return Err(TargetError::new(format!(
                         "can't tell whether {second} is a user or a second host; \
-                         write {second}@{first} or {first},{second}"
+                         write {second}@{first}, or one host a line"
                     )));
                 }
-                hosts = vec![
-                    format!("{second}@{first}")
-                        .parse()
-                        .map_err(TargetError::new)?,
-                ];
+                hosts = vec![self.lists.read_name(&format!("{second}@{first}"))?];
             }
+            _ => refuse_row_of_table(&items, shared)?,
         }
         self.hosts.append(&mut hosts);
         Ok(())
     }
+}
+
+/// Refuses a line whose items describe one host.
+fn refuse_row_of_table(items: &[&str], shared: &HashSet<&str>) -> Result<()> {
+    let addresses = items.iter().filter(|item| is_address(item)).count();
+    let is_full_name_of = |long: &str, short: &str| {
+        long.strip_prefix(short)
+            .is_some_and(|rest| rest.starts_with('.'))
+    };
+    let is_alias = |it: &&str| is_full_name_of(it, items[0]) || is_full_name_of(items[0], it);
+    let sign = if (1..items.len()).contains(&addresses) {
+        "it has a name beside an address".into()
+    } else if items.iter().any(is_alias) {
+        "it has two names for one host".into()
+    } else if let Some(word) = items[1..].iter().find(|item| shared.contains(*item)) {
+        format!("{} follows several hosts", quoted(word))
+    } else {
+        return Ok(());
+    };
+    Err(TargetError::new(format!(
+        "it looks like a row of a table, since {sign}; {ONE_A_LINE}"
+    )))
+}
+
+fn is_title(word: &str) -> bool {
+    let is_among = |words: &str| words.split(' ').any(|it| it.eq_ignore_ascii_case(word));
+    is_among(TITLES) || (word.starts_with(char::is_uppercase) && is_among(CAPITAL_TITLES))
+}
+
+fn is_number(word: &str) -> bool {
+    word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether `item` is an IP address, with or without a user, a port or IPv4 ranges.
+fn is_address(item: &str) -> bool {
+    let place = item.rsplit('@').next().unwrap_or(item);
+    (place.contains('.') && !place.contains(char::is_alphabetic))
+        || (item.parse::<Destination>()).is_ok_and(|it| it.host.parse::<IpAddr>().is_ok())
+}
+
+/// Two words that differ only in their digits are two hosts.
+fn could_be_host_and_user(first: &str, second: &str) -> bool {
+    let stem = |word: &str| word.replace(|c: char| c.is_ascii_digit(), "");
+    let is_one_host = !first.contains('@') && first.rfind('[').unwrap_or(0) == 0;
+    let is_user = !second.contains(['@', ':', '[', ']']) && !is_address(second);
+    is_one_host && is_user && stem(first) != stem(second)
 }
 
 fn uncommented(line: &str) -> &str {
@@ -92,15 +188,6 @@ fn included(line: &str) -> Option<&str> {
     }
 }
 
-/// The words of a line that could be `host[:port] user`.
-fn two_words(line: &str) -> Option<(&str, &str)> {
-    let (first, second) = line.split_once(char::is_whitespace)?;
-    let second = second.trim_start();
-    let user_like = !second.contains(|c: char| c.is_whitespace() || "@:[],".contains(c));
-    let one_host = !first.contains(['@', ',']) && first.rfind('[').unwrap_or(0) == 0;
-    (user_like && one_host).then_some((first, second))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -110,7 +197,7 @@ mod tests {
         for (name, bytes) in files {
             std::fs::write(folder.path().join(name), bytes).unwrap();
         }
-        let hosts = read(&folder.path().join(files[0].0), &mut Expander::default())?;
+        let hosts = read(&folder.path().join(files[0].0), &mut ListReader::default())?;
         let names: Vec<_> = hosts.iter().map(ToString::to_string).collect();
         Ok(names.join(" "))
     }
@@ -120,6 +207,10 @@ mod tests {
         for (text, names) in [
             ("\u{feff}a \r\n\r\n # no\r\n\tb # c\r\n", "a b"),
             ("a\rb", "a b"),
+            ("server\nhost\n", "server host"),
+            ("101 102\n", "101 102"),
+            ("10.0.0.1,10.0.0.2\nweb\n", "10.0.0.1 10.0.0.2 web"),
+            ("10.0.0.1 me\n10.0.0.2 me\n", "me@10.0.0.1 me@10.0.0.2"),
             ("me@a:2222\nb:22 deploy\n", "me@a:2222 deploy@b:22"),
             ("web1 deploy\ndb deploy\n", "deploy@web1 deploy@db"),
             (
@@ -133,6 +224,48 @@ mod tests {
     }
 
     #[test]
+    fn a_table_is_refused_with_its_cause() {
+        for (text, cause) in [
+            (
+                "Host,IP\nweb01,10.0.0.1\n",
+                "line 1: \"Host\" looks like the title",
+            ),
+            (
+                "# export\nHostname\nweb01\n",
+                "line 2: \"Hostname\" looks like the title",
+            ),
+            (
+                "Server\tOwner\nweb01\tops\n",
+                "\"Server\" looks like the title",
+            ),
+            (
+                "IP Address;Name\n10.0.0.1;a\n",
+                "\"IP\" looks like the title",
+            ),
+            ("web01,10.0.0.1\n", "a name beside an address"),
+            (
+                "web01 10.0.0.1\nweb02 10.0.0.1\n",
+                "a name beside an address",
+            ),
+            ("10.0.0.1 web01 www\n", "a name beside an address"),
+            ("web01,fd00::1\n", "a name beside an address"),
+            ("web01,web01.example.com\n", "two names for one host"),
+            ("web01 22\nweb02 22\n", "write web01:22"),
+            ("web01,2222\n", "write web01:2222"),
+            ("web01 deploy 22\n", "write web01:22"),
+            ("web01,prod\nweb02,prod\n", "\"prod\" follows several hosts"),
+            (
+                "web01 eu1 new\nweb02 eu1 old\n",
+                "\"eu1\" follows several hosts",
+            ),
+            ("web01 ansible_host=10.0.0.1\n", "as an inventory"),
+        ] {
+            let message = read_files(&[("hosts", text.as_bytes())]).unwrap_err();
+            assert!(message.to_string().contains(cause), "{text}: {message}");
+        }
+    }
+
+    #[test]
     fn an_included_file_is_read_once() {
         let files: [(_, &[u8]); 2] = [("a", b"x\n#include b\nz"), ("b", b"y\n#include a")];
         assert_eq!(read_files(&files).unwrap(), "x y z");
@@ -142,8 +275,8 @@ mod tests {
     fn a_bad_line_is_named_by_file_and_number() {
         for (bytes, cause) in [
             (&b"a\n\nb;c\n"[..], "hosts: line 3: \"b;c\" is not a host"),
-            (b"alpha beta\n", "write beta@alpha or alpha,beta"),
-            (b"[web]\na\n", "--inventory"),
+            (b"alpha beta\n", "write beta@alpha, or one host a line"),
+            (b"[web]\na\n", "as an inventory"),
             (b"\xff\xfea\0", "save it as UTF-8"),
             (b"#include gone\n", "gone: can't read it"),
             (b"#include a\x1bc\n", r"a\u{1b}c: can't read it"),

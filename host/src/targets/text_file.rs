@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{Result, TargetError};
+use super::error::{Result, TargetError};
 
 const MAX_MIB: u64 = 256;
 
@@ -16,7 +16,7 @@ pub(super) fn read(path: &Path) -> Result<String> {
         .map_err(|error| unreadable(&error))?;
     if bytes.len() as u64 > MAX_MIB << 20 {
         let message = format!("it is larger than {MAX_MIB} MiB; check that it is the right file");
-        return Err(TargetError(message));
+        return Err(TargetError::new(message));
     }
     let text = String::from_utf8(bytes).ok();
     let text = text.filter(|text| !text.contains('\0'));
@@ -27,7 +27,7 @@ pub(super) fn read(path: &Path) -> Result<String> {
 }
 
 pub(super) fn unreadable(error: &std::io::Error) -> TargetError {
-    TargetError(format!(
+    TargetError::new(format!(
         "can't read it: {error}; check the path and its permissions"
     ))
 }

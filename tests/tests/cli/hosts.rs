@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::support::{PRETEND, in_world, sh};
 
 #[test]
@@ -9,6 +11,7 @@ fn no_hosts_is_a_usage_error_and_nothing_runs() {
     in_world(|_| {
         fs::write("empty", "# nobody\n").unwrap();
         fs::write("inventory", "[web]\na\n[idle]\n").unwrap();
+        fs::write("table", "Host,IP\nweb01,10.0.0.1\n").unwrap();
         for (targets, cause) in [
             ("", "--local"),
             ("-w \"$UNSET\"", "empty"),
@@ -17,6 +20,8 @@ fn no_hosts_is_a_usage_error_and_nothing_runs() {
             ("--inventory inventory --group wbe", "choose from"),
             ("--inventory inventory --group idle", "no hosts"),
             ("--inventory inventory --group \"$UNSET\"", "no group"),
+            ("--inventory inventory --group web -w a", "use a limit"),
+            ("--hostfile table", "looks like the title of a column"),
             ("-w a -x a", "-x"),
             ("--retry /dev/null", "results to retry are empty"),
             ("--hosts=-oProxyCommand=id", "not a host"),
@@ -56,5 +61,25 @@ fn an_inventory_says_where_to_log_in_and_results_keep_its_names() {
         );
         let ran = sh("bsupctl run --inventory inventory --transport openssh -- id -un");
         ran.exits(0).prints("front: app\n");
+    });
+}
+
+#[test]
+fn ansibles_defaults_and_variables_come_from_where_it_would_be_run() {
+    in_world(|_| {
+        fs::create_dir_all("project/group_vars").unwrap();
+        fs::write("inventory", "[web]\na role=front\n").unwrap();
+        fs::write("project/group_vars/web.yml", "workers: 4\n").unwrap();
+        let config = "[defaults]\nremote_user = deploy\nremote_port = 2200\n";
+        fs::write("project/ansible.cfg", config).unwrap();
+        let hosts = "bsupctl hosts --inventory ../inventory --json --vars";
+        let listed = &sh(&format!("cd project; ANSIBLE_REMOTE_PORT=2201 {hosts}")).json()[0];
+        let expected = json!({
+            "host": "a", "address": "a", "user": "deploy", "port": 2201, "identity_file": null,
+            "vars": {"role": "front", "workers": 4},
+        });
+        assert_eq!(listed, &expected);
+        let listed = &sh(&format!("cd project; chmod o+w .; {hosts}")).json()[0];
+        assert_eq!(listed["user"], json!(null));
     });
 }

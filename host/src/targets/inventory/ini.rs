@@ -1,9 +1,12 @@
-//! Ansible's INI format, in which a host's line is words as a shell would split them.
+//! Ansible's INI format.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use super::settings::{Settings, Source};
-use super::{ALL, Inventory, Result, TargetError, quoted};
+use super::graph::{Graph, Id, UNGROUPED};
+use super::layer::{Layer, Source};
+use super::python;
+use super::tree::Node;
+use crate::targets::error::{Result, TargetError, quoted};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Section {
@@ -12,91 +15,141 @@ enum Section {
     Children,
 }
 
-pub(super) fn read(inventory: &mut Inventory, text: &str) -> Result<()> {
-    let (mut group, mut section) = (ALL, Section::Hosts);
-    let mut defined = HashSet::from([ALL, inventory.groups.mention("ungrouped")]);
-    let mut references = Vec::new();
+/// A group that has been named, but has no section of hosts or children yet.
+struct Undefined {
+    line: usize,
+    parents: Vec<Id>,
+}
+
+struct Reader<'a> {
+    graph: &'a mut Graph,
+    group: Id,
+    section: Section,
+    undefined: HashMap<&'a str, Undefined>,
+}
+
+pub(super) fn read<'a>(graph: &'a mut Graph, text: &'a str) -> Result<()> {
+    let mut reader = Reader {
+        graph,
+        group: UNGROUPED,
+        section: Section::Hosts,
+        undefined: HashMap::new(),
+    };
     for (line, number) in text.lines().map(str::trim).zip(1..) {
-        if line.is_empty() || line.starts_with(['#', ';']) {
-            continue;
-        }
-        let here = |error: TargetError| error.on_line(number);
-        let uncommented = line.split('#').next().unwrap_or(line).trim_end();
-        if let Some((name, kind)) = header(uncommented) {
-            (group, section) = (inventory.groups.mention(name), kind);
-            match section {
-                Section::Vars => references.push((group, number)),
-                Section::Hosts | Section::Children => _ = defined.insert(group),
-            }
-            continue;
-        }
-        match section {
-            Section::Hosts => host_line(inventory, group, line).map_err(here)?,
-            Section::Children => references.push((inventory.add_child(group, uncommented), number)),
-            Section::Vars => {
-                let (name, value) = assignment(line).map_err(here)?;
-                let settings = &mut inventory.groups.entries[group].settings;
-                settings.set(Source::Group, name, &literal(value));
-            }
+        if !line.is_empty() && !line.starts_with(['#', ';']) {
+            let read = reader.line(line, number);
+            read.map_err(|error| error.on_line(number))?;
         }
     }
-    match references
-        .iter()
-        .find(|(group, _)| !defined.contains(group))
-    {
-        Some(&(group, number)) => {
-            let name = quoted(&inventory.groups.names[group]);
-            let message = format!("no section defines the group {name}; add one");
-            Err(TargetError(message).on_line(number))
+    match reader.undefined.iter().min_by_key(|(_, group)| group.line) {
+        Some((name, group)) => {
+            let message = format!("no section defines the group {}; add one", quoted(name));
+            Err(TargetError::new(message).on_line(group.line))
         }
         None => Ok(()),
     }
 }
 
-fn header(line: &str) -> Option<(&str, Section)> {
-    let inside = line.strip_prefix('[')?.strip_suffix(']')?;
-    let (name, kind) = inside.split_once(':').unwrap_or((inside, "hosts"));
-    let section = match kind.trim() {
-        "hosts" => Section::Hosts,
-        "vars" => Section::Vars,
-        "children" => Section::Children,
-        _ => return None,
-    };
-    Some((name.trim(), section))
+impl<'a> Reader<'a> {
+    fn line(&mut self, line: &'a str, number: usize) -> Result<()> {
+        if let Some((name, section)) = header(line)? {
+            self.begin_section(name, section, number);
+            return Ok(());
+        }
+        match self.section {
+            Section::Hosts => {
+                let unclosed = || TargetError::new("a quote is never closed; close it");
+                let words = python::split_words(line).ok_or_else(unclosed)?;
+                let Some((pattern, assignments)) = words.split_first() else {
+                    return Ok(());
+                };
+                if pattern.ends_with(':') {
+                    let why = "ends in a colon; add a port, or write the whole file as YAML";
+                    return Err(TargetError::new(format!("{} {why}", quoted(pattern))));
+                }
+                let variables = variables(assignments.iter().map(|word| assignment(word)))?;
+                self.graph.add_hosts(self.group, pattern, &variables)?;
+            }
+            Section::Vars => {
+                let trimmed = assignment(line).map(|(name, value)| (name.trim(), value.trim()));
+                let layer = Layer::new(Source::Group, variables([trimmed])?)?;
+                self.graph.add_layer(self.group, layer);
+            }
+            Section::Children => {
+                let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+                if !is_comment(rest) {
+                    let why = "is not a group; write one name a line";
+                    return Err(TargetError::new(format!("{} {why}", quoted(line))));
+                }
+                let parent = self.group;
+                match self.graph.group(name) {
+                    Some(child) => self.graph.add_child(parent, child),
+                    None => self.await_definition(name, number).parents.push(parent),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_section(&mut self, name: &'a str, section: Section, number: usize) {
+        if section == Section::Vars && self.graph.group(name).is_none() {
+            self.await_definition(name, number);
+        }
+        (self.group, self.section) = (self.graph.add_group(name), section);
+        if section != Section::Vars {
+            let awaited = self.undefined.remove(name);
+            for parent in awaited.into_iter().flat_map(|group| group.parents) {
+                self.graph.add_child(parent, self.group);
+            }
+        }
+    }
+
+    fn await_definition(&mut self, name: &'a str, line: usize) -> &mut Undefined {
+        let parents = Vec::new();
+        let entry = self.undefined.entry(name);
+        entry.or_insert(Undefined { line, parents })
+    }
 }
 
-fn host_line(inventory: &mut Inventory, group: usize, line: &str) -> Result<()> {
-    let unclosed = || TargetError::new("a quote is never closed; close it");
-    let words = shlex::split(line).ok_or_else(unclosed)?;
-    let Some((pattern, variables)) = words.split_first() else {
-        return Ok(());
+/// The group and the kind of a line such as `[web:vars]`. A host's line may begin with `[` too.
+fn header(line: &str) -> Result<Option<(&str, Section)>> {
+    let bracketed = line.strip_prefix('[').and_then(|it| it.split_once(']'));
+    let Some((inside, _)) = bracketed.filter(|(_, rest)| is_comment(rest)) else {
+        return Ok(None);
     };
-    let mut settings = Settings::default();
-    for variable in variables {
-        let (name, value) = assignment(variable)?;
-        settings.set(Source::Host, name, &literal(value));
-    }
-    inventory.add_hosts(group, pattern, &settings)
+    let (name, kind) = inside.split_once(':').unwrap_or((inside, "hosts"));
+    let section = match kind {
+        _ if name.is_empty() || name.contains(char::is_whitespace) => None,
+        "hosts" => Some(Section::Hosts),
+        "vars" => Some(Section::Vars),
+        "children" => Some(Section::Children),
+        _ => None,
+    };
+    let why = "is not a section; write [group], [group:vars] or [group:children], with no spaces";
+    let section = section.ok_or_else(|| TargetError::new(format!("{} {why}", quoted(line))))?;
+    Ok(Some((name, section)))
+}
+
+/// Whether the rest of a line is empty or a comment.
+fn is_comment(rest: &str) -> bool {
+    rest.trim_start().chars().next().is_none_or(|c| c == '#')
 }
 
 fn assignment(text: &str) -> Result<(&str, &str)> {
-    let found = text
-        .split_once('=')
-        .map(|(name, value)| (name.trim(), value.trim()));
-    found.ok_or_else(|| {
-        TargetError(format!(
-            "{} is not a variable; write name=value",
-            quoted(text)
-        ))
-    })
+    let why = "is not a variable; write name=value";
+    let invalid = || TargetError::new(format!("{} {why}", quoted(text)));
+    text.split_once('=').ok_or_else(invalid)
 }
 
-/// Ansible reads a value as Python if it can, which drops quotes and a comment, and has `None`.
-fn literal(value: &str) -> String {
-    let python = value.starts_with(|c: char| c.is_ascii_digit() || "'\"".contains(c));
-    match shlex::split(value).as_deref() {
-        Some([word]) if python => word.clone(),
-        _ if value == "None" => String::new(),
-        _ => value.to_owned(),
-    }
+/// A value is a Python literal if it can be, and text if not.
+fn variables<'a>(
+    assignments: impl IntoIterator<Item = Result<(&'a str, &'a str)>>,
+) -> Result<Node> {
+    let assignments = assignments.into_iter().collect::<Result<Vec<_>>>()?;
+    let value = |text| python::literal(text).unwrap_or_else(|| Node::text_of(text));
+    Node::mapping(
+        assignments
+            .into_iter()
+            .map(|(name, text)| (name, value(text))),
+    )
 }

@@ -1,73 +1,129 @@
-//! YAML and JSON as a tree that keeps order and line numbers, and leaves scalars as written.
-//!
-//! The library's own loader copies every alias and recurses, so a small file could exhaust it.
+//! Values as a tree that keeps their order and lines, and in which an alias shares its anchor.
 
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::scanner::TScalarStyle;
+use serde_json::Value as Json;
 
-use super::{Result, TargetError, VAULT};
+use super::scalar;
+use crate::targets::catalog::Variables;
+use crate::targets::error::{Result, TargetError};
 
-const MAX_DEPTH: usize = 200;
-const MAX_NODES: usize = 50_000_000;
+pub(super) const MAX_DEPTH: usize = 200;
+const MAX_SIZE: usize = 50_000_000;
+
+/// How a file or a value that ansible-vault encrypted begins.
+pub(super) const VAULT: &str = "$ANSIBLE_VAULT";
+
+/// The keys under which `ansible-inventory` writes an encrypted string, and one that is no template.
+pub(super) const VAULT_KEY: &str = "__ansible_vault";
+const UNSAFE_KEY: &str = "__ansible_unsafe";
 
 #[derive(Clone)]
 pub(super) struct Node {
-    pub(super) line: usize,
     pub(super) value: Value,
-    /// How many nodes this would hold, and how deep, with its aliases written out.
+    line: Option<usize>,
     size: usize,
     depth: usize,
 }
 
 #[derive(Clone)]
 pub(super) enum Value {
-    Null,
-    Text(Rc<str>),
-    List(Rc<[Node]>),
+    /// A null, a boolean or a number.
+    Typed(Json),
+    Text(Arc<str>),
+    /// An unquoted YAML scalar. As a name it is text; as a value it may be `Typed`.
+    Plain(Arc<str>),
+    List(Arc<[Node]>),
     /// Keys and values in turn.
-    Map(Rc<[Node]>),
+    Map(Arc<[Node]>),
 }
 
 impl Node {
-    fn new(line: usize, value: Value) -> Result<Self> {
-        let children = match &value {
-            Value::List(children) | Value::Map(children) => &children[..],
-            Value::Null | Value::Text(_) => &[],
-        };
-        let size = children
-            .iter()
-            .map(|child| child.size)
-            .fold(1, usize::saturating_add);
-        let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
-        if size > MAX_NODES || depth > MAX_DEPTH {
-            return Err(too_large(line));
+    pub(super) const NULL: Self = Self {
+        value: Value::Typed(Json::Null),
+        line: None,
+        size: 1,
+        depth: 1,
+    };
+
+    pub(super) fn new(line: Option<usize>, value: Value) -> Result<Self> {
+        let mut node = Self::leaf(value);
+        node.line = line;
+        if let Value::List(children) | Value::Map(children) = &node.value {
+            for child in children.iter() {
+                node.size = node.size.saturating_add(child.size);
+                node.depth = node.depth.max(child.depth + 1);
+            }
         }
-        Ok(Self {
-            line,
+        match node.size > MAX_SIZE || node.depth > MAX_DEPTH {
+            true => Err(node.locate(too_large())),
+            false => Ok(node),
+        }
+    }
+
+    fn leaf(value: Value) -> Self {
+        let bytes = match &value {
+            Value::Text(text) | Value::Plain(text) => text.len(),
+            _ => 0,
+        };
+        Self {
             value,
-            size,
-            depth,
-        })
+            line: None,
+            size: 1 + bytes / size_of::<Json>(),
+            depth: 1,
+        }
+    }
+
+    pub(super) fn text_of(text: &str) -> Self {
+        Self::leaf(Value::Text(text.into()))
+    }
+
+    pub(super) fn typed(value: impl Into<Json>) -> Self {
+        Self::leaf(Value::Typed(value.into()))
+    }
+
+    pub(super) fn mapping<'a>(pairs: impl IntoIterator<Item = (&'a str, Self)>) -> Result<Self> {
+        let pairs = pairs.into_iter();
+        let nodes = pairs.flat_map(|(name, value)| [Self::text_of(name), value]);
+        Self::new(None, Value::Map(nodes.collect()))
+    }
+
+    /// How many values this would hold with its aliases written out. Long text counts as several.
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.value, Value::Typed(Json::Null))
+    }
+
+    /// Whether it is null, or empty text, an empty list or an empty mapping.
+    pub(super) fn is_empty(&self) -> bool {
+        match &self.value {
+            Value::Typed(json) => json.is_null(),
+            Value::Text(text) | Value::Plain(text) => text.is_empty(),
+            Value::List(children) | Value::Map(children) => children.is_empty(),
+        }
+    }
+
+    /// Adds the node's line to `error`, if it is known.
+    pub(super) fn locate(&self, error: TargetError) -> TargetError {
+        match self.line {
+            Some(line) => error.on_line(line),
+            None => error,
+        }
     }
 
     pub(super) fn error(&self, message: impl ToString) -> TargetError {
-        TargetError::new(message).on_line(self.line)
+        self.locate(TargetError::new(message))
     }
 
+    /// The text of a string or an unquoted scalar, as it was written.
     pub(super) fn text(&self) -> Option<&str> {
         match &self.value {
-            Value::Null => Some(""),
-            Value::Text(text) => Some(text),
-            // How ansible-inventory writes a string that came from a plugin, and an encrypted one.
-            Value::Map(pair) => match &pair[..] {
-                [key, value] if key.text() == Some("__ansible_unsafe") => value.text(),
-                [key, _] if key.text() == Some("__ansible_vault") => Some(VAULT),
-                _ => None,
-            },
-            Value::List(_) => None,
+            Value::Text(text) | Value::Plain(text) => Some(text),
+            _ => self.only_entry(UNSAFE_KEY)?.text(),
         }
     }
 
@@ -76,92 +132,87 @@ impl Node {
             .ok_or_else(|| self.error("expected a name here; put it in quotes"))
     }
 
-    /// A mapping's entries. Of two with one key the later counts, and those of `<<` come first.
-    pub(super) fn entries(&self) -> Result<Vec<(&Node, &Node)>> {
+    fn only_entry(&self, key: &str) -> Option<&Self> {
+        match &self.value {
+            Value::Map(pair) if pair.len() == 2 && pair[0].text() == Some(key) => Some(&pair[1]),
+            _ => None,
+        }
+    }
+
+    /// The value as Ansible would put it on ssh's command line, or `None` for a null.
+    pub(super) fn as_word(&self) -> Option<Arc<str>> {
+        let json = match (&self.value, self.text()) {
+            (Value::Typed(json), _) => json.clone(),
+            (Value::Plain(word), _) => scalar::yaml(word),
+            (_, Some(text)) => text.into(),
+            _ if self.only_entry(VAULT_KEY).is_some() => VAULT.into(),
+            // YAML reads a template that lacks its quotes as a mapping.
+            _ => "{{ ... }}".into(),
+        };
+        Some(match json {
+            Json::Null => return None,
+            Json::Bool(true) => "True".into(),
+            Json::Bool(false) => "False".into(),
+            Json::String(text) => text.into(),
+            number => number.to_string().into(),
+        })
+    }
+
+    /// A mapping's entries, after those that `<<` merges in. A repeated key keeps its first place
+    /// and takes its last value.
+    pub(super) fn entries(&self) -> Result<Vec<(&Self, &Self)>> {
         let pairs = match &self.value {
-            Value::Null => return Ok(Vec::new()),
             Value::Map(pairs) => pairs.chunks_exact(2),
+            _ if self.is_empty() => return Ok(Vec::new()),
             _ => return Err(self.error("expected `name: value` lines here; is a colon missing?")),
         };
         let (mut merged, mut own) = (Vec::new(), Vec::new());
         for pair in pairs {
-            match (pair[0].text(), &pair[1].value) {
-                (Some("<<"), Value::List(maps)) => {
+            match (&pair[0].value, &pair[1].value) {
+                (Value::Plain(key), Value::List(maps)) if &**key == "<<" => {
                     for map in maps.iter().rev() {
                         merged.extend(map.entries()?);
                     }
                 }
-                (Some("<<"), _) => merged.extend(pair[1].entries()?),
+                (Value::Plain(key), _) if &**key == "<<" => merged.extend(pair[1].entries()?),
                 _ => own.push((&pair[0], &pair[1])),
             }
         }
-        let mut seen = HashSet::new();
-        let latest_first = merged.into_iter().chain(own).rev();
-        let unique = latest_first.filter(|(key, _)| key.text().is_none_or(|key| seen.insert(key)));
-        let mut entries: Vec<_> = unique.collect();
-        entries.reverse();
+        let (mut entries, mut places) = (Vec::new(), HashMap::new());
+        for (key, value) in merged.into_iter().chain(own) {
+            let end = entries.len();
+            match key.text().map(|key| *places.entry(key).or_insert(end)) {
+                Some(place) if place < end => entries[place] = (key, value),
+                _ => entries.push((key, value)),
+            }
+        }
         Ok(entries)
     }
-}
 
-fn too_large(line: usize) -> TargetError {
-    let limits = format!("deeper than {MAX_DEPTH} levels or holds over {MAX_NODES} values");
-    TargetError(format!("it nests {limits}, aliases included; simplify it")).on_line(line)
-}
-
-/// The documents of a file.
-pub(super) fn parse(text: &str) -> Result<Vec<Node>> {
-    let mut parser = Parser::new_from_str(text);
-    let mut anchors = HashMap::<usize, Node>::new();
-    let mut siblings = Vec::new();
-    let mut open = Vec::new();
-    loop {
-        let (event, mark) = parser.next_token().map_err(|error| {
-            let message = format!("it is not valid YAML or JSON: {}; correct it", error.info());
-            TargetError(message).on_line(error.marker().line())
-        })?;
-        let line = mark.line();
-        let (anchor, node) = match event {
-            Event::StreamEnd => return Ok(siblings),
-            Event::Scalar(text, style, anchor, _) => {
-                let null = ["", "~", "null", "Null", "NULL"].contains(&text.as_str());
-                let null = null && style == TScalarStyle::Plain;
-                let value = if null {
-                    Value::Null
-                } else {
-                    Value::Text(text.into())
-                };
-                (anchor, Node::new(line, value)?)
-            }
-            Event::Alias(anchor) => {
-                let circular =
-                    || TargetError::new("an alias is inside its anchor; move it out").on_line(line);
-                (0, anchors.get(&anchor).ok_or_else(circular)?.clone())
-            }
-            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
-                if open.len() == MAX_DEPTH {
-                    return Err(too_large(line));
-                }
-                open.push((anchor, line, std::mem::take(&mut siblings)));
-                continue;
-            }
-            Event::SequenceEnd | Event::MappingEnd => {
-                let Some((anchor, line, outer)) = open.pop() else {
-                    continue;
-                };
-                let children = std::mem::replace(&mut siblings, outer).into();
-                let kind = if event == Event::MappingEnd {
-                    Value::Map
-                } else {
-                    Value::List
-                };
-                (anchor, Node::new(line, kind(children))?)
-            }
-            _ => continue,
-        };
-        if anchor != 0 {
-            anchors.insert(anchor, node.clone());
-        }
-        siblings.push(node);
+    pub(super) fn to_object(&self) -> Result<Variables> {
+        let entries = self.entries()?.into_iter().map(|(key, value)| {
+            let key = match key.to_json()? {
+                Json::String(key) => key,
+                other => other.to_string(),
+            };
+            Ok((key, value.to_json()?))
+        });
+        entries.collect()
     }
+
+    fn to_json(&self) -> Result<Json> {
+        match (&self.value, self.text()) {
+            (Value::Typed(json), _) => Ok(json.clone()),
+            (Value::Plain(word), _) => Ok(scalar::yaml(word)),
+            (_, Some(text)) => Ok(text.into()),
+            (Value::List(items), _) => items.iter().map(Self::to_json).collect(),
+            _ => self.to_object().map(Json::Object),
+        }
+    }
+}
+
+pub(super) fn too_large() -> TargetError {
+    TargetError::new(format!(
+        "it nests deeper than {MAX_DEPTH} levels or holds over {MAX_SIZE} values, aliases included; simplify it"
+    ))
 }

@@ -1,32 +1,28 @@
 //! Ansible's YAML format, and the JSON of `ansible-inventory --list`, which lists what YAML nests.
 
-use super::settings::{Settings, Source};
-use super::tree::{self, Node, Value};
-use super::{Inventory, Result, USE_ANSIBLE, quoted};
+use super::graph::{Graph, Id};
+use super::layer::{Layer, Source, USE_ANSIBLE};
+use super::tree::{Node, Value};
+use crate::targets::error::{Result, quoted};
 
-pub(super) fn read(inventory: &mut Inventory, text: &str) -> Result<()> {
-    for document in tree::parse(text)? {
-        let mut meta = Vec::new();
-        for (name, body) in document.entries()? {
-            match name.name()? {
-                "_meta" => meta = body.entries()?,
-                "plugin" if matches!(body.value, Value::Text(_)) => {
-                    return Err(name.error(format!("it configures a plugin; {USE_ANSIBLE}")));
-                }
-                name => {
-                    let group = inventory.groups.mention(name);
-                    read_group(inventory, group, body)?;
-                }
+pub(super) fn read(graph: &mut Graph, document: &Node) -> Result<()> {
+    let entries = document.entries()?;
+    let meta = entries.iter().find(|(key, _)| key.text() == Some("_meta"));
+    graph.is_listing = meta.is_some();
+    for (name, body) in &entries {
+        match name.name()? {
+            "_meta" => {}
+            "plugin" if body.text().is_some() => {
+                return Err(name.error(format!("it configures a plugin; {USE_ANSIBLE}")));
             }
+            name => _ = read_group(graph, name, body)?,
         }
-        for (_, hosts) in meta
-            .iter()
-            .filter(|(key, _)| key.text() == Some("hostvars"))
-        {
+    }
+    for (key, hosts) in meta.map_or(Ok(Vec::new()), |(_, meta)| meta.entries())? {
+        if key.text() == Some("hostvars") {
             for (name, variables) in hosts.entries()? {
-                if let Some(place) = inventory.hosts.find(name.name()?) {
-                    let settings = &mut inventory.hosts.entries[place].settings;
-                    read_variables(settings, Source::Host, variables)?;
+                if let Some(host) = graph.host(name.name()?) {
+                    graph.add_layer(host, Layer::new(Source::Host, variables.clone())?);
                 }
             }
         }
@@ -34,21 +30,19 @@ pub(super) fn read(inventory: &mut Inventory, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn read_group(inventory: &mut Inventory, group: usize, body: &Node) -> Result<()> {
+fn read_group(graph: &mut Graph, name: &str, body: &Node) -> Result<Id> {
+    let group = graph.add_group(name);
     if matches!(body.value, Value::List(_)) {
-        return read_hosts(inventory, group, body);
+        return read_hosts(graph, group, body).map(|()| group);
     }
     for (key, value) in body.entries()? {
         match key.name()? {
-            "hosts" => read_hosts(inventory, group, value)?,
-            "vars" => {
-                let settings = &mut inventory.groups.entries[group].settings;
-                read_variables(settings, Source::Group, value)?;
-            }
+            "hosts" => read_hosts(graph, group, value)?,
+            "vars" => graph.add_layer(group, Layer::new(Source::Group, value.clone())?),
             "children" => {
                 for (name, body) in named(value)? {
-                    let child = inventory.add_child(group, name.name()?);
-                    body.map_or(Ok(()), |body| read_group(inventory, child, body))?;
+                    let child = read_group(graph, name.name()?, body.unwrap_or(&Node::NULL))?;
+                    graph.add_child(group, child);
                 }
             }
             other => {
@@ -57,17 +51,20 @@ fn read_group(inventory: &mut Inventory, group: usize, body: &Node) -> Result<()
             }
         }
     }
-    Ok(())
+    Ok(group)
 }
 
-fn read_hosts(inventory: &mut Inventory, group: usize, hosts: &Node) -> Result<()> {
-    for (pattern, variables) in named(hosts)? {
-        let mut settings = Settings::default();
-        if let Some(variables) = variables {
-            read_variables(&mut settings, Source::Host, variables)?;
-        }
-        let added = inventory.add_hosts(group, pattern.name()?, &settings);
-        added.map_err(|error| error.on_line(pattern.line))?;
+fn read_hosts(graph: &mut Graph, group: Id, hosts: &Node) -> Result<()> {
+    for (key, variables) in named(hosts)? {
+        let name = key.name()?;
+        // This fails with the line of the variables, which the steps below would hide.
+        variables.map(Node::entries).transpose()?;
+        let added = match variables {
+            // Ansible has already taken the ranges and ports out of the names that it lists.
+            None if graph.is_listing => graph.add_host(group, name).map(drop),
+            _ => graph.add_hosts(group, name, variables.unwrap_or(&Node::NULL)),
+        };
+        added.map_err(|error| key.locate(error))?;
     }
     Ok(())
 }
@@ -75,21 +72,11 @@ fn read_hosts(inventory: &mut Inventory, group: usize, hosts: &Node) -> Result<(
 /// Names, given as one alone, as a list, or as a mapping that has a body for each.
 fn named(node: &Node) -> Result<Vec<(&Node, Option<&Node>)>> {
     Ok(match &node.value {
-        Value::Text(_) => vec![(node, None)],
+        Value::Text(_) | Value::Plain(_) => vec![(node, None)],
         Value::List(names) => names.iter().map(|name| (name, None)).collect(),
-        Value::Null | Value::Map(_) => {
+        Value::Typed(_) | Value::Map(_) => {
             let entries = node.entries()?.into_iter();
             entries.map(|(name, body)| (name, Some(body))).collect()
         }
     })
-}
-
-pub(super) fn read_variables(settings: &mut Settings, source: Source, node: &Node) -> Result<()> {
-    for (name, value) in node.entries()? {
-        if let Some(name) = name.text() {
-            // YAML reads a template that lacks its quotes as a mapping.
-            settings.set(source, name, value.text().unwrap_or("{{ ... }}"));
-        }
-    }
-    Ok(())
 }

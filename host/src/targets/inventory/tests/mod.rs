@@ -1,5 +1,7 @@
-use super::super::Selection;
+mod like_ansible;
+
 use super::*;
+use crate::targets::Selection;
 
 const INI: &str = "\
 lone:2200
@@ -67,7 +69,10 @@ fn selection(files: &[(&str, &str)]) -> Result<Selection> {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    Inventory::read(&folder.path().join(files[0].0)).map(Selection::from_inventory)
+    let config = Some(folder.path().join("ansible.cfg")).filter(|path| path.exists());
+    let mut config = Config::read(config.as_deref(), |_| None)?;
+    config.working_folder = Some(folder.path().into());
+    Inventory::read_with(&folder.path().join(files[0].0), config).map(Selection::from_inventory)
 }
 
 fn logins(files: &[(&str, &str)], group: &str) -> Result<String> {
@@ -105,13 +110,8 @@ fn a_listed_name_takes_its_settings_and_groups_can_be_excluded() {
         Some("/keys/web".into())
     );
     selection.add_list("web").unwrap();
-    assert!(
-        selection
-            .targets()
-            .unwrap_err()
-            .to_string()
-            .contains("--group web")
-    );
+    let error = selection.targets().unwrap_err();
+    assert_eq!(error.advice(), Some(&Advice::ChooseGroup("web".into())));
 }
 
 #[test]
@@ -126,10 +126,6 @@ fn variables_follow_ansibles_precedence() {
             "[g]\nx\ny ansible_user=line\nz ansible_user=line\n[g:vars]\nansible_user=section",
         ),
         ("group_vars/all/login.yml", "ansible_user: folder"),
-        (
-            "group_vars/all/vault.yml",
-            "$ANSIBLE_VAULT;1.1;AES256\n3133",
-        ),
         ("host_vars/z.yaml", "ansible_user: own"),
     ];
     assert_eq!(logins(&files, "g").unwrap(), "folder@x line@y own@z");
@@ -159,11 +155,20 @@ fn a_bad_inventory_is_refused_with_its_cause() {
             "all: {hosts: {h: {ansible_user: !vault '$ANSIBLE_VAULT;1.1'}}}",
             "vault",
         ),
-        ("h ansible_connection=local", "add -x h"),
+        ("h ansible_connection=local", "not SSH; exclude it"),
+        ("h ansible_host=", "has the login \"\""),
+        ("h ansible_port=", "has the port \"\""),
+        ("web[1-3]", "a range is written [01:20]"),
+        ("[g:var]\nh", "line 1: \"[g:var]\" is not a section"),
+        ("a\nb:\n", "line 2: \"b:\" ends in a colon"),
+        (
+            "a: {hosts: x}\n---\nb: {hosts: y}",
+            "line 3: a second document",
+        ),
         ("all:\n  host:\n    a:\n", "line 2: \"host\" is not hosts"),
         (
-            "all:\n  hosts:\n    a/b:\n",
-            "line 3: \"a/b\" is not a host",
+            "all:\n  hosts:\n    a\x1bc:\n",
+            "line 3: \"a\\u{1b}c\" is not a host",
         ),
         ("plugin: aws_ec2\n", "ansible-inventory --list"),
         ("#!/bin/sh\n", "ansible-inventory --list"),
@@ -213,19 +218,101 @@ fn a_host_that_ansible_reaches_another_way_is_refused_until_that_is_acknowledged
 
 #[test]
 fn what_is_not_used_is_noted_for_the_chosen_hosts() {
-    let hosts = "plain ansible_become=no\nroot ansible_become=True\nsecret\n\
+    let hosts = "plain ansible_become=no ansible_ssh_args='-C -o ControlMaster=auto'\n\
+                 root ansible_become=True\n\
                  tuned ansible_ssh_args='-C -o UserKnownHostsFile=/dev/null'";
-    let files = [("i", hosts), ("host_vars/secret", "$ANSIBLE_VAULT;1.1\n31")];
-    assert_eq!(logins(&files, "all").unwrap(), "plain root secret tuned");
+    let files = [("i", hosts)];
+    assert_eq!(logins(&files, "all").unwrap(), "plain root tuned");
     assert_eq!(notes(&files, "plain,root", "root"), "");
-    for (host, words) in [
-        ("root", "--sudo"),
-        ("secret", "host_vars/secret"),
-        ("tuned", "ssh_config"),
-    ] {
+    for (host, words) in [("root", "become"), ("tuned", "ssh_config")] {
         let note = notes(&files, host, "");
         assert!(note.contains(words), "{host}: {note}");
     }
+}
+
+#[test]
+fn a_vault_file_may_hide_a_login_so_its_hosts_are_refused() {
+    let with = |inventory, group| {
+        let vault = ("group_vars/db/vault.yml", "$ANSIBLE_VAULT;1.1\n31");
+        logins(&[("i", inventory), vault], group)
+    };
+    let hosts = "[web]\nw\n[db]\nd\n";
+    assert_eq!(with(hosts, "web").unwrap(), "w");
+    let message = with(hosts, "db").unwrap_err().to_string();
+    assert!(message.contains("group_vars/db/vault.yml"), "{message}");
+    assert_eq!(with("[db]\nd bsup_ignore_vault=true", "db").unwrap(), "d");
+    let listing = r#"{"db": ["d"], "_meta": {"hostvars": {"d": {"ansible_user": "me"}}}}"#;
+    assert_eq!(with(listing, "db").unwrap(), "me@d");
+}
+
+#[test]
+fn names_that_only_repeat_a_group_were_meant_as_a_limit() {
+    let with = |list| {
+        let mut selection = selection(&[("i", INI)]).unwrap();
+        selection.add_list(list).unwrap();
+        selection.add_group("web").unwrap();
+        selection.targets()
+    };
+    for list in ["web1", "root@web[1-2]"] {
+        assert_eq!(with(list).unwrap_err().advice(), Some(&Advice::Limit));
+    }
+    assert_eq!(with("web1,db1").unwrap().len(), 4);
+}
+
+#[test]
+fn an_inventorys_name_is_never_split() {
+    let text = "all:\n  vars: {ansible_host: h}\n  \
+                hosts: {Web, server, Web server, 'a,b', dc1/web1, 'rack [1:2]'}\n\
+                my group: {hosts: dc1/web1}";
+    let chosen = |add: fn(&mut Selection, &str) -> Result<()>, list, excluded| {
+        let mut selection = selection(&[("i", text)]).unwrap();
+        add(&mut selection, list).unwrap();
+        selection.exclude_list(excluded).unwrap();
+        let targets = selection.targets().unwrap();
+        Vec::from_iter(targets.into_iter().map(|it| it.name)).join("|")
+    };
+    for name in ["Web server", "a,b", "dc1/web1", "me@dc1/web1:22"] {
+        assert_eq!(chosen(Selection::add_list, name, ""), name);
+        assert_eq!(chosen(Selection::add_name, name, ""), name);
+    }
+    let list = "Web server, server Web,rack [1-2]";
+    let all = "Web server|server|Web|rack 1|rack 2";
+    assert_eq!(chosen(Selection::add_list, list, ""), all);
+    let excluded = "Web server,my group,rack 1";
+    assert_eq!(
+        chosen(Selection::add_group, "all", excluded),
+        "Web|server|a,b|rack 2"
+    );
+}
+
+#[test]
+fn an_exclusion_by_name_spares_the_inventorys_other_hosts() {
+    let text = "db\nDB\nalias ansible_host=db\nother ansible_host=10.0.0.1";
+    for (excluded, left) in [("db", "DB alias other"), ("DB,10.0.0.1", "db alias")] {
+        let mut selection = selection(&[("i", text)]).unwrap();
+        selection.add_group("all").unwrap();
+        selection.exclude_list(excluded).unwrap();
+        let names = selection.targets().unwrap().into_iter().map(|it| it.name);
+        assert_eq!(Vec::from_iter(names).join(" "), left);
+    }
+}
+
+#[test]
+fn hosts_share_their_variables() {
+    let variables: String = (0..2000).map(|n| format!(" v{n}={n}")).collect();
+    let selection = |text: String| selection(&[("i", &text)]).unwrap();
+    // A copy for each host would be 100 million values.
+    let last = selection(format!("n[1:50000]{variables}")).look_up("n50000");
+    assert_eq!(last.unwrap().variables().unwrap()["v1999"], 1999);
+
+    let doubling = (1..22).map(|n| format!("    k{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+    let bomb = String::from_iter(doubling);
+    let host = selection(format!("all:\n  hosts: h\n  vars:\n    k0: &a0 x\n{bomb}")).look_up("h");
+    let message = host.unwrap().variables().unwrap_err().to_string();
+    assert!(
+        message.contains("h has variables that hold over"),
+        "{message}"
+    );
 }
 
 #[test]
