@@ -96,18 +96,10 @@ impl Doctor {
     /// Connecting shows every stage up to the kernel's, for which the shim must supervise a command.
     fn probe(&self, host: &Host) -> Work {
         let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
-        kernel.arg("-srm");
-        Work::steps(
-            [
-                host.command("true", Timeout::NONE),
-                kernel,
-                host.sandbox_tier(),
-            ]
-            .map(|mut step| {
-                step.identity(self.identity.identity());
-                step
-            }),
-        )
+        let (mut sandbox, identity) = (host.sandbox_tier(), self.identity.identity());
+        kernel.arg("-srm").identity(identity.clone());
+        sandbox.identity(identity.clone());
+        Work::connect(host, identity).then(kernel).then(sandbox)
     }
 
     fn findings(&self, connector: &Connector, target: &Target, report: &Report) -> String {
@@ -116,7 +108,11 @@ impl Doctor {
             .ssh(target)
             .map(|client| client.describe(&target.destination));
         let identity = self.identity.identity();
-        let failed = (!report.ok()).then(|| Stage::of_failure(report.error_kind()));
+        let failed = match report.steps.iter().position(|step| !step.ok()) {
+            Some(0) => Some(Stage::of_failure(report.error_kind())),
+            Some(1) => Some(Stage::Kernel),
+            later => later.and(Some(Stage::Sandbox)),
+        };
         let said = |step: usize| String::from_utf8_lossy(&report.steps[step].stdout).into_owned();
         let mut text = format!("{}\n", target.name);
         for (stage, title) in STAGES {

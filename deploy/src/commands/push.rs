@@ -27,16 +27,14 @@ impl Push {
     pub fn run(self) -> Result<u8> {
         let targets = self.fleet.targets.select()?;
         self.fleet.perform(&targets, Vec::new(), |host| {
+            let identity = self.identity.identity();
             if self.install {
-                return Work::command(host.install());
-            }
-            let mut command = if self.remove {
-                host.uninstall()
+                Work::command(host.install())
+            } else if self.remove {
+                Work::command(host.uninstall().identity(identity).clone())
             } else {
-                host.command("true", bsup_host::Timeout::NONE)
-            };
-            command.identity(self.identity.identity());
-            Work::command(command)
+                Work::connect(host, identity)
+            }
         })
     }
 }

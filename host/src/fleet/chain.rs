@@ -6,21 +6,24 @@ use std::pin::Pin;
 use std::task::Poll;
 
 use futures_lite::AsyncBufRead;
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, zip};
+use futures_util::future::join_all;
 
-use super::connect::connect;
-use super::skipped;
+use super::connect::{Login, unless_cancelled};
+use super::{may_go_on, skipped};
 use crate::engine::AFTER_FAILURE;
 use crate::request::Action;
-use crate::{Canceller, Child, Command, Control, Error, Identity, OutputStream, Report};
+use crate::{Canceller, Child, Command, Control, Error, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
-const WINDOW: usize = 64;
+pub(super) const WINDOW: usize = 64;
 
-/// Commands for one host, which run in order. More can be pushed between reports.
+/// Commands that run in order. More can be pushed between reports.
 ///
 /// A connection that fails is tried again with growing pauses, before any request is risked on it.
-/// Commands of one identity are sent ahead, and so cost one round trip together.
+/// Commands of one host and identity are sent ahead, and so cost one round trip together. After an
+/// [account](Identity::Account)'s last command, its shim is gone before the next command starts,
+/// so that one can remove the account.
 ///
 /// ```
 /// # use bsup_host::{Host, Outcome, Timeout, fleet::Chain};
@@ -32,14 +35,16 @@ const WINDOW: usize = 64;
 /// ```
 #[derive(Debug, Default)]
 pub struct Chain {
-    pub(super) canceller: Canceller,
+    pub(super) cancellers: Vec<Canceller>,
     live: bool,
     waiting: VecDeque<Step>,
-    /// The latest first, which is also the order to drop them in: none starts as another stops.
+    /// The latest is first. They are dropped in that order, so none starts as another stops.
     sent: VecDeque<Child>,
-    /// The last command, if it was sent, and who it runs as.
-    last: Option<(Control, Identity)>,
-    last_failed: bool,
+    /// The last command, if it was sent.
+    last: Option<(Control, Login)>,
+    pub(super) last_failed: bool,
+    /// The accounts whose shims we have used and not closed.
+    accounts: Vec<Login>,
 }
 
 #[derive(Debug)]
@@ -50,10 +55,12 @@ struct Step {
     verdict: Option<Box<Report>>,
 }
 
-impl Step {
-    fn identity(&self) -> &Identity {
-        self.command.request.identities().0
-    }
+/// How soon a caller needs each report.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wake {
+    AtOnce,
+    /// It wants them all, and is spared a wake-up for each.
+    AtTheEnd,
 }
 
 impl Chain {
@@ -68,14 +75,14 @@ impl Chain {
         self
     }
 
-    /// Lets `canceller` stop the chain.
+    /// Lets `canceller` stop the chain, as well as any given before and each command's own.
     pub fn cancel_on(mut self, canceller: &Canceller) -> Self {
-        self.canceller = canceller.clone();
+        self.cancellers.push(canceller.clone());
         self
     }
 
-    /// Adds a command. With `after_success` it is skipped unless the one before it was `ok`, and
-    /// if the connection has been lost since.
+    /// Adds a command. With `after_success` it is skipped unless the one before it
+    /// [succeeded](Report::work_succeeded), and if the connection has been lost since.
     pub fn push(&mut self, command: Command, after_success: bool) {
         self.waiting.push_back(Step {
             command,
@@ -94,69 +101,117 @@ impl Chain {
         });
     }
 
-    /// Stops keeping the last command's connection open. Whether it was `ok` is remembered.
+    /// Stops keeping connections open. Whether the last command succeeded is remembered.
     pub fn release(&mut self) {
         if self.sent.is_empty() {
             self.last = None;
+            self.accounts.clear();
         }
     }
 
     /// Waits for the oldest command that has not been reported on, if there is one.
     pub fn next_report(&mut self, output: impl FnMut(OutputStream, &[u8])) -> Option<Report> {
+        block_on(self.next_report_async(output))
+    }
+
+    /// [`next_report`](Self::next_report) as a future. Dropping only this future loses nothing.
+    pub async fn next_report_async(
+        &mut self,
+        output: impl FnMut(OutputStream, &[u8]),
+    ) -> Option<Report> {
+        self.advance(Wake::AtOnce, output).await
+    }
+
+    pub(super) async fn advance(
+        &mut self,
+        wake: Wake,
+        output: impl FnMut(OutputStream, &[u8]),
+    ) -> Option<Report> {
         if self.sent.is_empty() {
-            let mut step = self.waiting.pop_front()?;
-            if let Some(report) = self.obstacle(&mut step) {
+            let obstacle = self.prepare_next().await;
+            let step = self.waiting.pop_front()?;
+            if obstacle.is_some() {
                 (self.last, self.last_failed) = (None, true);
-                return Some(report);
+                return obstacle;
             }
             self.send(step);
         }
         while self.sent.len() < WINDOW
-            && let Some((_, identity)) = &self.last
+            && let Some((_, login)) = &self.last
             && let Some(step) = self
                 .waiting
-                .pop_front_if(|step| step.identity() == identity && step.verdict.is_none())
+                .pop_front_if(|step| login.serves(&step.command) && step.verdict.is_none())
         {
             self.send(step);
         }
+        if wake == Wake::AtTheEnd && self.waiting.is_empty() {
+            _ = self.sent.front()?.control().wait_async().await;
+        }
         let child = self.sent.back_mut()?;
-        relay(child, output);
-        let report = child.wait().unwrap_or_else(Error::into_report);
+        relay(child, output).await;
+        let report = child.wait_async().await.unwrap_or_else(Error::into_report);
         self.sent.pop_back();
-        self.last_failed = !report.ok();
+        self.last_failed = !may_go_on(&report);
         Some(report)
     }
 
-    /// Connects for a step that nothing is ahead of, or gives the report of why it can't be sent.
-    fn obstacle(&mut self, step: &mut Step) -> Option<Report> {
+    /// Connects for the next step, which nothing is ahead of, or reports why it can't be sent.
+    async fn prepare_next(&mut self) -> Option<Report> {
+        let step = self.waiting.front_mut()?;
         if step.after_success && self.last_failed {
             return Some(skipped(step.command.host.name(), AFTER_FAILURE));
         }
         if let Some(verdict) = step.verdict.take() {
             return Some(*verdict);
         }
-        let report = connect(&step.command, &self.canceller).err()?.into_report();
-        // They were waiting for the same connection, and should not each wait for it to fail.
-        for later in self
-            .waiting
-            .iter_mut()
-            .filter(|later| later.identity() == step.identity())
-        {
-            later.verdict.get_or_insert_with(|| report.clone().into());
+        let login = Login::of(&step.command);
+        let cancellers = [&self.cancellers[..], &step.command.cancellers].concat();
+        let opened = async {
+            match login.host.is_local() {
+                true => None,
+                false => login.open().await.err(),
+            }
+        };
+        // A cancelled step is sent all the same, and ends at once with the usual report.
+        let prepared = zip(self.close_finished_accounts(), opened);
+        let report = unless_cancelled(&cancellers, prepared)
+            .await?
+            .1?
+            .into_report();
+        // Later steps need the same connection, and should not each wait for it to fail.
+        for later in self.waiting.iter_mut().skip(1) {
+            if login.serves(&later.command) {
+                later.verdict.get_or_insert_with(|| report.clone().into());
+            }
         }
         Some(report)
     }
 
+    /// Closes the shims of accounts that no waiting step needs. An idle one would fail `userdel`.
+    async fn close_finished_accounts(&mut self) {
+        let finished = |account: &Login| {
+            let mut steps = self.waiting.iter();
+            !steps.any(|step| account.serves(&step.command))
+        };
+        // The next step must not take this closing for a connection that its chain lost.
+        self.last
+            .take_if(|(_, login)| login.is_account() && finished(login));
+        let closing = self.accounts.iter().filter(|account| finished(account));
+        join_all(closing.cloned().map(Login::close).collect::<Vec<_>>()).await;
+        self.accounts.retain(|account| !finished(account));
+    }
+
     fn send(&mut self, step: Step) {
-        let identity = step.identity().clone();
-        let mut command = step.command;
+        let (login, mut command) = (Login::of(&step.command), step.command);
+        if login.is_account() && !self.accounts.iter().any(|known| known.serves(&command)) {
+            self.accounts.push(login.clone());
+        }
         match &self.last {
             Some((last, _)) if step.after_success => _ = command.after_success(last),
             Some((last, _)) if !self.sent.is_empty() => _ = command.after(last),
             _ => {}
         }
-
-        command.cancel_on(&self.canceller);
+        command.cancellers.extend_from_slice(&self.cancellers);
         let live = self.live
             && command.save_as.is_none()
             && !matches!(command.request.action, Action::Put(_));
@@ -168,36 +223,37 @@ impl Chain {
         } else {
             command.start()
         };
-        self.last = Some((child.control().clone(), identity));
+        self.last = Some((child.control().clone(), login));
         self.sent.push_front(child);
     }
 }
 
 /// Hands a spawned command's output over until both streams end.
-fn relay(child: &mut Child, mut output: impl FnMut(OutputStream, &[u8])) {
-    let mut streams = [
-        (OutputStream::Stdout, child.stdout.take()),
-        (OutputStream::Stderr, child.stderr.take()),
-    ];
-    while streams.iter().any(|(_, open)| open.is_some()) {
-        block_on(poll_fn(|context| {
-            let mut progress = Poll::Pending;
-            for (stream, open) in &mut streams {
-                let Some(mut reader) = open.as_mut().map(Pin::new) else {
-                    continue;
-                };
-                match reader.as_mut().poll_fill_buf(context) {
-                    Poll::Pending => continue,
-                    Poll::Ready(Ok([]) | Err(_)) => *open = None,
-                    Poll::Ready(Ok(bytes)) => {
-                        output(*stream, bytes);
-                        let count = bytes.len();
-                        reader.consume(count);
-                    }
+async fn relay(child: &mut Child, mut output: impl FnMut(OutputStream, &[u8])) {
+    poll_fn(|context| {
+        let mut ended = Poll::Ready(());
+        for (stream, open) in [
+            (OutputStream::Stdout, &mut child.stdout),
+            (OutputStream::Stderr, &mut child.stderr),
+        ] {
+            let Some(mut reader) = open.as_mut().map(Pin::new) else {
+                continue;
+            };
+            match reader.as_mut().poll_fill_buf(context) {
+                // The report says why a stream broke off.
+                Poll::Ready(Ok([]) | Err(_)) => *open = None,
+                Poll::Pending => ended = Poll::Pending,
+                Poll::Ready(Ok(bytes)) => {
+                    output(stream, bytes);
+                    let count = bytes.len();
+                    reader.consume(count);
+                    // Other hosts get their turn before this one reads on.
+                    context.waker().wake_by_ref();
+                    ended = Poll::Pending;
                 }
-                progress = Poll::Ready(());
             }
-            progress
-        }));
-    }
+        }
+        ended
+    })
+    .await;
 }

@@ -1,50 +1,96 @@
 //! Connecting ahead of a command, so that trying again can't repeat anything.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_lite::future::{block_on, or};
+use futures_lite::future::or;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use crate::{Canceller, Command, Error, ErrorKind};
+use super::timer::sleep;
+use crate::{Canceller, Command, Connected, Error, ErrorKind, Host, Identity};
 
 /// A failure to connect gets this many attempts, while they come quickly: none after a timeout.
 const QUICK_ATTEMPTS: u32 = 3;
 const QUICK: Duration = Duration::from_millis(500);
 
+/// One identity on one host. Commands that have the same share a shim.
+#[derive(Clone, Debug)]
+pub(super) struct Login {
+    pub(super) host: Host,
+    pub(super) identity: Identity,
+}
+
+impl Login {
+    pub(super) fn of(command: &Command) -> Self {
+        Self {
+            host: command.host.clone(),
+            identity: command.request.identities().0.clone(),
+        }
+    }
+
+    pub(super) fn is_account(&self) -> bool {
+        matches!(self.identity, Identity::Account(_))
+    }
+
+    pub(super) fn serves(&self, command: &Command) -> bool {
+        std::ptr::eq(self.host.settings(), command.host.settings())
+            && self.identity == *command.request.identities().0
+    }
+
+    /// Connects, trying again with growing pauses after a failure that may pass.
+    pub(super) async fn open(&self) -> Result<Connected, Error> {
+        let timeout = self.host.settings().launcher.connect_timeout;
+        let (started, mut attempts) = (Instant::now(), 0);
+        loop {
+            attempts += 1;
+            match self.host.connect_async(self.identity.clone()).await {
+                Err(error)
+                    if deserves_another(error.kind(), attempts, started.elapsed(), timeout) =>
+                {
+                    // The pause varies, so that hosts which were dropped together don't come back together.
+                    let share = 50 + (RandomState::new().hash_one(()) % 51) as u32;
+                    let pause = pause_after(attempts) * share / 100;
+                    tracing::info!(%error, ?pause, "connecting again");
+                    sleep(pause).await;
+                }
+                settled => return settled,
+            }
+        }
+    }
+
+    /// Closes the connection, and waits until its shim has gone.
+    pub(super) async fn close(self) {
+        let closed = Arc::new(event_listener::Event::new());
+        let listener = closed.listen();
+        let close = move || {
+            self.host.close_as(&self.identity);
+            closed.notify(1);
+        };
+        if std::thread::Builder::new().spawn(close).is_ok() {
+            listener.await;
+        }
+    }
+}
+
+/// Gives `work` up, or never begins it, once one of `cancellers` has fired.
+pub(super) async fn unless_cancelled<T>(
+    cancellers: &[Canceller],
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let cancelled = async {
+        let mut each: FuturesUnordered<_> = cancellers.iter().map(Canceller::cancelled).collect();
+        if each.next().await.is_none() {
+            std::future::pending::<()>().await;
+        }
+        None
+    };
+    or(cancelled, async { Some(work.await) }).await
+}
+
 /// Pauses that double from a tenth of a second to a second.
 pub(super) fn pause_after(attempts: u32) -> Duration {
     Duration::from_millis(50 << attempts.min(5)).min(Duration::from_secs(1))
-}
-
-/// Opens the connection that `command` will use.
-pub(super) fn connect(command: &Command, canceller: &Canceller) -> Result<(), Error> {
-    let launcher = &command.host.settings().launcher;
-    if launcher.is_local() {
-        return Ok(());
-    }
-    let identity = command.request.identities().0;
-    let interrupted = || async {
-        canceller.cancelled().await;
-        Ok(())
-    };
-    let connected = || async { command.host.connect_async(identity.clone()).await.map(drop) };
-    let started = Instant::now();
-    let mut attempts = 0;
-    loop {
-        let Err(error) = block_on(or(interrupted(), connected())) else {
-            return Ok(());
-        };
-        attempts += 1;
-        let elapsed = started.elapsed();
-        if !deserves_another(error.kind(), attempts, elapsed, launcher.connect_timeout) {
-            return Err(error);
-        }
-        // At random, so that hosts which were dropped together don't come back together.
-        let share = 50 + (RandomState::new().hash_one(()) % 51) as u32;
-        let pause = pause_after(attempts) * share / 100;
-        tracing::info!(%error, ?pause, "connecting again");
-        std::thread::sleep(pause);
-    }
 }
 
 fn deserves_another(kind: ErrorKind, attempts: u32, elapsed: Duration, timeout: Duration) -> bool {

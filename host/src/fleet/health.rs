@@ -2,64 +2,67 @@
 
 use std::time::{Duration, Instant};
 
-use super::connect::pause_after;
+use super::connect::{pause_after, unless_cancelled};
+use super::timer::sleep;
 use crate::report::quoted;
-use crate::{
-    Canceller, Capture, Check, Command, Error, ErrorKind, Failure, Outcome, Report, Timeout,
-};
+use crate::request::Action;
+use crate::{Capture, Check, Command, Error, ErrorKind, Failure, Outcome, Report, Timeout};
 
 /// How much of a failed check's output goes into the message.
 const LAST_WORDS: u64 = 300;
 
 /// Records the verdict in `report`.
-pub(super) fn check(
-    mut command: Command,
-    patience: Duration,
-    canceller: &Canceller,
-    report: &mut Report,
-) {
-    command
-        .merge_stderr(true)
-        .stdout(Capture::tail(LAST_WORDS))
-        .cancel_on(canceller);
+pub(super) async fn check(mut command: Command, patience: Duration, report: &mut Report) {
+    if let Action::Execute(program) = &mut command.request.action {
+        (program.merge, program.stderr) = (true, None);
+        program.stdout = Some(Capture::tail(LAST_WORDS));
+    }
     let own_timeout = command.request.timeout.unwrap_or(Duration::MAX);
-    let started = Instant::now();
-    let left = || patience.saturating_sub(started.elapsed());
-    let mut last_try = None;
-    for attempts in 1.. {
-        command.request.timeout = Timeout::after(own_timeout.min(left())).0;
-        let tried = command.run().unwrap_or_else(Error::into_report);
+    // Only tries and pauses use this up. A host is not to blame for the time that an observer takes.
+    let mut left = patience;
+    let (mut attempts, mut last_try) = (0, None);
+    let (kind, problem) = loop {
+        command.request.timeout = Timeout::after(own_timeout.min(left)).0;
+        let started = Instant::now();
+        let tried = command.run_async().await.unwrap_or_else(Error::into_report);
+        left = left.saturating_sub(tried.wall.unwrap_or(started.elapsed()));
         if tried.ok() {
             report.check = Some(Check::Passed);
             return;
         }
-        if canceller.is_cancelled() {
-            let message = format!(
-                "{}: interrupted before its health check passed",
-                report.host
-            );
-            report.error = Some(Failure::new(ErrorKind::Cancelled, message));
-            return;
+        if command.cancellers.iter().any(|it| it.is_cancelled()) {
+            let problem = "interrupted before its health check passed";
+            break (ErrorKind::Cancelled, problem.into());
         }
         // Repeating a refused login could lock the account.
-        let hopeless = tried.outcome == Outcome::Refused;
+        if tried.outcome == Outcome::Refused
+            || tried.error_kind() == Some(ErrorKind::InvalidRequest)
+        {
+            let problem = format!(
+                "its work is done, and its health check {}",
+                describe(&tried)
+            );
+            break (ErrorKind::Check, problem);
+        }
         // A try that the end of our patience cut short says less than the one before it.
-        if last_try.is_none() || tried.outcome != Outcome::TimedOut {
-            last_try = Some(describe(&tried));
+        let telling = match last_try.take() {
+            Some(earlier) if tried.outcome == Outcome::TimedOut => earlier,
+            _ => describe(&tried),
+        };
+        if left < pause_after(1) {
+            let problem = format!(
+                "its health check did not pass within {patience:?}: the last try {telling}; \
+                 mend the host, then retry it"
+            );
+            break (ErrorKind::Check, problem);
         }
-        if hopeless || left() < pause_after(1) {
-            break;
-        }
-        std::thread::sleep(pause_after(attempts).min(left() / 2));
-    }
-    let message = format!(
-        "{}: its health check did not pass within {patience:?}: the last try {}; \
-         mend the host, then retry it",
-        report.host,
-        last_try.unwrap_or_default()
-    );
-    report.check = Some(Check::Failed);
-    report.error = Some(Failure::new(ErrorKind::Check, message));
+        (attempts, last_try) = (attempts + 1, Some(telling));
+        let pause = pause_after(attempts).min(left / 2);
+        unless_cancelled(&command.cancellers, sleep(pause)).await;
+        left -= pause;
+    };
+    report.check = (kind == ErrorKind::Check).then_some(Check::Failed);
+    report.error = Some(Failure::new(kind, format!("{}: {problem}", report.host)));
 }
 
 fn describe(tried: &Report) -> String {

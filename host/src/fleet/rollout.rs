@@ -95,11 +95,12 @@ impl Plan {
 }
 
 /// Why a rollout starts no more hosts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Halt {
     CanaryFailed,
     TooManyFailures { tolerated: usize },
     Interrupted,
+    Requested(String),
 }
 
 impl fmt::Display for Halt {
@@ -109,12 +110,13 @@ impl fmt::Display for Halt {
             Self::TooManyFailures { tolerated: 0 } => f.write_str("another host failed"),
             Self::TooManyFailures { tolerated } => write!(f, "failures passed {tolerated}"),
             Self::Interrupted => f.write_str("the run was interrupted"),
+            Self::Requested(reason) => f.write_str(reason),
         }
     }
 }
 
 /// What to do with the host at an index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Turn {
     Start(usize),
     Skip(usize, Halt),
@@ -150,9 +152,9 @@ impl Rollout {
         if self.next == self.stage_end && self.running == 0 {
             self.stage_end = self.plan.stage_end(self.next, self.total);
         }
-        let turn = match self.halt {
+        let turn = match &self.halt {
             _ if self.next == self.total => return None,
-            Some(halt) => Turn::Skip(self.next, halt),
+            Some(halt) => Turn::Skip(self.next, halt.clone()),
             None if self.next == self.stage_end => return None,
             None if self.running == self.plan.fanout.get() => return None,
             None => {

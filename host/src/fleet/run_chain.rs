@@ -2,11 +2,13 @@
 
 use futures_lite::future::block_on;
 
-use crate::{Child, Command, Error, Report};
+use super::chain::{Chain, Wake};
+use crate::{Command, Report};
 
-/// Runs commands in order, each only if the one before it was `ok`, and reports on all of them.
+/// Runs commands in order, each only if the one before it
+/// [succeeded](Report::work_succeeded), and reports on all of them.
 ///
-/// They are sent ahead, so fifty steps on one connection cost one round trip.
+/// They form a [`Chain`], so fifty steps on one connection cost one round trip.
 ///
 /// ```
 /// # use bsup_host::{Host, Outcome, Timeout, run_chain};
@@ -20,18 +22,13 @@ pub fn run_chain(commands: impl IntoIterator<Item = Command>) -> Vec<Report> {
 
 /// [`run_chain`] as a future. Dropping it stops the running step and starts no other.
 pub async fn run_chain_async(commands: impl IntoIterator<Item = Command>) -> Vec<Report> {
-    let mut steps: Vec<Child> = Vec::new();
-    for mut command in commands {
-        if let Some(previous) = steps.last() {
-            command.after_success(previous.control());
-        }
-        steps.push(command.start());
+    let mut chain = Chain::new();
+    for command in commands {
+        chain.push(command, true);
     }
-    // The last step first, so that the caller is woken once.
-    let mut reports = Vec::with_capacity(steps.len());
-    for step in steps.iter_mut().rev() {
-        reports.push(step.wait_async().await.unwrap_or_else(Error::into_report));
+    let mut reports = Vec::new();
+    while let Some(report) = chain.advance(Wake::AtTheEnd, |_, _| ()).await {
+        reports.push(report);
     }
-    reports.reverse();
     reports
 }

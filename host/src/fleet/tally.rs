@@ -7,13 +7,16 @@ use crate::{Outcome, Report};
 pub struct Tally {
     /// Those that were `ok`.
     pub ok: usize,
-    /// Those that were not, but for the two sorts below.
+    /// Those that were not, but for the sorts below.
     pub failed: usize,
     /// Those that may or may not have run.
     pub unknown: usize,
     /// Those that were not attempted.
     pub skipped: usize,
-    highest_code: u8,
+    /// Those that were left running.
+    pub running: usize,
+    /// The result that decides the exit code: its outcome's rank, then its code.
+    worst: (u8, u8),
 }
 
 impl Tally {
@@ -23,23 +26,26 @@ impl Tally {
             _ if report.ok() => &mut self.ok,
             Outcome::Unknown => &mut self.unknown,
             Outcome::Skipped => &mut self.skipped,
+            Outcome::Running => &mut self.running,
             _ => &mut self.failed,
         } += 1;
-        self.highest_code = self.highest_code.max(report.exit_code());
+        let rank = match report.outcome {
+            Outcome::Unknown => 2,
+            Outcome::Partial => 1,
+            _ => 0,
+        };
+        self.worst = self.worst.max((rank, report.exit_code()));
     }
 
     /// How many have been counted.
     pub fn total(&self) -> usize {
-        self.ok + self.failed + self.unknown + self.skipped
+        self.ok + self.failed + self.unknown + self.skipped + self.running
     }
 
-    /// 254 if any result is `unknown`, else the highest of their [codes](Report::exit_code).
+    /// 254 if any result is `unknown`, else 253 if any is `partial`, else the highest of their
+    /// [codes](Report::exit_code).
     pub fn exit_code(&self) -> u8 {
-        if self.unknown > 0 {
-            254
-        } else {
-            self.highest_code
-        }
+        self.worst.1
     }
 }
 
@@ -48,12 +54,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_unknown_outcome_outranks_a_higher_code() {
+    fn unknown_outranks_partial_which_outranks_every_other_code() {
         let mut tally = Tally::default();
-        tally.add(&Report::new("a", Outcome::Unreachable, None));
-        tally.add(&Report::new("b", Outcome::Skipped, None));
-        assert_eq!(tally.exit_code(), 255);
-        tally.add(&Report::new("c", Outcome::Unknown, None));
-        assert_eq!((tally.exit_code(), tally.total()), (254, 3));
+        for (outcome, code) in [
+            (Outcome::Running, 0),
+            (Outcome::Failed, 1),
+            (Outcome::Unreachable, 255),
+            (Outcome::Skipped, 255),
+            (Outcome::Partial, 253),
+            (Outcome::Unreachable, 253),
+            (Outcome::Unknown, 254),
+            (Outcome::Partial, 254),
+        ] {
+            tally.add(&Report::new("a", outcome, None));
+            assert_eq!(tally.exit_code(), code, "after {outcome}");
+        }
+        assert_eq!((tally.running, tally.failed, tally.total()), (1, 5, 8));
     }
 }

@@ -142,6 +142,32 @@ fn an_interrupt_answers_every_request_that_was_read() {
 }
 
 #[test]
+fn a_wrappers_hosts_that_differ_in_letter_case_are_two_machines() {
+    in_world(|_| {
+        let on = |host| json!({"host": host, "shell": "printf $LC_HOST"});
+        let results = batch(PRETEND, &[on("db"), on("DB")]).exits(0).by_host();
+        assert_eq!(results["db"]["stdout"], "db");
+        assert_eq!(results["DB"]["stdout"], "DB");
+    });
+}
+
+#[test]
+fn a_hosts_order_holds_across_transport_keys() {
+    in_world(|_| {
+        let requests = [
+            json!({"shell": "echo 1 >>/tmp/log"}),
+            json!({"shell": "echo 2 >>/tmp/log", "lease": "30s", "after_success": true}),
+            json!({"shell": ":", "via": "/tmp/enter dead", "after_success": true}),
+            json!({"shell": "echo 0 >>/tmp/log", "after_success": true}),
+            json!({"shell": "echo 3 >>/tmp/log"}),
+        ];
+        let results = batch(&format!("{PRETEND} -w a"), &requests).exits(255);
+        assert_eq!(results.json()[3]["outcome"], "skipped");
+        sh("xargs </tmp/log").prints("1 2 3\n");
+    });
+}
+
+#[test]
 fn a_null_host_is_not_every_host() {
     in_world(|_| {
         let request = json!({"host": null, "shell": "touch /tmp/ran"});

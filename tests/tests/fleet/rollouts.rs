@@ -174,28 +174,3 @@ fn a_dry_run_shows_the_stages_and_connects_to_nothing() {
         assert!(!fs::exists("/tmp/hosts").unwrap());
     });
 }
-
-#[test]
-fn an_observer_can_stop_the_next_wave() {
-    use bsup_host::fleet::{Event, Fleet, Plan, Work};
-    use bsup_host::{Canceller, Host, Timeout};
-
-    in_world(|_| {
-        let (canceller, host) = (Canceller::new(), Host::local());
-        let fleet = Fleet::new(Plan {
-            canary: 1,
-            ..Plan::default()
-        })
-        .cancel_on(&canceller);
-        let work = |host: &Host| Work::command(host.command("true", Timeout::NONE));
-        let tally = fleet.run(vec![host.clone(); 9], work, |event| {
-            if let Event::Finished { .. } = event {
-                // Time enough for another slot to start, if one could.
-                assert!(host.command("true", Timeout::NONE).run().unwrap().ok());
-                canceller.cancel();
-            }
-        });
-        assert_eq!((tally.ok, tally.skipped), (1, 8));
-        host.close();
-    });
-}

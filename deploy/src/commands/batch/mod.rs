@@ -1,21 +1,27 @@
 //! `batch`: JSON requests in, JSON results out.
 
-mod lanes;
+mod answers;
+mod backlog;
+mod intake;
 mod routes;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
+use bsup_host::Canceller;
+use bsup_host::fleet::{HostQueues, Pool};
 use clap::Args;
+use futures_lite::future::block_on;
 
 use crate::error::{Error, Result};
 use crate::flags::connect::{PasswordFlags, TransportFlags};
 use crate::flags::pace::Fanout;
 use crate::flags::targets::TargetFlags;
 use crate::input::{self, Input, Readers};
-use crate::interrupt;
-use crate::request::{self, Defaults, Line, RequestFlags};
-use lanes::{Lanes, Queued};
+use crate::request::{Defaults, RequestFlags};
+use crate::{descriptors, interrupt};
+use answers::Answers;
+use intake::Intake;
 use routes::Routes;
 
 #[derive(Args)]
@@ -58,80 +64,32 @@ impl Batch {
         // Flags that clash are refused now, and not on every line.
         _ = self.options.program(&["true"])?;
         let routes = Routes::new(&self.targets, self.transport, &self.passwords)?;
-        let lanes = Arc::new(Lanes::new(self.fanout.fitted(usize::MAX)));
-        let woken = Arc::clone(&lanes);
-        interrupt::watch(&lanes.canceller, move || woken.close(Ok(())))?;
+        let fanout = self.fanout.fitted(usize::MAX);
+        let canceller = Canceller::new();
+        let answers = Arc::new(Mutex::new(Answers::new(&canceller)));
+        let queues = Arc::new(HostQueues::new(Pool::new(descriptors::room_for)));
+        let interrupted = Arc::clone(&queues);
+        interrupt::watch(&canceller, move || interrupted.close())?;
         let mut intake = Intake {
-            lanes: Arc::clone(&lanes),
+            queues: Arc::clone(&queues),
+            answers: Arc::clone(&answers),
             routes,
             options: self.options,
             input,
         };
         // A read can't be interrupted, so this thread may be left waiting when we end.
         let reading = std::thread::Builder::new().spawn(move || {
-            let read = intake.read_all();
-            intake.lanes.close(read);
+            if let Err(error) = intake.read_all() {
+                intake.answers.lock().unwrap().error.get_or_insert(error);
+            }
+            intake.queues.close();
         });
         reading.map_err(|error| Error::Local(format!("can't start a thread: {error}")))?;
-        lanes
-            .wait()
-            .map(|code| interrupt::exit_code(code, &lanes.canceller))
-    }
-}
-
-/// Turns lines into work for the lanes.
-struct Intake {
-    lanes: Arc<Lanes>,
-    routes: Routes,
-    options: RequestFlags,
-    input: Input,
-}
-
-impl Intake {
-    fn read_all(&mut self) -> Result<()> {
-        let stdin = Path::new("-");
-        for line in request::lines(input::lines_of(stdin)?) {
-            self.take(line.map_err(|error| Error::unreadable(stdin, &error))?)?;
-        }
-        Ok(())
-    }
-
-    fn take(
-        &mut self,
-        Line {
-            number,
-            size,
-            id,
-            keys,
-        }: Line,
-    ) -> Result<()> {
-        let mut chosen = None;
-        let parsed = keys.and_then(|mut keys| {
-            let routes = chosen.insert(self.routes.of(&mut keys)?).clone();
-            let after_success = keys.switch("after_success")?;
-            Ok((
-                routes,
-                after_success,
-                self.options.step(keys)?.or_input(&self.input),
-            ))
-        });
-        match parsed {
-            Ok((routes, after_success, step)) => {
-                let request = Arc::new((id, step));
-                for route in routes.iter() {
-                    self.lanes.push(
-                        route,
-                        Queued {
-                            request: Arc::clone(&request),
-                            after_success,
-                            number,
-                            size,
-                        },
-                    )?;
-                }
-                Ok(())
+        block_on(queues.serve(fanout, &canceller, |request, report| {
+            if !answers.lock().unwrap().result(&request.line.0, report) {
+                queues.close();
             }
-            Err(why) => self.lanes.reject(chosen.as_deref(), number, &id, &why),
-        }
+        }));
+        answers.lock().unwrap().exit_code()
     }
 }

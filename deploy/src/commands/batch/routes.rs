@@ -10,9 +10,12 @@ use crate::flags::connect::{Connector, PasswordFlags, Passwords, TransportFlags}
 use crate::flags::targets::{LOCAL, TargetFlags, is_local, local_target};
 use crate::request::{Defaults, Keys};
 
-#[derive(Clone)]
 pub struct Route {
+    /// The number of the host's queue.
+    pub machine: usize,
     pub target: Target,
+    /// The number of the connector.
+    pub transport: usize,
     pub connector: Arc<Connector>,
 }
 
@@ -22,7 +25,8 @@ pub struct Routes {
     /// Knows the inventory and the exclusions.
     selection: Selection,
     passwords: Passwords,
-    connectors: HashMap<TransportFlags, Arc<Connector>>,
+    connectors: HashMap<TransportFlags, (usize, Arc<Connector>)>,
+    machines: HashMap<(String, String), usize>,
 }
 
 impl Routes {
@@ -35,13 +39,14 @@ impl Routes {
         transport.check_reaches(&default_targets)?;
         let passwords = passwords.obtain()?;
         let connector = Arc::new(transport.connector(&passwords)?);
-        let connectors = HashMap::from([((*transport).clone(), connector)]);
+        let connectors = HashMap::from([((*transport).clone(), (0, connector))]);
         Ok(Self {
             default_targets,
             default_transport: transport,
             selection,
             passwords,
             connectors,
+            machines: HashMap::new(),
         })
     }
 
@@ -71,14 +76,26 @@ impl Routes {
             let connector = transport
                 .connector(&self.passwords)
                 .map_err(|it| it.to_string())?;
-            self.connectors.insert(transport.clone(), connector.into());
+            let numbered = (self.connectors.len(), connector.into());
+            self.connectors.insert(transport.clone(), numbered);
         }
         transport
             .check_reaches(&targets)
             .map_err(|it| it.to_string())?;
-        let route = |target| Route {
-            target,
-            connector: Arc::clone(&self.connectors[&transport]),
+        let (transport, connector) = &self.connectors[&transport];
+        let route = |target: Target| {
+            let mut key = (target.name.clone(), target.destination.to_string());
+            // Letter case tells no two addresses apart, but it may tell a wrapper's hosts apart.
+            if self.default_transport.via.is_none() {
+                key = (key.0.to_lowercase(), key.1.to_lowercase());
+            }
+            let count = self.machines.len();
+            Route {
+                machine: *self.machines.entry(key).or_insert(count),
+                target,
+                transport: *transport,
+                connector: Arc::clone(connector),
+            }
         };
         Ok(targets.into_iter().map(route).collect())
     }

@@ -1,0 +1,36 @@
+//! A bound on the memory of requests that have been read and not yet answered.
+
+use std::sync::{Arc, Condvar, Mutex};
+
+const MAX_BYTES: usize = 128 << 20;
+/// What a request costs beyond its line.
+const OVERHEAD_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub struct Backlog {
+    bytes: Mutex<usize>,
+    has_room: Condvar,
+}
+
+/// One request's share of the backlog, which it gives back when it is dropped.
+pub struct Share(Arc<Backlog>, usize);
+
+impl Backlog {
+    /// Waits until the backlog is within its bound, and adds a line of `size` bytes to it.
+    pub fn admit(self: &Arc<Self>, size: usize) -> Share {
+        let bytes = self.bytes.lock().unwrap();
+        let waited = self.has_room.wait_while(bytes, |bytes| *bytes > MAX_BYTES);
+        *waited.unwrap() += size + OVERHEAD_BYTES;
+        Share(Arc::clone(self), size + OVERHEAD_BYTES)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut bytes = self.0.bytes.lock().unwrap();
+        if *bytes > MAX_BYTES {
+            self.0.has_room.notify_one();
+        }
+        *bytes -= self.1;
+    }
+}

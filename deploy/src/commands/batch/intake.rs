@@ -1,0 +1,139 @@
+//! Turning lines into requests in each host's queue.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use bsup_host::Host;
+use bsup_host::fleet::{Chain, HostQueues, Queued};
+
+use super::answers::Answers;
+use super::backlog::{Backlog, Share};
+use super::routes::{Route, Routes};
+use crate::error::{Error, Result};
+use crate::input::{self, Input};
+use crate::request::{self, Id, Line, RequestFlags, Step};
+
+/// A line's request, for one of its hosts.
+pub struct Request {
+    /// Its id, and what to run.
+    pub line: Arc<(Id, Step)>,
+    route: Route,
+    after_success: bool,
+    /// The number of a bad line that it depends on.
+    blocked_by: Option<u64>,
+    _share: Share,
+}
+
+impl Queued for Request {
+    type Route = (usize, String);
+
+    fn route(&self) -> Self::Route {
+        (self.route.transport, self.route.target.name.clone())
+    }
+
+    fn host(&self) -> Host {
+        self.route.connector.host(&self.route.target)
+    }
+
+    fn add_to(&self, chain: &mut Chain, host: &Host) {
+        let command = self.line.1.on(host);
+        match self.blocked_by {
+            Some(number) => {
+                let reason = format!("not attempted, because line {number} was bad; mend it");
+                chain.push_skipped(command, &reason);
+            }
+            None => chain.push(command, self.after_success),
+        }
+    }
+}
+
+pub struct Intake {
+    pub queues: Arc<HostQueues<usize, Request>>,
+    pub answers: Arc<Mutex<Answers>>,
+    pub routes: Routes,
+    pub options: RequestFlags,
+    pub input: Input,
+}
+
+impl Intake {
+    /// Reads until the input ends, the queues close or stdout fails.
+    pub fn read_all(&mut self) -> Result<()> {
+        let (stdin, backlog) = (Path::new("-"), Arc::<Backlog>::default());
+        let mut bad_lines = BadLines::default();
+        for line in request::lines(input::lines_of(stdin)?) {
+            let Line {
+                number,
+                size,
+                id,
+                keys,
+            } = line.map_err(|error| Error::unreadable(stdin, &error))?;
+            let mut routes = Vec::new();
+            let parsed = keys.and_then(|mut keys| {
+                routes = self.routes.of(&mut keys)?;
+                let after_success = keys.switch("after_success")?;
+                Ok((
+                    after_success,
+                    self.options.step(keys)?.or_input(&self.input),
+                ))
+            });
+            let goes_on = match parsed {
+                Ok((after_success, step)) => {
+                    let line = Arc::new((id, step));
+                    routes.into_iter().all(|route| {
+                        let machine = route.machine;
+                        let request = Request {
+                            line: Arc::clone(&line),
+                            route,
+                            after_success,
+                            blocked_by: bad_lines.before(machine, number).filter(|_| after_success),
+                            _share: backlog.admit(size),
+                        };
+                        self.queues.push(machine, request).is_ok()
+                    })
+                }
+                Err(why) => {
+                    bad_lines.add(&routes, number);
+                    let host = match &routes[..] {
+                        [only] => &only.target.name,
+                        _ => "",
+                    };
+                    let mut answers = self.answers.lock().unwrap();
+                    answers.bad_line(&id, host, number, &why)
+                }
+            };
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Which machines' last line was a bad one.
+#[derive(Default)]
+struct BadLines {
+    /// For each machine, the number of its last line, and whether that was bad.
+    last: HashMap<usize, (u64, bool)>,
+    /// The last bad line whose hosts are not known. It could have been meant for any.
+    for_any: u64,
+}
+
+impl BadLines {
+    fn add(&mut self, routes: &[Route], number: u64) {
+        if routes.is_empty() {
+            self.for_any = number;
+        }
+        let machines = routes.iter().map(|route| (route.machine, (number, true)));
+        self.last.extend(machines);
+    }
+
+    /// Notes a good line for `machine`, and gives the bad one that comes just before it there.
+    fn before(&mut self, machine: usize, number: u64) -> Option<u64> {
+        let (last, was_bad) = self
+            .last
+            .insert(machine, (number, false))
+            .unwrap_or_default();
+        (was_bad || self.for_any > last).then_some(last.max(self.for_any))
+    }
+}
