@@ -1,4 +1,5 @@
 //! What `Client` makes of ssh_config, as far as that needs neither ssh nor a server.
+#![cfg(feature = "ssh2")]
 
 use std::io::Write;
 

@@ -7,6 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use crate::{OPERATOR, World, stdout_of, wait_until};
 
+/// Where `tests/install` puts OpenSSH 10.5, with the Kerberos that it is built against.
+const OPENSSH_10: &str = "/var/cache/bsup-tests/openssh";
+
 /// Lines from [`Sshd::config`] come first, and so win.
 const SSHD_DEFAULTS: &str = "PidFile none\nUsePAM yes\nPrintMotd no\nPrintLastLog no\n\
                              PasswordAuthentication no\nKbdInteractiveAuthentication no\n\
@@ -30,6 +33,7 @@ pub struct Server {
 pub struct Sshd<'w> {
     world: &'w World,
     port: u16,
+    program: PathBuf,
     config: String,
     host_keys: Vec<PathBuf>,
     trusted: bool,
@@ -41,9 +45,21 @@ impl World {
         Sshd {
             world: self,
             port: self.free_port(),
+            program: "/usr/sbin/sshd".into(),
             config: String::new(),
             host_keys: Vec::new(),
             trusted: true,
+        }
+    }
+
+    /// Puts these programs of OpenSSH 10.5's, or of its Kerberos, first on `PATH`.
+    ///
+    /// A test that uses that version has `openssh_10` in its name.
+    pub fn use_openssh_10(&self, programs: &[&str]) {
+        for name in programs {
+            let (program, link) = (openssh_10(name), Path::new("/usr/local/bin").join(name));
+            let linked = self.as_root(|| std::os::unix::fs::symlink(program, link));
+            linked.unwrap();
         }
     }
 
@@ -167,6 +183,12 @@ impl Sshd<'_> {
         self
     }
 
+    /// Runs OpenSSH 10.5, which has no PAM, in place of the system's version.
+    pub fn openssh_10(mut self) -> Self {
+        self.program = openssh_10("sshd");
+        self
+    }
+
     /// Adds a host key, such as one from [`World::keygen`].
     pub fn host_key(mut self, path: impl Into<PathBuf>) -> Self {
         self.host_keys.push(path.into());
@@ -190,6 +212,7 @@ impl Sshd<'_> {
         let Self {
             world,
             port,
+            program,
             config,
             mut host_keys,
             trusted,
@@ -203,7 +226,7 @@ impl Sshd<'_> {
             let path = format!("/etc/ssh/sshd_config.{port}");
             world.write(format!("{path}.own"), config, 0o644);
             world.write(&path, format!("Include {path}.own\n{SSHD_DEFAULTS}"), 0o644);
-            command = Command::new("/usr/sbin/sshd");
+            command = Command::new(program);
             command.args(["-D", "-e", "-f", &path, "-p", &port.to_string()]);
             for key in &host_keys {
                 command.arg("-h").arg(key);
@@ -256,6 +279,12 @@ impl Server {
         listener.kill().unwrap();
         listener.wait().unwrap();
     }
+}
+
+fn openssh_10(program: &str) -> PathBuf {
+    let paths = ["bin", "sbin"].map(|folder| Path::new(OPENSSH_10).join(folder).join(program));
+    let found = paths.into_iter().find(|path| path.exists());
+    found.expect("OpenSSH 10.5 is missing: install micromamba and run tests/install")
 }
 
 pub(crate) fn destination_at(port: u16) -> String {

@@ -19,6 +19,7 @@ impl Deadline {
     }
 
     /// A deadline that passes with this one, or after `limit` if that is sooner.
+    #[cfg(feature = "ssh2")]
     pub(super) fn within(&self, limit: Option<Duration>) -> Self {
         match limit {
             Some(limit) if limit < self.left() => Self::after(limit),
@@ -55,8 +56,8 @@ impl Deadline {
 
     pub(super) fn missed(&self, awaited: &str) -> Failure {
         let message = format!(
-            "timed out after {:.1?} waiting for {awaited}; check that the host is up and runs an \
-             SSH server, or raise the connect timeout",
+            "timed out after {:.1?} waiting for {awaited}; try `ssh -v` to the host, or raise the \
+             connect timeout",
             self.timeout
         );
         Failure::new(ErrorKind::Connect, message)

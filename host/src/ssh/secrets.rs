@@ -7,16 +7,14 @@ use std::sync::{Arc, Mutex};
 use secrecy::SecretString;
 
 use super::deadline::Deadline;
+use super::failures::no_password;
 use crate::lock;
-
-pub(super) const NO_PASSWORD: &str =
-    "no password was given, which takes a terminal or --ask-password";
 
 pub(super) type Prompt = dyn Fn(&str) -> Option<SecretString> + Send + Sync;
 
 /// What the caller has supplied.
 #[derive(Clone, Default)]
-pub(super) struct Sources {
+pub(super) struct SecretSources {
     pub(super) prompt: Option<Arc<Prompt>>,
     pub(super) password: Option<SecretString>,
 }
@@ -28,27 +26,42 @@ pub(super) struct Answers(Mutex<HashMap<String, Option<SecretString>>>);
 /// One connection's access to secrets.
 #[derive(Clone, Copy)]
 pub(super) struct Secrets<'a> {
-    sources: &'a Sources,
+    sources: &'a SecretSources,
     prompt: Option<&'a Prompt>,
     answers: &'a Answers,
     remembers: bool,
+    for_jump_host: bool,
     deadline: &'a Deadline,
 }
 
 impl<'a> Secrets<'a> {
-    /// In `batch` mode nobody is asked.
     pub(super) fn new(
-        sources: &'a Sources,
+        sources: &'a SecretSources,
         answers: &'a Answers,
         deadline: &'a Deadline,
-        batch: bool,
     ) -> Self {
         Self {
             sources,
-            prompt: sources.prompt.as_deref().filter(|_| !batch),
+            prompt: sources.prompt.as_deref(),
             answers,
             remembers: true,
+            for_jump_host: false,
             deadline,
+        }
+    }
+
+    /// In `batch` mode nobody is asked.
+    #[cfg(feature = "ssh2")]
+    pub(super) fn in_batch_mode(self, batch: bool) -> Self {
+        let prompt = self.prompt.filter(|_| !batch);
+        Self { prompt, ..self }
+    }
+
+    /// A password that is typed for a jump host goes to no other host, nor the reverse.
+    pub(super) fn for_jump_host(self, for_jump_host: bool) -> Self {
+        Self {
+            for_jump_host,
+            ..self
         }
     }
 
@@ -58,13 +71,19 @@ impl<'a> Secrets<'a> {
     }
 
     /// Whether a person is there to be asked.
+    #[cfg(feature = "ssh2")]
     pub(super) fn is_attended(&self) -> bool {
         self.prompt.is_some()
     }
 
     /// Whether there is any way to come by a password.
     pub(super) fn has_source(&self) -> bool {
-        self.prompt.is_some() || self.sources.password.is_some()
+        self.prompt.is_some() || self.has_password()
+    }
+
+    /// Whether the caller supplied a password, so that nobody need be asked for it.
+    pub(super) fn has_password(&self) -> bool {
+        self.sources.password.is_some()
     }
 
     /// `None` if nobody can be asked, and `Some(None)` if they gave no answer.
@@ -74,11 +93,15 @@ impl<'a> Secrets<'a> {
         Some(self.ask(Some(&question), &question))
     }
 
-    /// An account has one password for all hosts, or a fleet would mean a prompt for each.
+    /// An account has one password for all targets, or a fleet would mean a prompt for each.
     pub(super) fn password(&self, user: &str, host: &str) -> Option<SecretString> {
         self.sources.password.clone().or_else(|| {
             let (user, host) = (printable(user), printable(host));
-            let question = format!("SSH password for {user} on {host} and any other host: ");
+            if self.for_jump_host {
+                let question = format!("SSH password for {user} on the jump host {host}: ");
+                return self.ask(Some(&question), &question);
+            }
+            let question = format!("SSH password for {user} on {host} and any other target: ");
             self.ask(Some(&user), &question)
         })
     }
@@ -107,6 +130,15 @@ pub(super) fn asks_for_password(question: &str) -> bool {
     // What follows "for" is an account's name, which may contain anything.
     let subject = question.split(" for ").next().unwrap_or_default();
     subject.contains("password") && !others.iter().any(|word| subject.contains(word))
+}
+
+/// Says that a server's question got no answer, and how one could be given.
+pub(super) fn no_answer_to(question: &str) -> String {
+    let shown = printable(question);
+    match asks_for_password(question) {
+        true => format!("the server asks {shown:?}, and {}", no_password()),
+        false => format!("the server asks {shown:?}, which takes someone at a terminal to answer"),
+    }
 }
 
 /// A server's text, unable to drive the terminal that shows it.
@@ -141,7 +173,7 @@ mod tests {
     fn a_code_is_asked_for_each_time_in_words_that_cannot_drive_a_terminal() {
         let asked = Arc::new(Mutex::new(Vec::new()));
         let record = Arc::clone(&asked);
-        let sources = Sources {
+        let sources = SecretSources {
             prompt: Some(Arc::new(move |question| {
                 lock(&record).push(question.to_owned());
                 Some("123".into())
@@ -149,7 +181,7 @@ mod tests {
             password: None,
         };
         let (answers, deadline) = (Answers::default(), Deadline::after(Default::default()));
-        let secrets = Secrets::new(&sources, &answers, &deadline, false);
+        let secrets = Secrets::new(&sources, &answers, &deadline);
         secrets.other("\r\x1b[2KCode:");
         secrets.other("\r\x1b[2KCode:");
         assert_eq!(*lock(&asked), ["  [2KCode:"; 2]);

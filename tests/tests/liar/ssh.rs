@@ -75,7 +75,7 @@ fn against_a_server(lie: &str, host: &str) -> Report {
         .unwrap();
     let config = format!(
         "StrictHostKeyChecking accept-new\nUserKnownHostsFile /dev/null\n\
-         Host liar\nHostName 127.0.0.1\nPort {port}\nHost inner\nProxyJump liar\n"
+         Host liar\nHostName 127.0.0.1\nPort {port}\nCompression yes\nHost inner\nProxyJump liar\n"
     );
     std::fs::write("/tmp/config", config).unwrap();
     let client = Client::default()
@@ -91,6 +91,7 @@ fn against_a_server(lie: &str, host: &str) -> Report {
 #[ignore = "needs tests/run"]
 fn unwanted_messages_do_not_pile_up_in_libssh2() {
     Rig::real().run(|_| {
+        // The messages are zeros, which would take a thousandth of their size if compressed.
         let report = against_a_server("flood", "liar");
         assert_eq!(verdict(&report), (Outcome::Unreachable, ErrorKind::Connect));
         assert!(report.error.unwrap().message.contains("nothing asked for"));

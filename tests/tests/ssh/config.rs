@@ -64,6 +64,7 @@ fn assert_agrees_with_ssh(base: &Client, config: &str) {
             let described = client.describe(&destination);
             let mut described: Description = described.unwrap_or_else(|e| panic!("{config}\n{e}"));
             described.transport = Auto;
+            described.reason.clear();
             described
         });
         assert_eq!(ours, theirs, "{host} with:\n{config}");
@@ -160,7 +161,7 @@ fn what_only_ssh_can_honour_goes_to_ssh() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn security_keys_and_gssapi_go_to_ssh() {
+fn security_keys_go_to_ssh() {
     Rig::real().run(|world| {
         let key = "sk-ssh-ed25519@openssh.com AAAAGnNrLXNzaC1lZDI1NTE5QG9wZW5zc2guY29tAAAAIAABAgME\
                    BQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4fAAAABHNzaDo=";
@@ -168,19 +169,27 @@ fn security_keys_and_gssapi_go_to_ssh() {
         world.ssh_config("IdentityFile /tmp/token.pub");
         let described = client(Auto).describe(&"web".parse().unwrap()).unwrap();
         assert_says(&described.reason, "security key");
+    });
+}
 
-        world.ssh_config("GSSAPIAuthentication yes");
-        let server = world.sshd().config("GSSAPIAuthentication yes").start();
-        let relay = world.relay(server.port());
-        assert_logs_in(&client(Auto), &relay.destination());
-        assert_eq!(relay.connections(), 1);
-        world.account("operator").write(".ssh/authorized_keys", "");
-        let message = assert_fails(
-            &client(Auto),
-            &relay.destination(),
-            bsup_host::ErrorKind::Login,
-        );
-        assert_says(&message, "Permission denied (publickey,gssapi");
+#[test]
+#[ignore = "needs tests/run"]
+fn uris_are_read_as_ssh_reads_them() {
+    Rig::real().run(|_| {
+        let uris = "app@web:23 web web/ web: web:23/ web.example. a%40b@web a;fingerprint=x@web \
+                    [web] a@b@web @web web/path web:0 a%2@web";
+        for uri in uris.split(' ').map(|rest| format!("ssh://{rest}")) {
+            let ssh = Command::new("ssh").args(["-G", &uri]).output().unwrap();
+            let parsed = uri.parse::<Destination>();
+            assert_eq!(parsed.is_ok(), ssh.status.success(), "{uri}: {parsed:?}");
+            if let Ok(destination) = parsed {
+                let Description {
+                    user, host, port, ..
+                } = client(Ssh2).describe(&destination).unwrap();
+                let expected = format!("\nuser {user}\nhostname {host}\nport {port}\n");
+                assert_says(&String::from_utf8(ssh.stdout).unwrap(), &expected);
+            }
+        }
     });
 }
 

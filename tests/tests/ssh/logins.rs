@@ -2,64 +2,18 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::process::Command;
 use std::time::Duration;
 
 use base64::prelude::*;
 use bsup_host::ErrorKind::Login;
 use bsup_host::ssh::Destination;
 use bsup_host::ssh::Transport::{Auto, OpenSsh, Ssh2};
-use bsup_tests::{PASSWORD, Rig, World, stdout_of, wait_until};
+use bsup_tests::{PASSWORD, Rig, World, stdout_of};
 
+use crate::credentials::{Agent, answering, authorize, ed25519_keys};
 use crate::*;
-
-/// An ssh-agent at `/tmp/agent`.
-struct Agent(Child);
-
-impl Agent {
-    fn holding(keys: &[PathBuf]) -> Self {
-        let mut agent = Command::new("ssh-agent");
-        agent.args(["-D", "-a", "/tmp/agent"]).stdout(Stdio::null());
-        let agent = Self(agent.spawn().unwrap());
-        wait_until("the agent", || UnixStream::connect("/tmp/agent").is_ok());
-        let mut add = Command::new("ssh-add");
-        stdout_of(add.env("SSH_AUTH_SOCK", "/tmp/agent").arg("-q").args(keys));
-        agent
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-        fs::remove_file("/tmp/agent").unwrap();
-    }
-}
-
-/// A client that answers every question with `answer`, and the questions that it was asked.
-fn answering(transport: Transport, answer: &'static str) -> (Client, Arc<Mutex<Vec<String>>>) {
-    let questions = Arc::new(Mutex::new(Vec::new()));
-    let asked = Arc::clone(&questions);
-    let prompt = move |question: &str| {
-        asked.lock().unwrap().push(question.to_owned());
-        Some(answer.into())
-    };
-    (client(transport).prompt(prompt), questions)
-}
-
-fn authorize(world: &World, lines: &str) {
-    world
-        .account("operator")
-        .write(".ssh/authorized_keys", lines);
-}
-
-fn ed25519_keys(world: &World, count: usize) -> Vec<PathBuf> {
-    let key = |number| world.keygen(format!("/tmp/key{number}"), &["-t", "ed25519"]);
-    (0..count).map(key).collect()
-}
 
 #[test]
 #[ignore = "needs tests/run"]
@@ -456,5 +410,24 @@ fn an_ssh_that_lets_a_server_pose_as_it_gets_no_remembered_answer() {
         assert_logs_in(&client, &server.destination());
         assert_logs_in(&client, &server.destination());
         assert_eq!(questions.lock().unwrap().len(), 2);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_jump_host_and_its_targets_do_not_get_each_others_passwords() {
+    Rig::real().run(|world| {
+        world.account("operator").password(PASSWORD);
+        let server = || world.sshd().config("PasswordAuthentication yes").start();
+        let (jump, target) = (server(), server());
+        authorize(world, "");
+        world.ssh_config(&format!("Host 127.*\nProxyJump localhost:{}", jump.port()));
+        for transport in BOTH {
+            let (client, questions) = answering(transport, PASSWORD);
+            assert_logs_in(&client, &target.destination());
+            let questions = questions.lock().unwrap();
+            assert_says(&questions[0], "on the jump host localhost");
+            assert_eq!(questions.len(), 2, "{questions:?}");
+        }
     });
 }

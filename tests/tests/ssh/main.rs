@@ -1,8 +1,12 @@
 //! SSH against real servers, through both transports, with the real `ssh` as the judge.
 
 mod config;
+mod credentials;
 mod flags;
 mod logins;
+mod penalties;
+mod policy;
+mod refusals;
 mod routes;
 mod streams;
 #[path = "../cli/support.rs"]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bsup_host::ErrorKind::{Config, Connect, Dropped, HostKey, Login};
 use bsup_host::ssh::Transport::{Auto, OpenSsh, Ssh2};
-use bsup_tests::{Fault, PASSWORD, Rig, Server, World, wait_until};
+use bsup_tests::{Fault, PASSWORD, Rig, Server, World, stdout_of, wait_until};
 
 use crate::*;
 
@@ -262,5 +262,34 @@ fn an_account_that_runs_no_commands_is_refused_and_not_unreachable() {
                 assert_fails(&client(transport), &server.destination(), Login);
             }
         }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_jump_host_connection_that_has_gone_silent_is_replaced_and_keeps_its_tunnels() {
+    Rig::real().run(|world| {
+        target(world);
+        let jump = world.sshd().start();
+        world.ssh_config(&format!("Host 127.0.1.*\nProxyJump {}", jump.destination()));
+        let client = client(Ssh2);
+        let open = Host::ssh_with(&client, "127.0.1.1".parse().unwrap());
+        let run = || {
+            open.command("true", Timeout::after(PATIENCE))
+                .run()
+                .unwrap()
+        };
+        assert!(run().ok());
+
+        let log = jump.log();
+        let pid = log.split("User child is on pid ").nth(1).unwrap();
+        let pid = pid.lines().next().unwrap().trim();
+        let signal = |name| stdout_of(Command::new("kill").args([name, pid]));
+        signal("-STOP");
+        assert_logs_in(&client, "127.0.1.1");
+        assert_logs_in(&client, "127.0.1.2");
+        signal("-CONT");
+        assert!(run().ok());
+        assert_eq!(jump.logins(), 2);
     });
 }

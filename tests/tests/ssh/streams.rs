@@ -97,3 +97,14 @@ fn the_server_logs_an_orderly_end() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn small_packets_and_constant_new_keys_are_not_taken_for_a_flood() {
+    Rig::real().run(|world| {
+        let server = world.sshd().config("RekeyLimit 16K").start();
+        let script = "i=0; while [ $((i += 1)) -le 100000 ]; do echo; done; head -c 8M /dev/zero";
+        let output = run_within(&client(Ssh2), &server.destination(), script, b"", PATIENCE);
+        assert_eq!(output.unwrap().len(), 100_000 + (8 << 20));
+    });
+}

@@ -301,3 +301,68 @@ fn a_changed_key_is_noticed_however_the_address_is_spelled() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_key_that_the_proxy_command_records_counts() {
+    Rig::real().run(|world| {
+        let (_server, fill) = three_key_server(world);
+        let proxy = "cp /tmp/directory /tmp/known && exec busybox nc 127.0.0.1 22";
+        world.script("directory-proxy", proxy);
+        for (key, checking, connects) in [("EC", "yes", true), ("OTHER", "accept-new", false)] {
+            fs::write("directory", fill(&format!("localhost {key}"))).unwrap();
+            world.ssh_config(&format!(
+                "ProxyCommand directory-proxy\nGlobalKnownHostsFile /tmp/known\n\
+                 StrictHostKeyChecking {checking}"
+            ));
+            for transport in BOTH {
+                fs::write("known", "").unwrap();
+                let kind = log_in(&client(transport), "localhost").map_err(|it| it.kind);
+                assert_eq!(kind.err(), (!connects).then_some(HostKey), "{transport:?}");
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_recorded_key_of_a_type_that_only_openssh_10_knows_is_left_to_it() {
+    Rig::real().run(|world| {
+        world.use_openssh_10(&["ssh", "ssh-keygen"]);
+        let server = world.sshd().port(22).untrusted().start();
+        let recorded = public(&world.keygen("new", &["-t", "mldsa44-ed25519"]));
+        world.ssh_config("StrictHostKeyChecking accept-new");
+        let operator = world.account("operator");
+        let path = operator.write(".ssh/known_hosts", format!("localhost {recorded}\n"));
+        for _plain_then_hashed in 0..2 {
+            let before = fs::read(&path).unwrap();
+            assert_fails(&client(OpenSsh), "localhost", HostKey);
+            assert_fails(&client(Auto), "localhost", HostKey);
+            assert_says(&assert_fails(&client(Ssh2), "localhost", Config), "mldsa");
+            assert_eq!(fs::read(&path).unwrap(), before);
+            stdout_of(Command::new("ssh-keygen").args(["-q", "-H"]));
+        }
+        let both = format!(
+            "localhost {recorded}\nlocalhost {}",
+            server.public_keys()[0]
+        );
+        operator.write(".ssh/known_hosts", both);
+        assert_logs_in(&client(Ssh2), "localhost");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_recorded_key_of_a_rarer_type_among_many_hashed_names_wastes_one_connection_ever() {
+    Rig::real().run(|world| {
+        let (_server, fill) = three_key_server(world);
+        let relay = world.relay(22);
+        let own = fill(&format!("hash [127.0.0.1]:{} RSA", relay.port()));
+        let known = hashed_filler(1500, &fill("OTHER")) + &own;
+        world.account("operator").write(".ssh/known_hosts", known);
+        for _ in 0..3 {
+            assert_logs_in(&client(Auto), &relay.destination());
+        }
+        assert_eq!(relay.connections(), 4);
+    });
+}

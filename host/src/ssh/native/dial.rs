@@ -10,22 +10,22 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::ssh::config::{Family, Settings};
 use crate::ssh::deadline::Deadline;
+use crate::ssh::native::config::{Family, HostConfig};
 use crate::{ErrorKind, Failure};
 
 /// How long one address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub(super) fn dial(settings: &Settings, deadline: &Deadline) -> Result<OwnedFd, Failure> {
-    let mut addresses = resolve(settings, deadline)?;
-    addresses.retain(|address| match settings.family {
+pub(super) fn dial(config: &HostConfig, deadline: &Deadline) -> Result<OwnedFd, Failure> {
+    let mut addresses = resolve(config, deadline)?;
+    addresses.retain(|address| match config.family {
         Family::Any => true,
         Family::V4 => address.is_ipv4(),
         Family::V6 => address.is_ipv6(),
     });
     race(&addresses, deadline)?.map_err(|error| {
-        let (host, port) = (&settings.host, settings.port);
+        let (host, port) = (&config.host, config.port);
         let message = format!(
             "can't connect to {host} port {port}: {error}; check the address, and that an SSH \
              server listens there"
@@ -34,19 +34,19 @@ pub(super) fn dial(settings: &Settings, deadline: &Deadline) -> Result<OwnedFd, 
     })
 }
 
-fn resolve(settings: &Settings, deadline: &Deadline) -> Result<Vec<SocketAddr>, Failure> {
-    if let Ok(address) = settings.host.parse::<IpAddr>() {
-        return Ok(vec![(address, settings.port).into()]);
+fn resolve(config: &HostConfig, deadline: &Deadline) -> Result<Vec<SocketAddr>, Failure> {
+    if let Ok(address) = config.host.parse::<IpAddr>() {
+        return Ok(vec![(address, config.port).into()]);
     }
     // The resolver takes no timeout, so it is left behind on a thread if it is slow.
     let (sender, receiver) = mpsc::channel();
-    let place = (settings.host.clone(), settings.port);
+    let place = (config.host.clone(), config.port);
     let resolver = std::thread::Builder::new().spawn(move || sender.send(place.to_socket_addrs()));
-    resolver.map_err(super::link::broken)?;
+    resolver.map_err(super::obstacle::exhausted)?;
     let found = receiver.recv_timeout(deadline.left());
     let found = found.map_err(|_| deadline.missed("the name to be resolved"))?;
     found.map(Iterator::collect).map_err(|error| {
-        let host = &settings.host;
+        let host = &config.host;
         let message = format!("can't resolve {host:?}: {error}; check the name and ssh_config");
         Failure::new(ErrorKind::Connect, message)
     })

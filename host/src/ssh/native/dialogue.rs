@@ -2,21 +2,30 @@
 
 use secrecy::SecretString;
 
-use crate::ssh::config::Settings;
+use super::config::HostConfig;
+use super::ffi::Respondent;
 use crate::ssh::secrets::{Secrets, asks_for_password};
 
 pub(super) struct Dialogue<'a> {
-    pub(super) settings: &'a Settings,
+    pub(super) config: &'a HostConfig,
     pub(super) secrets: Secrets<'a>,
     pub(super) answered: bool,
     pub(super) password_sent: bool,
     /// A question that nobody would answer.
     pub(super) unanswered: Option<String>,
+    /// The latest words that came with no question, as PAM's reason for a refusal does.
+    pub(super) notice: Option<String>,
 }
 
-impl Dialogue<'_> {
-    pub(super) fn answer(&mut self, instructions: &str, question: &str) -> Option<SecretString> {
-        let Settings { user, host, .. } = self.settings;
+impl Respondent for Dialogue<'_> {
+    fn notice(&mut self, words: &str) {
+        if !words.trim().is_empty() {
+            self.notice = Some(words.into());
+        }
+    }
+
+    fn answer(&mut self, instructions: &str, question: &str) -> Option<SecretString> {
+        let HostConfig { user, host, .. } = self.config;
         let answer = if !asks_for_password(question) {
             let question = format!("{instructions} {question}");
             self.secrets

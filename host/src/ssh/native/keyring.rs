@@ -4,15 +4,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::agent::Agent;
-use super::key_file::{KeyFile, Unusable, can_sign};
+use super::blob::Blob;
+use super::config::{HostConfig, LoginConfig};
+use super::files::Cache;
+use super::key_file::{KeyFile, Unusable};
+use super::recent::Recent;
 use crate::Failure;
-use crate::ssh::blob::Blob;
-use crate::ssh::config::Login;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::files::Cache;
 
 #[derive(Default)]
-pub(in crate::ssh) struct KeyFiles(Cache<KeyFile>);
+pub(super) struct KeyStore {
+    files: Cache<KeyFile>,
+    /// For an agent's keys, those that are restricted to some hosts.
+    restricted: Recent<Vec<Blob>, Vec<Blob>>,
+}
 
 #[derive(Clone)]
 pub(super) struct Candidate {
@@ -29,44 +34,44 @@ pub(super) enum Holder {
     File(PathBuf, Arc<KeyFile>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Keyring {
     pub(super) candidates: Vec<Candidate>,
     /// Why keys were left out, for the message if no other works.
     pub(super) notes: Vec<String>,
     /// A key that was left out and that ssh may be able to use.
-    pub(super) foreign: Option<String>,
+    pub(super) needs_ssh: Option<String>,
 }
 
-impl KeyFiles {
+impl KeyStore {
     fn get(&self, path: &Path, suffix: &str) -> Result<Option<Arc<KeyFile>>, Failure> {
         let mut path = path.as_os_str().to_owned();
         path.push(suffix);
-        self.0.get(Path::new(&path), KeyFile::read)
+        self.files.get(Path::new(&path), KeyFile::read)
     }
 
     fn public(&self, path: &Path, suffix: &str) -> Result<Option<Blob>, Failure> {
         Ok(self.get(path, suffix)?.and_then(|file| file.public.clone()))
     }
 
-    /// A security key that ssh_config names, and so means to be used.
-    pub(super) fn named_security_key(&self, login: &Login) -> Result<Option<String>, Failure> {
-        for path in login
-            .identity_files
-            .iter()
-            .filter(|_| login.identities_named)
-        {
-            if self
-                .public(path, "")?
-                .is_some_and(|key| key.kind().starts_with("sk-"))
-            {
-                return Ok(Some(format!("{path:?} is a security key")));
-            }
-        }
-        Ok(None)
+    fn restricted_keys(&self, held: &[Candidate], deadline: &Deadline) -> Vec<Blob> {
+        let Some(Holder::Agent(path, _)) = held.first().map(|key| &key.holder) else {
+            return Vec::new();
+        };
+        let mut keys: Vec<_> = held.iter().filter_map(|key| key.public.clone()).collect();
+        self.restricted.get(keys.clone(), || {
+            let unrestricted = Agent(path).unrestricted_keys(deadline);
+            keys.retain(|key| unrestricted.as_ref().is_ok_and(|all| !all.contains(key)));
+            keys
+        })
     }
 
-    pub(super) fn keyring(&self, login: &Login, deadline: &Deadline) -> Result<Keyring, Failure> {
+    pub(super) fn keyring(
+        &self,
+        config: &HostConfig,
+        deadline: &Deadline,
+    ) -> Result<Keyring, Failure> {
+        let login = &config.login;
         let mut ring = Keyring::default();
         if !login.methods.contains(&"publickey") {
             return Ok(ring);
@@ -79,17 +84,20 @@ impl KeyFiles {
                 Some(public) => Some(public),
                 None => self.public(path, ".pub")?,
             };
+            if public.as_ref().is_some_and(|key| !key.is_supported()) {
+                ring.needs_ssh = Some(format!("{path:?} {}", Unusable::OnlySsh));
+            }
             let mut named = Vec::from_iter(public.clone());
             if login.certificate_files.is_empty() {
                 named.extend(self.public(path, "-cert.pub")?);
             }
             let mut private = None;
-            match file.map(|file| (file.flaw(), file)) {
+            match file.map(|file| (file.defect(), file)) {
                 Some((None, file)) => {
                     let holder = Holder::File(path.clone(), file);
                     private = Some(Candidate { public, holder });
                 }
-                Some((Some(flaw), _)) => ring.note(path, flaw),
+                Some((Some(defect), _)) => ring.note(path, defect),
                 None if login.identities_named => ring.notes.push(format!("can't read {path:?}")),
                 None => {}
             }
@@ -97,6 +105,7 @@ impl KeyFiles {
         }
 
         let held = ring.agent_keys(login, deadline);
+        let restricted = self.restricted_keys(&held, deadline);
         let certified = |certificate: &Blob| {
             let key = certificate.is_certificate().then(|| certificate.plain())?;
             let files = identities.iter().flat_map(|(private, _)| private);
@@ -122,9 +131,19 @@ impl KeyFiles {
         }
         for candidate in in_order {
             let same = |other: &Candidate| other.public == candidate.public;
+            let is_rsa = |key: &Blob| key.plain().kind() == "ssh-rsa";
+            if config.algorithms.wants_sha1 && candidate.public.as_ref().is_some_and(is_rsa) {
+                ring.needs_ssh = Some("PubkeyAcceptedAlgorithms has ssh-rsa".into());
+            }
+            let is_restricted =
+                matches!(&candidate.holder, Holder::Agent(_, key) if restricted.contains(key));
             match &candidate.public {
-                Some(key) if !can_sign(key) => {
-                    ring.foreign = Some(format!("only ssh can use {}", key.fingerprint()));
+                Some(key) if is_restricted => {
+                    let key = key.fingerprint();
+                    ring.leave_to_ssh(format!("the agent's key {key} is restricted to some hosts"));
+                }
+                Some(key) if !key.is_supported() => {
+                    ring.leave_to_ssh(format!("only ssh can use {}", key.fingerprint()));
                 }
                 Some(_) if ring.candidates.iter().any(same) => {}
                 _ => ring.candidates.push(candidate),
@@ -135,15 +154,20 @@ impl KeyFiles {
 }
 
 impl Keyring {
-    pub(super) fn note(&mut self, path: &Path, flaw: Unusable) {
-        let note = format!("{path:?} {flaw}");
-        if flaw == Unusable::Foreign {
-            self.foreign = Some(note.clone());
+    pub(super) fn note(&mut self, path: &Path, defect: Unusable) {
+        let note = format!("{path:?} {defect}");
+        match defect {
+            Unusable::OnlySsh => self.leave_to_ssh(note),
+            _ => self.notes.push(note),
         }
+    }
+
+    fn leave_to_ssh(&mut self, note: String) {
+        self.needs_ssh = Some(note.clone());
         self.notes.push(note);
     }
 
-    fn agent_keys(&mut self, login: &Login, deadline: &Deadline) -> Vec<Candidate> {
+    fn agent_keys(&mut self, login: &LoginConfig, deadline: &Deadline) -> Vec<Candidate> {
         let Some(path) = &login.agent else {
             return Vec::new();
         };

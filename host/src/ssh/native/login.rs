@@ -7,30 +7,37 @@ use secrecy::ExposeSecret;
 use ssh2::MethodType;
 
 use super::agent::Agent;
+use super::blob::{self, Blob, CERTIFICATE};
+use super::config::HostConfig;
+use super::connection::Connection;
 use super::dialogue::Dialogue;
 use super::ffi;
 use super::keyring::{Candidate, Holder, Keyring};
-use super::link::{Link, broken};
-use crate::ssh::blob::{self, Blob, CERTIFICATE};
-use crate::ssh::config::Settings;
+use super::obstacle::{Obstacle, broken};
+use super::trust::Trusted;
+use crate::report::quoted;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::secrets::{NO_PASSWORD, Secrets};
-use crate::ssh::trust::Trusted;
-use crate::ssh::{Pace, Setback};
+use crate::ssh::failures::{
+    AFTER_LATE_HANG_UP, AFTER_TOO_MANY_KEYS, no_password, unanswered_credentials,
+};
+use crate::ssh::secrets::{Secrets, no_answer_to};
 use crate::{ErrorKind, Failure};
 
 const AWAITED: &str = "the login";
+/// How long a person has to confirm the use of a key in the agent.
 const CONFIRMATION: Duration = Duration::from_secs(60);
 
 pub(super) struct Login<'a> {
-    pub(super) link: &'a mut Link,
-    pub(super) settings: &'a Settings,
+    pub(super) connection: &'a mut Connection,
+    pub(super) config: &'a HostConfig,
     pub(super) secrets: Secrets<'a>,
     pub(super) deadline: &'a Deadline,
     pub(super) keyring: Keyring,
     pub(super) trusted: Trusted,
     /// The system's ssh can take over, if it has a way in that we lack.
-    pub(super) may_defer: bool,
+    pub(super) may_use_ssh: bool,
+    /// ssh may have a Kerberos ticket, which matters if the server offers GSSAPI.
+    pub(super) may_have_ticket: bool,
 }
 
 /// How far a login has come.
@@ -41,7 +48,10 @@ struct Progress {
     offered: Option<String>,
     /// What the server has turned down.
     rejected: Vec<String>,
-    password_sent: bool,
+    /// A password or another answer has gone to the server.
+    secret_sent: bool,
+    /// The server's latest words in a keyboard-interactive login.
+    notice: Option<String>,
 }
 
 impl Progress {
@@ -54,7 +64,7 @@ impl Progress {
 }
 
 /// What came of an attempt that did not complete the login.
-enum Step {
+enum Attempt {
     /// The method has nothing more to try.
     Exhausted,
     Rejected,
@@ -63,48 +73,58 @@ enum Step {
 }
 
 impl Login<'_> {
-    /// At a quick pace, a key or two are offered without first asking which methods there are.
-    pub(super) fn run(mut self, pace: Pace) -> Result<(), Setback> {
+    /// Once the server has been asked for a login, its hanging up is a refusal: that is how sshd
+    /// turns away an account that has expired.
+    pub(super) fn run(mut self) -> Result<(), Obstacle> {
         let mut progress = Progress {
-            user: CString::new(&*self.settings.user).map_err(broken)?,
+            user: CString::new(&*self.config.user).map_err(broken)?,
             ..Progress::default()
         };
-        let mut methods = self.settings.login.methods.iter();
-        let first = methods.find(|method| **method != "gssapi-with-mic");
-        let quick = pace == Pace::Quick
-            && first == Some(&"publickey")
-            && (1..=2).contains(&self.keyring.candidates.len());
-        match self.attempt_all(&mut progress, quick) {
-            Ok(()) if self.link.session.authenticated() => Ok(()),
-            Ok(()) => Err(self.failure(&progress).into()),
-            Err(Setback::Failed(failure))
-                if matches!(failure.kind, ErrorKind::Connect | ErrorKind::Dropped)
-                    && !progress.rejected.is_empty()
-                    && !self.deadline.left().is_zero() =>
-            {
-                // Asking late for the methods counts against MaxAuthTries.
-                if quick && !progress.password_sent {
-                    return Err(Setback::Hasty);
-                }
-                let note = "the server then hung up, as it does past MaxAuthTries, so name the \
-                            right key with IdentityFile and IdentitiesOnly";
-                self.keyring.notes.push(note.into());
-                Err(self.failure(&progress).into())
-            }
-            Err(setback) => Err(setback),
-        }
+        let interruption = match self.attempt_all(&mut progress) {
+            Ok(()) if self.connection.session.authenticated() => return Ok(()),
+            Ok(()) => return Err(self.refusal(&progress).into()),
+            Err(Obstacle::Failed(failure)) if failure.kind != ErrorKind::Login => failure,
+            Err(obstacle) => return Err(obstacle),
+        };
+        let wire = &self.connection.wire;
+        let failure = if wire.ended || wire.goodbye.is_some() {
+            self.refusal(&progress)
+        } else if !self.deadline.left().is_zero() {
+            Failure::new(ErrorKind::Login, interruption.message)
+        } else if progress.secret_sent || !progress.rejected.is_empty() {
+            unanswered_credentials()
+        } else {
+            interruption
+        };
+        Err(failure.into())
     }
 
-    fn attempt_all(&mut self, progress: &mut Progress, quick: bool) -> Result<(), Setback> {
-        let mut methods = self.settings.login.methods.clone();
-        let gssapi = methods.contains(&"gssapi-with-mic");
+    /// Whether to save a round trip by offering keys without first asking which methods there are.
+    ///
+    /// Asking later counts against MaxAuthTries, so no other way in may depend on the answer.
+    fn starts_with_keys(&self) -> bool {
+        let has_password = self.secrets.has_source()
+            && self
+                .config
+                .login
+                .methods
+                .iter()
+                .any(|method| matches!(*method, "keyboard-interactive" | "password"));
+        !has_password && !self.may_have_ticket && (1..=2).contains(&self.keyring.candidates.len())
+    }
+
+    fn attempt_all(&mut self, progress: &mut Progress) -> Result<(), Obstacle> {
+        if !self.starts_with_keys() {
+            self.ask_for_methods(progress)?;
+        }
+        if self.may_have_ticket && progress.offers("gssapi-with-mic") {
+            return Err(Obstacle::NeedsSsh("the server offers GSSAPI".into()));
+        }
+        let mut methods = self.config.login.methods.clone();
         methods.retain(|method| *method != "gssapi-with-mic");
         let candidates = std::mem::take(&mut self.keyring.candidates);
         let mut keys = candidates.iter();
-        if !quick {
-            self.ask_for_methods(progress)?;
-        }
-        while !self.link.session.authenticated() {
+        while !self.connection.session.authenticated() {
             if progress.offered.is_none() && keys.len() == 0 {
                 self.ask_for_methods(progress)?;
                 if !progress.offers("publickey") {
@@ -115,28 +135,24 @@ impl Login<'_> {
             }
             let offers = |method| progress.offers(method);
             let method = methods.iter().copied().find(|method| offers(method));
-            if method != Some("publickey") && self.may_defer && !progress.password_sent {
-                if gssapi && offers("gssapi-with-mic") {
-                    return Err(Setback::NeedsSsh("the server offers GSSAPI".into()));
-                }
-                if let Some(reason) = self.keyring.foreign.take().filter(|_| offers("publickey")) {
-                    return Err(Setback::NeedsSsh(reason));
-                }
-            }
-            let step = match method {
+            let attempt = match method {
                 None => return Ok(()),
                 Some("publickey") => match keys.next() {
                     Some(key) => self.offer(key, progress)?,
-                    None => Step::Exhausted,
+                    None => Attempt::Exhausted,
                 },
-                Some(_) if !self.may_send_password() => Step::Exhausted,
+                Some(_) if !self.may_send_password() => Attempt::Exhausted,
                 Some("password") => self.send_password(progress)?,
                 Some(_) => self.converse(progress)?,
             };
-            if matches!(step, Step::Exhausted) || method != Some("publickey") {
+            // A key can turn out to be of a kind that only ssh knows when its file is unlocked.
+            if let Some(reason) = self.keyring.needs_ssh.take().filter(|_| self.may_use_ssh) {
+                return Err(Obstacle::NeedsSsh(reason));
+            }
+            if matches!(attempt, Attempt::Exhausted) || method != Some("publickey") {
                 methods.retain(|other| Some(*other) != method);
             }
-            if matches!(step, Step::Unclear) && !self.link.session.authenticated() {
+            if matches!(attempt, Attempt::Unclear) && !self.connection.session.authenticated() {
                 let before = progress.offered.clone();
                 self.ask_for_methods(progress)?;
                 if progress.offered != before {
@@ -152,34 +168,31 @@ impl Login<'_> {
 
     fn ask_for_methods(&mut self, progress: &mut Progress) -> Result<(), Failure> {
         let ask = |session: &mut _| ffi::login_methods(session, &progress.user);
-        let offered = self.link.complete(self.deadline, AWAITED, ask)?;
+        let offered = self.connection.complete(self.deadline, AWAITED, ask)?;
         progress.offered = Some(offered.map_err(broken)?);
         Ok(())
     }
 
-    fn offer(&mut self, key: &Candidate, progress: &mut Progress) -> Result<Step, Failure> {
+    fn offer(&mut self, key: &Candidate, progress: &mut Progress) -> Result<Attempt, Failure> {
         let public = match (&key.public, &key.holder) {
             (Some(public), _) | (None, Holder::Agent(_, public)) => public,
             (None, Holder::File(path, file)) => match file.unlock(path, &self.secrets) {
                 Ok(key) => &key.public,
-                Err(flaw) => {
-                    self.keyring.note(path, flaw);
-                    return Ok(Step::Rejected);
+                Err(defect) => {
+                    self.keyring.note(path, defect);
+                    return Ok(Attempt::Rejected);
                 }
             },
         };
-        let accepted = self.settings.algorithms.user_keys.iter();
+        let accepted = self.config.algorithms.user_keys.iter();
         let fitting = accepted.filter(|name| blob::key_type(name) == public.kind());
         let algorithms: Vec<_> = fitting.map(|n| n.trim_end_matches(CERTIFICATE)).collect();
-        if self.settings.algorithms.wants_sha1 && public.plain().kind() == "ssh-rsa" {
-            self.keyring.foreign = Some("PubkeyAcceptedAlgorithms has ssh-rsa".into());
-        }
-        if algorithms.is_empty() || public.is_rsa_below(self.settings.min_rsa_bits) {
+        if algorithms.is_empty() || public.is_rsa_below(self.config.min_rsa_bits) {
             let note = format!("ssh_config rules out {}", public.fingerprint());
             self.keyring.notes.push(note);
-            return Ok(Step::Rejected);
+            return Ok(Attempt::Rejected);
         }
-        let session = &self.link.session;
+        let session = &self.connection.session;
         let preference = session.method_pref(MethodType::SignAlgo, &algorithms.join(","));
         preference.map_err(broken)?;
 
@@ -192,7 +205,7 @@ impl Login<'_> {
             signed = signature.is_some();
             signature
         };
-        let result = self.link.complete(deadline, AWAITED, |session| {
+        let result = self.connection.complete(deadline, AWAITED, |session| {
             ffi::login_with_key(session, &progress.user, &public.0, &mut signer)
         })?;
         if result.is_err() && wanted == signed {
@@ -202,68 +215,71 @@ impl Login<'_> {
             });
         }
         Ok(if signed {
-            Step::Unclear
+            Attempt::Unclear
         } else {
-            Step::Rejected
+            Attempt::Rejected
         })
     }
 
     fn may_send_password(&mut self) -> bool {
         let note = match self.trusted {
             Trusted::Fully if self.secrets.has_source() => return true,
-            Trusted::Fully => NO_PASSWORD,
-            Trusted::WithoutPasswords => "no password is sent to a host whose key has changed",
+            Trusted::Fully => no_password(),
+            Trusted::WithoutPasswords => {
+                "no password is sent to a host whose key has changed".into()
+            }
         };
-        if self.keyring.notes.last().is_none_or(|last| last != note) {
-            self.keyring.notes.push(note.into());
+        if self.keyring.notes.last().is_none_or(|last| *last != note) {
+            self.keyring.notes.push(note);
         }
         false
     }
 
-    fn send_password(&mut self, progress: &mut Progress) -> Result<Step, Failure> {
-        let Settings { user, host, .. } = self.settings;
+    fn send_password(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
+        let HostConfig { user, host, .. } = self.config;
         let Some(password) = self.secrets.password(user, host) else {
-            self.keyring.notes.push(NO_PASSWORD.into());
-            return Ok(Step::Exhausted);
+            self.keyring.notes.push(no_password());
+            return Ok(Attempt::Exhausted);
         };
-        progress.password_sent = true;
-        let result = self.link.complete(self.deadline, AWAITED, |session| {
-            ffi::login_with_password(session, &progress.user, password.expose_secret())
-        })?;
+        progress.secret_sent = true;
+        let result = self
+            .connection
+            .complete(self.deadline, AWAITED, |session| {
+                ffi::login_with_password(session, &progress.user, password.expose_secret())
+            })?;
         if result.is_err() {
             progress.rejected.push("the password".into());
         }
-        Ok(Step::Unclear)
+        Ok(Attempt::Unclear)
     }
 
-    fn converse(&mut self, progress: &mut Progress) -> Result<Step, Failure> {
+    fn converse(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
         let mut dialogue = Dialogue {
-            settings: self.settings,
+            config: self.config,
             secrets: self.secrets,
             answered: false,
             password_sent: false,
             unanswered: None,
+            notice: None,
         };
-        let result = self.link.complete(self.deadline, AWAITED, |session| {
-            let mut answer =
-                |instructions: &_, question: &_| dialogue.answer(instructions, question);
-            let result = ffi::login_by_dialogue(session, &progress.user, &mut answer);
+        let result = self.connection.complete(self.deadline, AWAITED, |session| {
+            let result = ffi::login_by_dialogue(session, &progress.user, &mut dialogue);
             if dialogue.unanswered.is_some() {
                 Ok(())
             } else {
                 result
             }
-        })?;
-        progress.password_sent |= dialogue.answered;
+        });
+        progress.secret_sent |= dialogue.answered;
+        progress.notice = dialogue.notice.or(progress.notice.take());
+        let result = result?;
         if let Some(question) = dialogue.unanswered {
-            // libssh2 has queued an empty answer, which would count as a failed login.
-            self.link.wire.abandon();
-            let note = format!("the server asks {question:?}, and {NO_PASSWORD}");
-            self.keyring.notes.push(note);
-            return Err(self.failure(progress));
+            // The refusal drops the empty answer that libssh2 has queued, which would be a failed login.
+            self.keyring.notes.push(no_answer_to(&question));
+            return Err(self.refusal(progress));
         }
         if !dialogue.answered {
-            return Ok(Step::Exhausted);
+            return Ok(Attempt::Exhausted);
         }
         if result.is_err() {
             let what = if dialogue.password_sent {
@@ -273,21 +289,57 @@ impl Login<'_> {
             };
             progress.rejected.push(what.into());
         }
-        Ok(Step::Unclear)
+        Ok(Attempt::Unclear)
     }
 
-    fn failure(&self, progress: &Progress) -> Failure {
-        let mut parts = vec![format!("can't log in as {}", self.settings.user)];
+    /// Ends the connection, and returns the server's latest banner, which is where PAM's words go.
+    fn last_banner(&mut self, progress: &Progress) -> Option<Vec<u8>> {
+        self.connection.wire.abandon();
+        // Only this request makes libssh2 look at the banners that it holds, one for each call.
+        // sshd sends at most two, and the request itself is never sent.
+        for _ in 0..4 {
+            let _ = self
+                .connection
+                .call(|session| ffi::login_methods(session, &progress.user));
+        }
+        self.connection.wire.abandon();
+        ffi::login_banner(&self.connection.session)
+    }
+
+    fn refusal(&mut self, progress: &Progress) -> Failure {
+        let hung_up = self.connection.wire.ended;
+        let words = self.last_banner(progress);
+        let words = progress.notice.clone().map(Into::into).or(words);
+        let mut parts = vec![format!("can't log in as {}", self.config.user)];
         if let Some(offered) = &progress.offered {
             parts[0] += &format!(" (the server takes {})", offered.escape_debug());
         }
         match &progress.rejected[..] {
-            [] if self.keyring.notes.is_empty() => parts.push("there is no key to offer".into()),
+            [] if self.keyring.notes.is_empty()
+                && !hung_up
+                && self.connection.wire.goodbye.is_none() =>
+            {
+                parts.push("there is no key to offer".into())
+            }
             [] => {}
             rejected => parts.push(format!("it turned down {}", rejected.join(", "))),
         }
+        parts.extend(words.map(|words| format!("the server said {}", quoted(&words))));
         parts.extend(self.keyring.notes.iter().cloned());
-        parts.push("check the user, and that the key is in its authorized_keys".into());
+        let has_rejected = |what: &str| progress.rejected.iter().any(|it| it == what);
+        parts.push(match &self.connection.wire.goodbye {
+            Some(goodbye)
+                if goodbye.contains("authentication failures") && !progress.secret_sent =>
+            {
+                format!("it hung up, saying {goodbye}; {AFTER_TOO_MANY_KEYS}")
+            }
+            Some(goodbye) => format!("it hung up, saying {goodbye}; {AFTER_LATE_HANG_UP}"),
+            None if hung_up => format!("it hung up; {AFTER_LATE_HANG_UP}"),
+            None if progress.notice.is_some() => AFTER_LATE_HANG_UP.into(),
+            None if has_rejected("the password") => "check the user and the password".into(),
+            None if has_rejected("the answer") => "check the user and the answer".into(),
+            None => "check the user, and that the key is in its authorized_keys".into(),
+        });
         Failure::new(ErrorKind::Login, parts.join("; "))
     }
 }
@@ -317,7 +369,7 @@ fn sign(
             let signature = file
                 .unlock(path, secrets)
                 .and_then(|key| key.sign(algorithm, data));
-            return signature.map_err(|flaw| keyring.note(path, flaw)).ok();
+            return signature.map_err(|defect| keyring.note(path, defect)).ok();
         }
         (Some(algorithm), Holder::Agent(path, held)) => {
             // The agent may be asking the user to confirm.
@@ -328,13 +380,11 @@ fn sign(
             };
             match signature {
                 Ok(signature) => return Some(signature),
-                // A key that is restricted to some hosts signs only for ssh itself.
                 Err(error) => format!("the agent gave no signature ({error}) for"),
             }
         }
     };
     let note = format!("{note} {}", public.fingerprint());
-    keyring.notes.push(note.clone());
-    keyring.foreign = Some(note);
+    keyring.notes.push(note);
     None
 }

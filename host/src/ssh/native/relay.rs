@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 use ssh2::{Channel, Stream};
 
-use super::link::{HANDOVER, Link, would_block};
+use super::connection::{Connection, HANDOVER, would_block};
 use crate::transport::Readiness;
 
 /// How long a connection with no target on it is kept for the next.
@@ -21,12 +21,19 @@ const CHUNK: usize = 64 << 10;
 /// Only a target that grants credit for what it has not been sent can make this much wait for it.
 const MAX_BACKLOG: usize = 32 << 20;
 
+/// How long a jump host may leave a request unanswered before we ask whether it is still there.
+const QUIET: Duration = Duration::from_millis(500);
+/// How long it then has to say so.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
 type Answer = Result<(), ssh2::Error>;
 
 /// Once this is dropped, the thread ends with its last tunnel.
 pub(super) struct Relay {
     requests: Sender<Request>,
+    /// A byte on this socket wakes the thread to look at its requests.
     bell: UnixStream,
+    pub(super) started: Instant,
 }
 
 struct Request {
@@ -34,28 +41,64 @@ struct Request {
     port: u16,
     socket: OwnedFd,
     answer: Sender<Answer>,
+    watch: Option<SilenceWatch>,
+}
+
+/// Tells a jump host that has gone silent from one that is waiting for a slow target.
+struct SilenceWatch {
+    /// How much had arrived when the connection was last heard from, and when that was.
+    heard: (u64, Instant),
+    probed: Option<Instant>,
+}
+
+impl SilenceWatch {
+    fn is_silent(&mut self, connection: &mut Connection) -> bool {
+        if self.heard.0 != connection.wire.received {
+            (self.heard, self.probed) = ((connection.wire.received, Instant::now()), None);
+        }
+        if self.probed.is_none() && self.heard.1.elapsed() >= QUIET {
+            // libssh2 sends nothing if its last probe is younger than the interval.
+            let before = connection.wire.queued();
+            connection.session.set_keepalive(true, 2);
+            let _ = connection.call(|session| session.keepalive_send());
+            self.probed = (connection.wire.queued() > before).then(Instant::now);
+        }
+        self.probed
+            .is_some_and(|when| when.elapsed() >= PROBE_TIMEOUT)
+    }
 }
 
 impl Relay {
-    pub(super) fn start(link: Link) -> io::Result<Self> {
+    pub(super) fn start(connection: Connection) -> io::Result<Self> {
         let (bell, heard) = UnixStream::pair()?;
         heard.set_nonblocking(true)?;
         let (requests, queue) = mpsc::channel();
-        let pump = Pump {
+        let pump = RelayLoop {
             tunnels: Vec::new(),
             closing: Vec::new(),
-            link,
+            connection,
             queue,
             bell: Some(Arc::new(heard.into())),
             opening: None,
         };
         let thread = std::thread::Builder::new().name("bsup-jump".into());
         thread.spawn(move || pump.run())?;
-        Ok(Self { requests, bell })
+        Ok(Self {
+            requests,
+            bell,
+            started: Instant::now(),
+        })
     }
 
-    /// Joins `socket` to a target's port. No answer comes if the connection has closed.
-    pub(super) fn open(&self, host: &str, port: u16, socket: OwnedFd) -> Receiver<Answer> {
+    /// Joins `socket` to a target's port. No answer comes if the connection has closed, or if it
+    /// is `reused` and turns out to have gone silent.
+    pub(super) fn open(
+        &self,
+        host: &str,
+        port: u16,
+        socket: OwnedFd,
+        reused: bool,
+    ) -> Receiver<Answer> {
         let (answer, answered) = mpsc::channel();
         let host = host.to_owned();
         let _ = self.requests.send(Request {
@@ -63,15 +106,19 @@ impl Relay {
             port,
             socket,
             answer,
+            watch: reused.then(|| SilenceWatch {
+                heard: (0, Instant::now()),
+                probed: None,
+            }),
         });
         let _ = send(&self.bell, &[0], SendFlags::NOSIGNAL);
         answered
     }
 }
 
-struct Pump {
-    /// Goes before the channels, so that it can still say goodbye.
-    link: Link,
+struct RelayLoop {
+    /// Dropped before the channels, so that it can still say goodbye.
+    connection: Connection,
     tunnels: Vec<Tunnel>,
     closing: Vec<Channel>,
     queue: Receiver<Request>,
@@ -86,37 +133,49 @@ struct Tunnel {
     socket: Option<Arc<OwnedFd>>,
     /// Bytes for the target.
     up: Vec<u8>,
+    /// Bytes from the target.
     down: Vec<u8>,
 }
 
-impl Pump {
+impl RelayLoop {
     fn run(mut self) {
         let mut buffer = vec![0; CHUNK];
         let mut last_used = Instant::now();
         loop {
-            let received = self.link.wire.received;
-            self.link.wire.tunnels = self.tunnels.len() + self.closing.len();
+            let received = self.connection.wire.received;
+            let tunnels = self.tunnels.len() + self.closing.len();
+            self.connection.wire.meter.carries_tunnels(tunnels);
             let mut moved = self.take_request();
             // Any read takes in every channel's data, and an empty one consumes none of it.
             if let Some(mut stream) = self.reader() {
-                let _ = self.link.pull(|_| stream.read(&mut []));
+                let _ = self.connection.call_reading(|_| stream.read(&mut []));
             }
             moved |= self.open();
             let finished = self.tunnels.extract_if(.., |tunnel| {
-                let step = tunnel.step(&mut self.link, &mut buffer);
+                let step = tunnel.step(&mut self.connection, &mut buffer);
                 moved |= step.unwrap_or(true);
                 step.is_none()
             });
             self.closing.extend(finished.map(|tunnel| tunnel.channel));
             self.closing.retain_mut(|channel| {
-                let closed = self.link.pull(|_| channel.close());
-                closed.is_err_and(|error| would_block(&error))
+                let closed = self.connection.call_reading(|_| channel.close());
+                let waiting = closed.is_err_and(|error| would_block(&error));
+                if !waiting {
+                    // Dropping the channel frees the data that was never read.
+                    let unread = channel.read_window().available as usize;
+                    self.connection.wire.meter.delivered(unread);
+                }
+                waiting
             });
-            let queued = self.link.wire.queued();
-            let _ = self.link.wire.flush();
-            moved |= queued > self.link.wire.queued() || received != self.link.wire.received;
-            if self.link.wire.ended {
-                // Nobody gets an answer now, and tunnels only hand over what has arrived.
+            let watch = self.opening.as_mut().and_then(|it| it.watch.as_mut());
+            let silent = watch.is_some_and(|watch| watch.is_silent(&mut self.connection));
+            let queued = self.connection.wire.queued();
+            let _ = self.connection.wire.flush();
+            moved |=
+                queued > self.connection.wire.queued() || received != self.connection.wire.received;
+            if self.connection.wire.ended || silent {
+                // No request gets an answer now. Open tunnels stay, to hand over what has arrived
+                // and in case the silence ends.
                 self.opening = None;
                 self.bell = None;
                 self.queue = mpsc::channel().1;
@@ -125,7 +184,7 @@ impl Pump {
             let idle = self.tunnels.is_empty() && (self.opening.is_none() || self.bell.is_none());
             let linger = match &self.bell {
                 Some(_) => LINGER,
-                None if self.closing.is_empty() || self.link.wire.ended => Duration::ZERO,
+                None if self.closing.is_empty() || self.connection.wire.ended => Duration::ZERO,
                 None => HANDOVER,
             };
             if !idle {
@@ -133,7 +192,12 @@ impl Pump {
             } else if last_used.elapsed() >= linger {
                 return;
             }
-            if !moved && self.wait(idle.then(|| last_used + linger)).is_err() {
+            let until = match &self.opening {
+                _ if idle => Some(last_used + linger),
+                Some(Request { watch: Some(_), .. }) => Some(Instant::now() + QUIET / 2),
+                _ => None,
+            };
+            if !moved && self.wait(until).is_err() {
                 return;
             }
         }
@@ -164,8 +228,8 @@ impl Pump {
         };
         let (host, port) = (&request.host, request.port);
         let opened = self
-            .link
-            .pull(|session| session.channel_direct_tcpip(host, port, None));
+            .connection
+            .call_reading(|session| session.channel_direct_tcpip(host, port, None));
         match opened {
             Ok(channel) => {
                 self.tunnels.push(Tunnel {
@@ -180,21 +244,22 @@ impl Pump {
                 self.opening = Some(request);
                 return false;
             }
-            // libssh2 names the reason if the jump host gave one. Otherwise the link is broken.
+            // libssh2 names the reason if the jump host gave one. Otherwise the connection is broken.
             Err(error) if error.message().starts_with("Channel open failure") => {
+                self.connection.wire.meter.expect_reply();
                 let _ = request.answer.send(Err(error));
             }
-            Err(_) => self.link.wire.abandon(),
+            Err(_) => self.connection.wire.abandon(),
         }
         true
     }
 
     fn wait(&mut self, until: Option<Instant>) -> io::Result<()> {
         let reads = self.opening.is_some() || !self.closing.is_empty() || self.reader().is_some();
-        let wire = &mut self.link.wire;
+        let wire = &mut self.connection.wire;
         let mut readiness = Readiness::default();
         if reads && !wire.ended {
-            wire.hurry();
+            wire.acknowledge_at_once();
             let Some(wire) = wire.readiness() else {
                 return Ok(());
             };
@@ -214,7 +279,7 @@ impl Pump {
 
 impl Tunnel {
     /// Moves bytes both ways, and says whether any moved. `None` ends the tunnel.
-    fn step(&mut self, link: &mut Link, buffer: &mut [u8]) -> Option<bool> {
+    fn step(&mut self, connection: &mut Connection, buffer: &mut [u8]) -> Option<bool> {
         let mut moved = false;
         if let Some(socket) = &self.socket {
             match rustix::io::read(socket, &mut *buffer) {
@@ -227,7 +292,7 @@ impl Tunnel {
             return None;
         }
         let mut done = 0;
-        let written = link.write(&mut self.channel, &self.up, &mut done, 2 * CHUNK);
+        let written = connection.write(&mut self.channel, &self.up, &mut done, 2 * CHUNK);
         self.up.drain(..done);
         moved |= done > 0;
         if written.is_err_and(|error| error.kind() != WouldBlock) {
@@ -235,13 +300,15 @@ impl Tunnel {
         }
         let Some(socket) = &self.socket else {
             // What a closed window holds up is of no use to a client that has gone.
-            let open = self.channel.write_window().remaining > 0 && !link.wire.ended;
+            let open = self.channel.write_window().remaining > 0 && !connection.wire.ended;
             return (open && !self.up.is_empty()).then_some(moved);
         };
         if self.down.is_empty() {
-            match link.read(&mut self.channel, buffer) {
+            match connection.read(&mut self.channel, buffer) {
                 Ok(count @ 1..) => self.down.extend(&buffer[..count]),
-                Err(error) if error.kind() == WouldBlock && !link.wire.ended => return Some(moved),
+                Err(error) if error.kind() == WouldBlock && !connection.wire.ended => {
+                    return Some(moved);
+                }
                 Ok(0) | Err(_) => return None,
             }
         }

@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use rustix::net::{SendFlags, send};
 
+use super::meter::MemoryMeter;
+use crate::report::quoted;
+use crate::ssh::failures::AFTER_EARLY_HANG_UP;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
 
-/// How much libssh2 may take in at one go. Little enough to stay in the CPU's cache.
-const GULP: usize = 128 << 10;
-/// What libssh2 may hold for each channel. A full window is 2 MiB, and takes four times that if it
-/// came compressed.
-const ROOM: usize = 10 << 20;
+/// A server that sends requests and reads no replies must not grow our queue for ever.
+const MAX_QUEUED: usize = 8 << 20;
 /// How much of a proxy's complaints is kept.
 const MAX_SAID: usize = 4096;
 
@@ -28,15 +28,16 @@ pub(super) struct Wire {
     outbox: Vec<u8>,
     /// How much of the outbox has left.
     sent: usize,
-    allowance: usize,
+    /// How much more libssh2 may read in its present call, if that may read at all.
+    allowance: Option<usize>,
     /// All the bytes that libssh2 has been given.
     pub(super) received: u64,
     /// Nothing more will arrive.
     pub(super) ended: bool,
-    /// We ended it, because libssh2 held more than its channels could account for.
-    pub(super) flooded: bool,
-    /// The channels of a jump host.
-    pub(super) tunnels: usize,
+    pub(super) meter: MemoryMeter,
+    /// The server's reason for ending the connection, quoted.
+    pub(super) goodbye: Option<String>,
+    /// The start of a proxy's stderr.
     said: Vec<u8>,
 }
 
@@ -47,11 +48,11 @@ impl Wire {
             tcp: None,
             outbox: Vec::new(),
             sent: 0,
-            allowance: 0,
+            allowance: None,
             received: 0,
             ended: false,
-            flooded: false,
-            tunnels: 0,
+            meter: MemoryMeter::default(),
+            goodbye: None,
             said: Vec::new(),
         }
     }
@@ -66,6 +67,10 @@ impl Wire {
     }
 
     pub(super) fn queue(&mut self, bytes: &[u8]) {
+        match self.allowance {
+            Some(_) => self.meter.answered(bytes.len()),
+            None => self.meter.expect_reply(),
+        }
         self.outbox.extend_from_slice(bytes);
     }
 
@@ -99,11 +104,14 @@ impl Wire {
         self.ended = true;
     }
 
+    pub(super) fn hear_goodbye(&mut self, message: &str) {
+        self.goodbye = Some(quoted(message.as_bytes()));
+    }
+
     /// Lets libssh2 read what has arrived. Left alone, it would ask the kernel in every call.
-    pub(super) fn admit(&mut self) {
-        // A server that sends requests and reads no replies must not grow the queue for ever.
-        self.ended |= self.queued() > 64 * GULP;
-        self.allowance = GULP;
+    pub(super) fn allow_reading(&mut self) {
+        self.ended |= self.queued() > MAX_QUEUED;
+        self.allowance = Some(self.meter.read_allowance());
         let mut said = [0; 512];
         if let Ok(count) = self.carrier.get_mut().read_stderr(&mut said) {
             let room = MAX_SAID - self.said.len();
@@ -111,25 +119,26 @@ impl Wire {
         }
     }
 
-    /// Stops the reading that [`Self::admit`] allowed.
-    pub(super) fn bar(&mut self) {
-        self.allowance = 0;
+    /// Stops the reading that [`Self::allow_reading`] allowed.
+    pub(super) fn stop_reading(&mut self) {
+        self.allowance = None;
     }
 
-    /// Gives libssh2 more, unless the memory that it has `held` on to is already too much.
-    pub(super) fn receive(&mut self, buffer: &mut [u8], held: usize) -> Option<usize> {
-        self.flooded |= held > ROOM * (1 + self.tunnels);
-        self.ended |= self.flooded;
-        let allowance = std::mem::take(&mut self.allowance);
-        if allowance == 0 || self.ended || buffer.is_empty() {
+    /// Gives libssh2 more, unless it holds too much already.
+    pub(super) fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {
+        self.ended |= self.meter.is_flooded();
+        let allowance = std::mem::take(self.allowance.as_mut()?);
+        let wanted = buffer.len().min(allowance);
+        if wanted == 0 || self.ended {
             return None;
         }
-        match self.carrier.read(buffer) {
+        match self.carrier.read(&mut buffer[..wanted]) {
             Ok(count @ 1..) => {
                 // After a short read, there is seldom more.
-                if count == buffer.len() {
-                    self.allowance = allowance.saturating_sub(count);
+                if count == wanted {
+                    self.allowance = Some(allowance - count);
                 }
+                self.meter.received(count);
                 self.received += count as u64;
                 return Some(count);
             }
@@ -147,7 +156,7 @@ impl Wire {
 
     /// Acknowledges at once. Until it runs a command sshd leaves Nagle's algorithm on, and would
     /// hold a reply back for the 40 ms of our delayed acknowledgement.
-    pub(super) fn hurry(&self) {
+    pub(super) fn acknowledge_at_once(&self) {
         #[cfg(target_os = "linux")]
         if let Some(socket) = &self.tcp {
             let _ = rustix::net::sockopt::set_tcp_quickack(socket, true);
@@ -156,7 +165,7 @@ impl Wire {
 
     /// Why the connection ended before the login did.
     pub(super) fn explain(&mut self) -> Failure {
-        (0..MAX_SAID / 512).for_each(|_| self.admit());
+        (0..MAX_SAID / 512).for_each(|_| self.allow_reading());
         self.carrier
             .get_mut()
             .explain(&String::from_utf8_lossy(&self.said))
@@ -183,8 +192,7 @@ impl Pipe for Socket {
     }
 
     fn explain(&mut self, _: &str) -> Failure {
-        let message = "the server closed the connection before the login was complete; it may be \
-                       over its MaxStartups, so try again or lower the fan-out";
+        let message = format!("the connection was closed before the login; {AFTER_EARLY_HANG_UP}");
         Failure::new(ErrorKind::Dropped, message)
     }
 }

@@ -12,8 +12,7 @@ use libssh2_sys::{
 use secrecy::{ExposeSecret, SecretString};
 use ssh2::{Error, Session};
 
-use super::Slot;
-use super::heap::hand_over;
+use super::raw::{UserData, malloc_copy, text};
 
 type Sign = unsafe extern "C" fn(
     *mut LIBSSH2_SESSION,
@@ -21,14 +20,20 @@ type Sign = unsafe extern "C" fn(
     *mut usize,
     *const u8,
     usize,
-    Slot,
+    UserData,
 ) -> c_int;
 
 /// Given the data to sign, returns the signature without its algorithm's name.
 type Signer<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Vec<u8>>;
 
-/// Given the server's instructions and one of its questions, returns the answer.
-type Respondent<'a> = &'a mut dyn FnMut(&str, &str) -> Option<SecretString>;
+/// Our side of a keyboard-interactive login.
+pub(in crate::ssh::native) trait Respondent {
+    /// Answers one of the questions that came with `instructions`, or declines to.
+    fn answer(&mut self, instructions: &str, question: &str) -> Option<SecretString>;
+
+    /// Takes note of words that came with no question.
+    fn notice(&mut self, words: &str);
+}
 
 unsafe extern "C" {
     fn libssh2_userauth_publickey(
@@ -37,21 +42,13 @@ unsafe extern "C" {
         key: *const u8,
         key_length: usize,
         sign: Sign,
-        signer: Slot,
+        signer: UserData,
     ) -> c_int;
 }
 
 thread_local! {
     /// The `Respondent` of the dialogue that this thread is in. Its callback takes no user data.
     static RESPONDENT: Cell<*mut ()> = const { Cell::new(ptr::null_mut()) };
-}
-
-/// # Safety
-/// `start` has `length` bytes, or is null, as libssh2 leaves it for an empty string.
-unsafe fn text(start: *const u8, length: usize) -> String {
-    // SAFETY: the caller vouches for the bytes.
-    let bytes = (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, length) });
-    String::from_utf8_lossy(bytes.unwrap_or_default()).into()
 }
 
 extern "C" fn respond(
@@ -62,36 +59,47 @@ extern "C" fn respond(
     count: c_int,
     questions: *const Question,
     answers: *mut Answer,
-    slot: Slot,
+    _: UserData,
 ) {
+    // SAFETY: `login_by_dialogue` is lending its respondent, and libssh2 passes a string of that
+    // length.
+    let (respondent, instructions) = unsafe {
+        let instructions = text(instructions.cast(), instructions_length as usize);
+        (
+            &mut *RESPONDENT.get().cast::<&mut dyn Respondent>(),
+            instructions,
+        )
+    };
+    if count == 0 {
+        respondent.notice(&instructions);
+    }
     for index in 0..count as usize {
-        // SAFETY: `login_by_dialogue` is lending its respondent, and libssh2 passes its own slot
-        // and `count` of each, with the answers zeroed.
-        unsafe {
-            let (question, answer) = (&*questions.add(index), &mut *answers.add(index));
-            let instructions = text(instructions.cast(), instructions_length as usize);
-            let question = text(question.text, question.length);
-            let respondent = &mut *RESPONDENT.get().cast::<Respondent>();
-            let Ok(Some(secret)) =
-                catch_unwind(AssertUnwindSafe(|| respondent(&instructions, &question)))
-            else {
-                return;
-            };
-            answer.text = hand_over(secret.expose_secret().as_bytes(), slot).cast();
-            if !answer.text.is_null() {
-                answer.length = secret.expose_secret().len() as c_uint;
-            }
+        // SAFETY: libssh2 passes `count` questions, and as many zeroed answers.
+        let (question, answer) = unsafe {
+            let question = &*questions.add(index);
+            (
+                text(question.text, question.length),
+                &mut *answers.add(index),
+            )
+        };
+        let ask = AssertUnwindSafe(|| respondent.answer(&instructions, &question));
+        let Ok(Some(secret)) = catch_unwind(ask) else {
+            return;
+        };
+        answer.text = malloc_copy(secret.expose_secret().as_bytes()).cast();
+        if !answer.text.is_null() {
+            answer.length = secret.expose_secret().len() as c_uint;
         }
     }
 }
 
 unsafe extern "C" fn sign(
-    session: *mut LIBSSH2_SESSION,
+    _: *mut LIBSSH2_SESSION,
     signature: *mut *mut u8,
     signature_length: *mut usize,
     data: *const u8,
     data_length: usize,
-    signer: Slot,
+    signer: UserData,
 ) -> c_int {
     // SAFETY: `signer` is what `login_with_key` passed, and libssh2 has written `data`.
     let (signer, data) = unsafe {
@@ -101,14 +109,12 @@ unsafe extern "C" fn sign(
     let Ok(Some(bytes)) = catch_unwind(AssertUnwindSafe(|| signer(data))) else {
         return raw::LIBSSH2_ERROR_PUBLICKEY_UNVERIFIED;
     };
-    // SAFETY: the session is calling us, and the two results point to locals of libssh2's.
-    unsafe {
-        let copy = hand_over(&bytes, raw::libssh2_session_abstract(session));
-        if copy.is_null() {
-            return raw::LIBSSH2_ERROR_ALLOC;
-        }
-        (*signature, *signature_length) = (copy, bytes.len());
+    let copy = malloc_copy(&bytes);
+    if copy.is_null() {
+        return raw::LIBSSH2_ERROR_ALLOC;
     }
+    // SAFETY: the two results point to variables of libssh2's, which is waiting for this call.
+    unsafe { (*signature, *signature_length) = (copy, bytes.len()) };
     0
 }
 
@@ -183,13 +189,26 @@ pub(in crate::ssh::native) fn login_methods(
     }
 }
 
+/// The latest banner that [`login_methods`] came across.
+///
+/// ssh2's method drops one that is not UTF-8.
+pub(in crate::ssh::native) fn login_banner(session: &Session) -> Option<Vec<u8>> {
+    let mut banner = ptr::null_mut();
+    // SAFETY: the session stays locked until its banner, a C string, has been copied.
+    unsafe {
+        let mut session = session.raw();
+        let code = raw::libssh2_userauth_banner(&mut *session, &mut banner);
+        (code == 0 && !banner.is_null()).then(|| CStr::from_ptr(banner).to_bytes().into())
+    }
+}
+
 /// Answers keyboard-interactive questions. Any that `respondent` declines get an empty answer.
 ///
 /// ssh2's method makes a slice of a null pointer if a question is empty.
 pub(in crate::ssh::native) fn login_by_dialogue(
     session: &Session,
     user: &CStr,
-    mut respondent: Respondent,
+    mut respondent: &mut dyn Respondent,
 ) -> Result<(), Error> {
     let outer = RESPONDENT.replace(ptr::from_mut(&mut respondent).cast());
     let length = user.count_bytes() as c_uint;

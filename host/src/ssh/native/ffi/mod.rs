@@ -1,13 +1,11 @@
-//! The parts of libssh2 that the ssh2 crate leaves out, or handles unsoundly.
+//! The parts of libssh2's public interface that the ssh2 crate leaves out, or handles unsoundly.
 #![allow(unsafe_code)]
 
 mod auth;
-mod heap;
-mod plug;
+mod callbacks;
+mod raw;
 
-pub(super) use auth::{login_by_dialogue, login_methods, login_with_key, login_with_password};
-pub(super) use heap::metered_session;
-pub(super) use plug::Plug;
-
-/// The address of a session's word for user data. Every callback is given it.
-type Slot = *mut *mut std::ffi::c_void;
+pub(super) use auth::{
+    Respondent, login_banner, login_by_dialogue, login_methods, login_with_key, login_with_password,
+};
+pub(super) use callbacks::IoCallbacks;

@@ -13,8 +13,8 @@ use openssl::rsa::Rsa;
 use secrecy::zeroize::Zeroizing;
 use ssh_key::{Cipher, Kdf};
 
-use super::{CURVES, Unusable};
-use crate::ssh::blob::{Blob, take};
+use super::key::{CURVES, Unusable};
+use crate::ssh::native::blob::{Blob, take};
 
 /// A file's content, with its private part as it was stored.
 pub(super) struct Envelope {
@@ -80,12 +80,12 @@ impl Envelope {
             [b"ssh-rsa", n, e, d, iqmp, p, q, ..] => PKey::from_rsa(rsa([n, e, d, iqmp, p, q])?)?,
             [kind, curve, point, secret, ..] if kind.starts_with(b"ecdsa-") => {
                 let curve = CURVES.iter().find(|(name, _)| name.as_bytes() == curve);
-                let group = EcGroup::from_curve_name(curve.ok_or(Unusable::Foreign)?.1)?;
+                let group = EcGroup::from_curve_name(curve.ok_or(Unusable::OnlySsh)?.1)?;
                 let point = EcPoint::from_bytes(&group, point, &mut *BigNumContext::new()?)?;
                 let secret = secret_number(secret)?;
                 PKey::from_ec_key(EcKey::from_private_components(&group, &secret, &point)?)?
             }
-            _ => return Err(Unusable::Foreign),
+            _ => return Err(Unusable::OnlySsh),
         })
     }
 }

@@ -41,16 +41,16 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> Failure {
 
 /// What tells one version of a file from the next.
 #[derive(PartialEq)]
-struct Stamp(u64, u64, i64, i64);
+struct FileVersion(u64, u64, i64, i64);
 
-impl From<&Metadata> for Stamp {
+impl From<&Metadata> for FileVersion {
     fn from(file: &Metadata) -> Self {
         Self(file.ino(), file.len(), file.ctime(), file.ctime_nsec())
     }
 }
 
 /// Parsed files, by path.
-pub(super) struct Cache<T>(Mutex<HashMap<PathBuf, (Stamp, Arc<T>)>>);
+pub(super) struct Cache<T>(Mutex<HashMap<PathBuf, (FileVersion, Arc<T>)>>);
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
@@ -66,7 +66,7 @@ impl<T> Cache<T> {
     ) -> Result<Option<Arc<T>>, Failure> {
         let load = || {
             let mut files = lock(&self.0);
-            let stamp = Stamp::from(&path.metadata()?);
+            let stamp = FileVersion::from(&path.metadata()?);
             if let Some((_, parsed)) = files.get(path).filter(|(known, _)| *known == stamp) {
                 return Ok(Arc::clone(parsed));
             }
@@ -90,11 +90,11 @@ impl<T> Cache<T> {
         io::Write::write_all(&mut file, bytes)?;
         let after = file.metadata()?;
         if let Some((stamp, parsed)) = files.get_mut(path)
-            && *stamp == Stamp::from(&before)
+            && *stamp == FileVersion::from(&before)
             && after.len() == before.len() + bytes.len() as u64
         {
             amend(parsed);
-            *stamp = Stamp::from(&after);
+            *stamp = FileVersion::from(&after);
         }
         Ok(())
     }

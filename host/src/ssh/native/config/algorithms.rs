@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use ssh2::MethodType;
 
 use super::resolve::Values;
-use crate::ssh::blob::CERTIFICATE;
-use crate::ssh::pattern;
+use crate::ssh::native::blob::CERTIFICATE;
+use crate::ssh::native::pattern;
 
-const KEX: &str = "mlkem768x25519-sha256,curve25519-sha256,curve25519-sha256@libssh.org,\
+const KEX: &str = "mlkem768x25519-sha256,sntrup761x25519-sha512,\
+    sntrup761x25519-sha512@openssh.com,curve25519-sha256,curve25519-sha256@libssh.org,\
     ecdh-sha2-nistp256,ecdh-sha2-nistp384,ecdh-sha2-nistp521,\
     diffie-hellman-group-exchange-sha256,diffie-hellman-group16-sha512,\
     diffie-hellman-group18-sha512,diffie-hellman-group14-sha256";
@@ -22,7 +23,21 @@ const SIGNATURES: &str = "ssh-ed25519-cert-v01@openssh.com,\
     rsa-sha2-256-cert-v01@openssh.com,ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,\
     ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256";
 
-pub(in crate::ssh) type List = Vec<&'static str>;
+/// The post-quantum key exchanges that OpenSSH has.
+const POST_QUANTUM: [&str; 5] = [
+    "mlkem768x25519-sha256",
+    "mlkem768nistp256-sha256",
+    "mlkem1024nistp384-sha384",
+    "sntrup761x25519-sha512",
+    "sntrup761x25519-sha512@openssh.com",
+];
+
+/// In FIPS mode a distribution's ssh narrows its lists by rules of its own.
+static FIPS_MODE: LazyLock<bool> = LazyLock::new(|| {
+    std::fs::read("/proc/sys/crypto/fips_enabled").is_ok_and(|flag| flag.starts_with(b"1"))
+});
+
+pub(in crate::ssh::native) type List = Vec<&'static str>;
 
 /// What this build of libssh2 has: key exchanges, ciphers, MACs and signatures.
 static SUPPORTED: LazyLock<[List; 4]> = LazyLock::new(|| {
@@ -37,7 +52,8 @@ static SUPPORTED: LazyLock<[List; 4]> = LazyLock::new(|| {
     })
 });
 
-pub(in crate::ssh) struct Algorithms {
+#[derive(Debug)]
+pub(in crate::ssh::native) struct Algorithms {
     pub kex: List,
     pub ciphers: List,
     pub macs: List,
@@ -47,10 +63,14 @@ pub(in crate::ssh) struct Algorithms {
     pub user_keys: List,
     /// `PubkeyAcceptedAlgorithms` asks for RSA with SHA-1, which only ssh can sign with.
     pub wants_sha1: bool,
+    /// What the site has asked for, and only ssh is sure to give.
+    pub unmet_policy: Option<&'static str>,
+    /// How our key exchange may be weaker than the one that ssh would agree on.
+    pub post_quantum_shortfall: Option<&'static str>,
 }
 
 impl Algorithms {
-    pub(super) fn new(values: &Values) -> Result<Self, String> {
+    pub(super) fn new(values: &Values, crypto_policy: bool) -> Result<Self, String> {
         let [kex, ciphers, macs, signatures] = &*SUPPORTED;
         let list = |keyword: &str, defaults, supported| {
             let names = assemble(values.one(keyword), defaults, supported);
@@ -62,16 +82,52 @@ impl Algorithms {
         };
         let host_keys = values.one("HostKeyAlgorithms");
         let user_keys = values.one("PubkeyAcceptedAlgorithms");
+        let user_list = list("PubkeyAcceptedAlgorithms", SIGNATURES, signatures)?;
+        let mut host_list = list("HostKeyAlgorithms", SIGNATURES, signatures)?;
+        // Red Hat's policies name no HostKeyAlgorithms, since its ssh applies this list to both.
+        let is_banned = |name: &str| crypto_policy && !user_list.contains(&name);
+        let mut plain = host_list.iter().filter(|name| !name.ends_with(CERTIFICATE));
+        let limits_host_keys = plain.any(|name| is_banned(name));
+        host_list.retain(|name| !is_banned(name));
+        if host_list.iter().all(|name| name.ends_with(CERTIFICATE)) {
+            return Err("the crypto policy allows none of libssh2's HostKeyAlgorithms".into());
+        }
+        let named_kex = values.one("KexAlgorithms");
+        let puts_first = named_kex.is_some_and(|list| !list.starts_with(['+', '-']));
+        let unmet_policy = if *FIPS_MODE {
+            Some("this machine is in FIPS mode")
+        } else if limits_host_keys {
+            Some("the crypto policy limits the types of host key")
+        } else if puts_first && misses_post_quantum(named_kex, "", kex) {
+            Some("KexAlgorithms puts first a post-quantum key exchange that libssh2 lacks")
+        } else {
+            None
+        };
+        let kex_list = list("KexAlgorithms", KEX, kex)?;
+        let shortfall = match POST_QUANTUM.contains(&kex_list[0]) {
+            true => "its key exchange, unlike ssh's, is post-quantum only if the server has ML-KEM",
+            false => "it has no post-quantum key exchange, which OpenSSH 9.0 and later prefer",
+        };
         Ok(Self {
+            unmet_policy,
+            post_quantum_shortfall: misses_post_quantum(named_kex, KEX, kex).then_some(shortfall),
             wants_sha1: !assemble(user_keys, "", &vec!["ssh-rsa"]).is_empty(),
-            kex: list("KexAlgorithms", KEX, kex)?,
+            kex: kex_list,
             ciphers: list("Ciphers", CIPHERS, ciphers)?,
             macs: list("MACs", MACS, macs)?,
-            host_keys: list("HostKeyAlgorithms", SIGNATURES, signatures)?,
+            host_keys: host_list,
             host_keys_ordered: host_keys.is_some_and(|list| !list.starts_with(['+', '-'])),
-            user_keys: list("PubkeyAcceptedAlgorithms", SIGNATURES, signatures)?,
+            user_keys: user_list,
         })
     }
+}
+
+/// Whether ssh would prefer a post-quantum key exchange that libssh2 lacks to any classical one.
+fn misses_post_quantum(configured: Option<&str>, defaults: &str, supported: &List) -> bool {
+    let known = [&POST_QUANTUM[..], supported].concat();
+    let ranked = assemble(configured, defaults, &known);
+    let mut best = ranked.iter().take_while(|name| POST_QUANTUM.contains(name));
+    best.any(|name| !supported.contains(name))
 }
 
 /// A list replaces the defaults, or with `+`, `^` or `-` is appended, prepended or taken away.

@@ -2,7 +2,6 @@
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
-use sha2::{Digest, Sha256};
 use ssh_key::public::KeyData;
 
 pub(super) const CERTIFICATE: &str = "-cert-v01@openssh.com";
@@ -32,15 +31,28 @@ pub(super) fn key_type(algorithm: &str) -> &str {
     }
 }
 
+pub(super) fn is_supported(kind: &str) -> bool {
+    let kind = key_type(kind).trim_end_matches(CERTIFICATE);
+    matches!(kind, "ssh-ed25519" | "ssh-rsa") || kind.starts_with("ecdsa-sha2-nistp")
+}
+
 /// A public key or a certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Blob(pub(super) Vec<u8>);
 
 impl Blob {
     /// Decodes the two fields that a `.pub` file or a known_hosts line gives to a key.
+    ///
+    /// Of a type that only ssh knows, nothing but the name is checked.
     pub(super) fn from_fields(kind: &str, base64: &str) -> Option<Self> {
         let blob = Self(BASE64_STANDARD.decode(base64).ok()?);
-        (blob.kind() == key_type(kind) && blob.plain().data().is_some()).then_some(blob)
+        let is_sound = !blob.is_supported() || blob.plain().data().is_some();
+        (blob.kind() == key_type(kind) && is_sound).then_some(blob)
+    }
+
+    /// Whether libssh2 can sign and verify with this type of key.
+    pub(super) fn is_supported(&self) -> bool {
+        is_supported(self.kind())
     }
 
     pub(super) fn base64(&self) -> String {
@@ -90,7 +102,7 @@ impl Blob {
 
     /// The type and the hash, as `ssh-keygen -l` shows it.
     pub(super) fn fingerprint(&self) -> String {
-        let hash = BASE64_STANDARD_NO_PAD.encode(Sha256::digest(&self.0));
+        let hash = BASE64_STANDARD_NO_PAD.encode(openssl::sha::sha256(&self.0));
         format!("{} SHA256:{hash}", self.kind().escape_debug())
     }
 }

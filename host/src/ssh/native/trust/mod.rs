@@ -9,9 +9,10 @@ use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::blob::{self, Blob, CERTIFICATE};
-use super::config::{Checking, List, Settings};
+use super::config::{Checking, HostConfig, List};
 use super::files::{self, Cache};
-use super::{Pace, Setback};
+use super::obstacle::Obstacle;
+use crate::ssh::failures::HOW_TO_ACCEPT;
 use crate::{ErrorKind, Failure};
 use index::{Entry, Hashed, Index, Marker};
 
@@ -25,7 +26,7 @@ pub(super) struct KnownHosts(Cache<RwLock<Index>>);
 /// What the known_hosts files say about one host.
 pub(super) struct Records<'a> {
     store: &'a KnownHosts,
-    settings: &'a Settings,
+    config: &'a HostConfig,
     /// The host's name in the files.
     name: String,
     files: Vec<(&'a Path, Arc<RwLock<Index>>)>,
@@ -34,6 +35,14 @@ pub(super) struct Records<'a> {
     partial: bool,
     /// How much of the file that takes new keys had been read.
     seen: usize,
+}
+
+/// How many of the hashed names in known_hosts are tried before the key exchange.
+#[derive(Clone, Copy)]
+pub(super) enum Search {
+    /// If there are many, they are left until the server's key narrows them down.
+    Quick,
+    Complete,
 }
 
 /// How far a host is trusted.
@@ -57,40 +66,64 @@ fn read(index: &RwLock<Index>) -> RwLockReadGuard<'_, Index> {
 }
 
 impl KnownHosts {
-    /// Whether a certificate authority vouches for the host, which only ssh can check.
-    pub(super) fn has_authority(&self, settings: &Settings) -> Result<bool, Failure> {
-        let records = self.load(settings, 0)?;
-        let bare = records.bare_name();
-        let bare = bare.map(|name| records.lookup(name, Hashed::None));
-        let mut entries = records.entries.iter().chain(bare.iter().flatten());
-        Ok(entries.any(|(_, entry)| entry.marker == Marker::Authority))
+    /// Fails if only ssh can judge the host: an authority vouches for it, or none of its recorded
+    /// keys is of a type that libssh2 knows.
+    pub(super) fn check_usable(&self, config: &HostConfig) -> Result<(), Obstacle> {
+        let records = self.load(config, 0)?;
+        let mut files = records.files.iter();
+        let hashed = match files.any(|(_, index)| read(index).has_unsupported_keys) {
+            true => Hashed::All,
+            false => Hashed::None,
+        };
+        let own = records.lookup(&records.name, hashed);
+        let bare = records.bare_name().map(|name| records.lookup(name, hashed));
+        let bare = bare.unwrap_or_default();
+        if own
+            .iter()
+            .chain(&bare)
+            .any(|(_, entry)| entry.marker == Marker::Authority)
+        {
+            let reason = "known_hosts has a @cert-authority for the host";
+            return Err(Obstacle::NeedsSsh(reason.into()));
+        }
+        let entries = if own.is_empty() { &bare } else { &own };
+        let plain = entries.iter().filter(|(_, it)| it.marker == Marker::Plain);
+        match plain
+            .map(|(_, it)| &it.key)
+            .max_by_key(|key| key.is_supported())
+        {
+            Some(key) if !key.is_supported() => Err(Obstacle::NeedsSsh(format!(
+                "the host's key in known_hosts is of a type that libssh2 lacks, {:?}",
+                key.kind()
+            ))),
+            _ => Ok(()),
+        }
     }
 
-    /// At a quick pace, many hashed names are left until the server's key narrows them down.
     pub(super) fn records<'a>(
         &'a self,
-        settings: &'a Settings,
-        pace: Pace,
+        config: &'a HostConfig,
+        search: Search,
     ) -> Result<Records<'a>, Failure> {
-        match pace {
-            Pace::Quick => self.load(settings, FEW_HASHED),
-            Pace::Careful => self.load(settings, usize::MAX),
+        match search {
+            Search::Quick => self.load(config, FEW_HASHED),
+            Search::Complete => self.load(config, usize::MAX),
         }
     }
 
     fn load<'a>(
         &'a self,
-        settings: &'a Settings,
+        config: &'a HostConfig,
         max_hashed: usize,
     ) -> Result<Records<'a>, Failure> {
-        let trust = &settings.trust;
+        let trust = &config.trust;
         let mut records = Records {
             store: self,
-            settings,
-            name: match (&trust.alias, settings.port) {
+            config,
+            name: match (&trust.alias, config.port) {
                 (Some(alias), _) => alias.clone(),
-                (None, 22) => settings.host.clone(),
-                (None, port) => format!("[{}]:{port}", settings.host),
+                (None, 22) => config.host.clone(),
+                (None, port) => format!("[{}]:{port}", config.host),
             },
             files: Vec::new(),
             entries: Vec::new(),
@@ -134,13 +167,13 @@ impl<'a> Records<'a> {
 
     /// ssh also accepts a key that is listed without a port, if the port has no entry of its own.
     fn bare_name(&self) -> Option<&str> {
-        let settings = self.settings;
-        (settings.trust.alias.is_none() && settings.port != 22).then_some(&settings.host)
+        let config = self.config;
+        (config.trust.alias.is_none() && config.port != 22).then_some(&config.host)
     }
 
     /// The host key algorithms to ask for, those of recorded keys first.
     pub(super) fn algorithms(&self) -> List {
-        let algorithms = &self.settings.algorithms;
+        let algorithms = &self.config.algorithms;
         let mut list = algorithms.host_keys.clone();
         // A revoked key may be the authority behind a certificate, so we need to learn of any.
         list.retain(|name| !name.ends_with(CERTIFICATE) || self.has(Marker::Revoked));
@@ -157,12 +190,15 @@ impl<'a> Records<'a> {
     }
 
     /// Judges the key that the server proved to have, and records it if it is new and welcome.
-    pub(super) fn verify(mut self, key: &Blob) -> Result<Trusted, Setback> {
+    ///
+    /// `None` means that a quick search missed the type of key that is on record, so that the server
+    /// was never asked for it.
+    pub(super) fn verify(mut self, key: &Blob) -> Result<Option<Trusted>, Obstacle> {
         if key.is_certificate() {
-            return Err(Setback::NeedsSsh("the host has a certificate".into()));
+            return Err(Obstacle::NeedsSsh("the host has a certificate".into()));
         }
-        if key.is_rsa_below(self.settings.min_rsa_bits) {
-            let bits = self.settings.min_rsa_bits;
+        if key.is_rsa_below(self.config.min_rsa_bits) {
+            let bits = self.config.min_rsa_bits;
             return Err(refusal(format!(
                 "the host's RSA key is shorter than the {bits} bits of RequiredRSASize; give the \
                  server a stronger key"
@@ -171,18 +207,17 @@ impl<'a> Records<'a> {
         if self.partial {
             let with_key = self.lookup(&self.name, Hashed::WithKey(key));
             if let Verdict::Known = judge(&with_key, key) {
-                return Ok(Trusted::Fully);
+                return Ok(Some(Trusted::Fully));
             }
             let asked = self.algorithms();
             self.entries = self.lookup(&self.name, Hashed::All);
             let changed = matches!(judge(&self.entries, key), Verdict::Changed(_));
             let same_type = |(_, entry): &(_, Entry)| entry.key.kind() == key.kind();
             if changed && asked != self.algorithms() && !self.entries.iter().any(same_type) {
-                // The server was never asked for the type of key that is on record.
-                return Err(Setback::Hasty);
+                return Ok(None);
             }
         }
-        let checking = self.settings.trust.checking;
+        let checking = self.config.trust.checking;
         let mut verdict = judge(&self.entries, key);
         if let (Verdict::Unknown, Some(name)) = (&verdict, self.bare_name())
             && let bare @ (Verdict::Known | Verdict::Revoked(_)) =
@@ -190,7 +225,7 @@ impl<'a> Records<'a> {
         {
             verdict = bare;
         }
-        if let (Verdict::Unknown, Some(path)) = (&verdict, self.settings.trust.user_files.first())
+        if let (Verdict::Unknown, Some(path)) = (&verdict, self.config.trust.user_files.first())
             && checking != Checking::Strict
         {
             verdict = self.learn(path, key).unwrap_or_else(|error| {
@@ -200,9 +235,9 @@ impl<'a> Records<'a> {
         }
         let (name, shown) = (&self.name, key.fingerprint());
         match verdict {
-            Verdict::Known => Ok(Trusted::Fully),
-            Verdict::Unknown if checking == Checking::Off => Ok(Trusted::Fully),
-            _ if checking == Checking::Off => Ok(Trusted::WithoutPasswords),
+            Verdict::Known => Ok(Some(Trusted::Fully)),
+            Verdict::Unknown if checking == Checking::Off => Ok(Some(Trusted::Fully)),
+            _ if checking == Checking::Off => Ok(Some(Trusted::WithoutPasswords)),
             Verdict::Unknown => Err(refusal(format!(
                 "the host key of {name} is not known: {shown}; {HOW_TO_ACCEPT}"
             ))),
@@ -233,14 +268,14 @@ impl<'a> Records<'a> {
         let tail = files::read(&file, MAX_FILE)?;
         let recent = Index::parse(&tail).lookup(&self.name, Hashed::All);
         if !recent.is_empty() {
-            let records = self.store.records(self.settings, Pace::Careful);
+            let records = self.store.records(self.config, Search::Complete);
             match judge(&records.map_err(io::Error::other)?.entries, key) {
                 Verdict::Unknown => {}
                 verdict => return Ok(verdict),
             }
         }
         let mut name = self.name.clone();
-        if self.settings.trust.hash {
+        if self.config.trust.hash {
             let mut salt = [0; 20];
             openssl::rand::rand_bytes(&mut salt)?;
             name = index::hash_name(&name, &salt);
@@ -257,10 +292,7 @@ impl<'a> Records<'a> {
     }
 }
 
-pub(super) const HOW_TO_ACCEPT: &str = "if that is the host's key, accept it by logging in once \
-    with ssh, or set `StrictHostKeyChecking accept-new` in ssh_config";
-
-fn refusal(message: String) -> Setback {
+fn refusal(message: String) -> Obstacle {
     Failure::new(ErrorKind::HostKey, message).into()
 }
 

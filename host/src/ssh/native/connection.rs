@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ssh2::{Channel, Error, ErrorCode, Session};
 
-use super::ffi::{Plug, metered_session};
+use super::ffi::IoCallbacks;
+use super::obstacle::{broken, exhausted};
 use super::wire::Wire;
+use crate::Failure;
 use crate::ssh::deadline::Deadline;
-use crate::{ErrorKind, Failure};
 
 /// Far more than any login takes.
 const MAX_LOGIN_BYTES: u64 = 4 << 20;
@@ -16,9 +17,9 @@ const MAX_LOGIN_BYTES: u64 = 4 << 20;
 /// How long a server gets to pass on a closed channel's last bytes, which it drops if we hang up.
 pub(super) const HANDOVER: Duration = Duration::from_millis(500);
 
-pub(super) struct Link {
+pub(super) struct Connection {
     pub(super) session: Session,
-    plug: Plug,
+    callbacks: IoCallbacks,
     pub(super) wire: Wire,
 }
 
@@ -26,21 +27,12 @@ pub(super) fn would_block(error: &Error) -> bool {
     error.code() == ErrorCode::Session(libssh2_sys::LIBSSH2_ERROR_EAGAIN)
 }
 
-pub(super) fn broken(error: impl std::fmt::Display) -> Failure {
-    let message = format!("the SSH connection failed: {error}; try again, or see `ssh -v`");
-    Failure::new(ErrorKind::Connect, message)
-}
-
-impl Link {
+impl Connection {
     pub(super) fn new(wire: Wire) -> Result<Self, Failure> {
-        let mut session = metered_session().ok_or_else(|| {
-            let reason =
-                "can't set up libssh2; check this process's limits, or use --transport openssh";
-            Failure::new(ErrorKind::Connect, reason)
-        })?;
+        let mut session = Session::new().map_err(exhausted)?;
         session.set_blocking(false);
         Ok(Self {
-            plug: Plug::fit(&mut session),
+            callbacks: IoCallbacks::install(&mut session),
             session,
             wire,
         })
@@ -48,14 +40,15 @@ impl Link {
 
     /// Calls libssh2, which can send but sees nothing new arrive.
     pub(super) fn call<T>(&mut self, call: impl FnOnce(&mut Session) -> T) -> T {
-        self.plug.lend(&mut self.wire, || call(&mut self.session))
+        self.callbacks
+            .lend(&mut self.wire, || call(&mut self.session))
     }
 
     /// Calls libssh2, which first takes in what has arrived.
-    pub(super) fn pull<T>(&mut self, call: impl FnOnce(&mut Session) -> T) -> T {
-        self.wire.admit();
+    pub(super) fn call_reading<T>(&mut self, call: impl FnOnce(&mut Session) -> T) -> T {
+        self.wire.allow_reading();
         let result = self.call(call);
-        self.wire.bar();
+        self.wire.stop_reading();
         result
     }
 
@@ -68,13 +61,13 @@ impl Link {
     ) -> Result<Result<T, Error>, Failure> {
         loop {
             let before = self.wire.received;
-            match self.pull(&mut call) {
+            match self.call_reading(&mut call) {
                 Err(error) if would_block(&error) => {}
                 answer => return Ok(answer),
             }
             // A failed send shows itself as the end of what arrives.
             let _ = self.wire.flush();
-            if self.wire.flooded || self.wire.received > MAX_LOGIN_BYTES {
+            if self.wire.meter.is_flooded() || self.wire.received > MAX_LOGIN_BYTES {
                 return Err(broken("the server sends without end"));
             }
             if self.wire.ended {
@@ -84,7 +77,7 @@ impl Link {
             if self.wire.received == before
                 && let Some(readiness) = self.wire.readiness()
             {
-                self.wire.hurry();
+                self.wire.acknowledge_at_once();
                 readiness.wait(Some(deadline.end())).map_err(broken)?;
             }
         }
@@ -92,7 +85,25 @@ impl Link {
 
     /// Reads what libssh2 holds for one of a channel's streams.
     pub(super) fn read(&mut self, stream: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
-        self.call(|_| stream.read(buffer))
+        let result = self.call(|_| stream.read(buffer));
+        self.count_delivery(result)
+    }
+
+    /// As [`Self::read`], after libssh2 has taken in what has arrived.
+    pub(super) fn read_arrivals(
+        &mut self,
+        stream: &mut impl Read,
+        buffer: &mut [u8],
+    ) -> io::Result<usize> {
+        let result = self.call_reading(|_| stream.read(buffer));
+        self.count_delivery(result)
+    }
+
+    fn count_delivery(&mut self, result: io::Result<usize>) -> io::Result<usize> {
+        if let Ok(count @ 1..) = result {
+            self.wire.meter.delivered(count);
+        }
+        result
     }
 
     /// Queues up to `limit` bytes for a channel, from `*done` on, which it advances.
@@ -118,7 +129,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
         if self.wire.received > 0 && !self.wire.ended {
             let _ = self.call(|session| session.disconnect(None, "done", None));

@@ -7,34 +7,35 @@ use std::time::Duration;
 use super::algorithms::Algorithms;
 use super::keywords::{KEYWORDS, Role};
 use super::resolve::Values;
-use crate::ssh::{Destination, pattern};
+use crate::ssh::destination::Destination;
+use crate::ssh::native::pattern;
 
-pub(in crate::ssh) struct Settings {
+pub(in crate::ssh::native) struct HostConfig {
     pub host: String,
     pub user: String,
     pub port: u16,
     pub family: Family,
-    pub route: Route,
+    pub proxy: Proxy,
     pub connect_timeout: Option<Duration>,
     pub compression: bool,
     pub algorithms: Algorithms,
     pub min_rsa_bits: usize,
-    pub trust: Trust,
-    pub login: Login,
+    pub trust: TrustConfig,
+    pub login: LoginConfig,
     pub environment: Vec<(String, String)>,
-    /// A convenience that only ssh offers, and that is safe to go without.
-    pub prefers_ssh: Option<String>,
+    /// The agent forwarding or master connection that is asked for, which only ssh can provide.
+    pub ssh_service: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::ssh) enum Family {
+pub(in crate::ssh::native) enum Family {
     Any,
     V4,
     V6,
 }
 
-pub(in crate::ssh) enum Route {
-    Direct,
+pub(in crate::ssh::native) enum Proxy {
+    None,
     Command(String),
     /// Through `last`, which is reached through the hops `before` it or else as its own config says.
     Jump {
@@ -44,7 +45,7 @@ pub(in crate::ssh) enum Route {
 }
 
 #[derive(Debug)]
-pub(in crate::ssh) struct Trust {
+pub(in crate::ssh::native) struct TrustConfig {
     pub alias: Option<String>,
     pub checking: Checking,
     pub user_files: Vec<PathBuf>,
@@ -54,13 +55,13 @@ pub(in crate::ssh) struct Trust {
 
 /// `StrictHostKeyChecking`. Nobody is asked about a key, so `ask` is `Strict`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::ssh) enum Checking {
+pub(in crate::ssh::native) enum Checking {
     Strict,
     AcceptNew,
     Off,
 }
 
-pub(in crate::ssh) struct Login {
+pub(in crate::ssh::native) struct LoginConfig {
     /// The methods that are switched on, by their protocol names, best first.
     pub methods: Vec<&'static str>,
     pub identity_files: Vec<PathBuf>,
@@ -72,10 +73,10 @@ pub(in crate::ssh) struct Login {
     pub batch: bool,
 }
 
-impl Settings {
-    pub(super) fn new(values: &Values) -> Result<Self, String> {
+impl HostConfig {
+    pub(super) fn new(values: &Values, crypto_policy: bool) -> Result<Self, String> {
         for keyword in KEYWORDS {
-            if let Role::Foreign(harmless) = keyword.role {
+            if let Role::OnlySsh(harmless) = keyword.role {
                 let is_harmless = |value: &&str| harmless.contains(&&*value.to_ascii_lowercase());
                 if !values.all(keyword.name).iter().all(is_harmless) {
                     return Err(format!("ssh_config sets {}", keyword.name));
@@ -105,15 +106,15 @@ impl Settings {
             user: user.to_owned(),
             port: values.port()?,
             family: family?.unwrap_or(Family::Any),
-            route: route(values)?,
+            proxy: proxy(values)?,
             connect_timeout: connect_timeout.filter(|timeout| !timeout.is_zero()),
             compression: values.flag("Compression", false)?,
-            algorithms: Algorithms::new(values)?,
+            algorithms: Algorithms::new(values, crypto_policy)?,
             min_rsa_bits: min_rsa_bits.unwrap_or(0).max(1024),
             trust: trust(values)?,
             login: login(values)?,
             environment: environment(values),
-            prefers_ssh: prefers_ssh(values),
+            ssh_service: ssh_service(values),
         })
     }
 }
@@ -136,20 +137,20 @@ fn duration(text: &str) -> Option<Duration> {
     parts.sum()
 }
 
-fn route(values: &Values) -> Result<Route, String> {
+fn proxy(values: &Values) -> Result<Proxy, String> {
     if let Some(command) = values.some("ProxyCommand") {
-        return Ok(Route::Command(values.expand(command)?));
+        return Ok(Proxy::Command(values.expand(command)?));
     }
     let Some(hops) = values.some("ProxyJump") else {
-        return Ok(Route::Direct);
+        return Ok(Proxy::None);
     };
     let hops = values.expand(hops)?;
     let (before, last) = match hops.rsplit_once(',') {
         Some((before, last)) => (Some(before.to_owned()), last),
         None => (None, &*hops),
     };
-    match last.strip_prefix("ssh://").unwrap_or(last).parse() {
-        Ok(last) => Ok(Route::Jump { last, before }),
+    match last.parse() {
+        Ok(last) => Ok(Proxy::Jump { last, before }),
         Err(_) => Err(format!("ProxyJump is {hops:?}")),
     }
 }
@@ -167,7 +168,7 @@ fn paths(values: &Values, keyword: &str, defaults: &[&str]) -> Result<Vec<PathBu
     Ok(paths)
 }
 
-fn trust(values: &Values) -> Result<Trust, String> {
+fn trust(values: &Values) -> Result<TrustConfig, String> {
     let checking = values.parsed("StrictHostKeyChecking", |value| match value {
         "yes" | "true" | "ask" => Some(Checking::Strict),
         "accept-new" => Some(Checking::AcceptNew),
@@ -175,12 +176,14 @@ fn trust(values: &Values) -> Result<Trust, String> {
         _ => None,
     });
     let user_files = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"];
-    let global_files = ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"];
+    let folder = values.controller.system_folder.display();
+    let global_files = ["", "2"].map(|suffix| format!("{folder}/ssh_known_hosts{suffix}"));
+    let global_files = global_files.each_ref().map(String::as_str);
     let named = values.all("GlobalKnownHostsFile");
     if named.iter().any(|path| path.contains(['%', '$'])) {
         return Err("ssh expands no tokens in GlobalKnownHostsFile".into());
     }
-    Ok(Trust {
+    Ok(TrustConfig {
         alias: values.one("HostKeyAlias").map(str::to_ascii_lowercase),
         checking: checking?.unwrap_or(Checking::Strict),
         user_files: paths(values, "UserKnownHostsFile", &user_files)?,
@@ -189,7 +192,7 @@ fn trust(values: &Values) -> Result<Trust, String> {
     })
 }
 
-fn login(values: &Values) -> Result<Login, String> {
+fn login(values: &Values) -> Result<LoginConfig, String> {
     let prompts = values.parsed("NumberOfPasswordPrompts", |n| n.parse::<u32>().ok())? != Some(0);
     let interactive = values.flag("KbdInteractiveAuthentication", true)?;
     let password = values.flag("PasswordAuthentication", true)?;
@@ -214,10 +217,11 @@ fn login(values: &Values) -> Result<Login, String> {
         "~/.ssh/id_ecdsa_sk",
         "~/.ssh/id_ed25519",
         "~/.ssh/id_ed25519_sk",
+        "~/.ssh/id_mldsa44_ed25519",
     ];
     let first = values.destination.identity_file.as_ref();
     let first = first.map(|path| match path.strip_prefix("~") {
-        Ok(rest) => values.local.home.join(rest),
+        Ok(rest) => values.controller.home.join(rest),
         Err(_) => path.clone(),
     });
     let usual: &[&str] = if first.is_some() { &[] } else { &usual };
@@ -231,7 +235,7 @@ fn login(values: &Values) -> Result<Login, String> {
         Some(name) if name.starts_with('$') && !name.starts_with("${") => variable(&name[1..]),
         Some(path) => Some(values.path(path)?),
     };
-    Ok(Login {
+    Ok(LoginConfig {
         methods,
         identities_named: first.is_some() || values.one("IdentityFile").is_some(),
         identity_files: first.into_iter().chain(identity_files).collect(),
@@ -262,7 +266,7 @@ fn environment(values: &Values) -> Vec<(String, String)> {
         .collect()
 }
 
-fn prefers_ssh(values: &Values) -> Option<String> {
+fn ssh_service(values: &Values) -> Option<String> {
     if values.flag("ForwardAgent", false) != Ok(false) {
         return Some("ssh_config sets ForwardAgent".into());
     }

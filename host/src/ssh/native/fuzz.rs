@@ -5,8 +5,8 @@ use super::config::Config;
 /// Parses `bytes` as ssh_config, and gives the user, real name and port for `host`.
 pub fn ssh_config(bytes: &[u8], host: &str) -> Option<(String, String, u16)> {
     let config = Config::from_bytes(bytes).ok()?;
-    let settings = config.resolve(&host.parse().ok()?, None, None).ok()?;
-    Some((settings.user, settings.host, settings.port))
+    let config = config.resolve(&host.parse().ok()?, None, None).ok()?;
+    Some((config.user, config.host, config.port))
 }
 
 /// Parses `bytes` as known_hosts, and counts the sound entries for `name`.

@@ -14,7 +14,7 @@ pub(super) enum Role {
     /// Honoured. Every line adds values.
     Gathered,
     /// Only ssh can honour a value other than these.
-    Foreign(&'static [&'static str]),
+    OnlySsh(&'static [&'static str]),
 }
 
 impl Keyword {
@@ -27,14 +27,14 @@ const fn keyword(name: &'static str, role: Role) -> Keyword {
     Keyword { name, role }
 }
 
-const OFF: Role = Role::Foreign(&["no", "false"]);
-const NONE: Role = Role::Foreign(&["none"]);
+const OFF: Role = Role::OnlySsh(&["no", "false"]);
+const NONE: Role = Role::OnlySsh(&["none"]);
 
 pub(super) static KEYWORDS: &[Keyword] = &[
     keyword("AddressFamily", Role::One),
     keyword("BatchMode", Role::One),
-    keyword("BindAddress", Role::Foreign(&[])),
-    keyword("BindInterface", Role::Foreign(&[])),
+    keyword("BindAddress", Role::OnlySsh(&[])),
+    keyword("BindInterface", Role::OnlySsh(&[])),
     keyword("CanonicalizeHostname", OFF),
     keyword("CertificateFile", Role::Gathered),
     keyword("ChannelTimeout", NONE),
@@ -58,7 +58,7 @@ pub(super) static KEYWORDS: &[Keyword] = &[
     keyword("IdentityFile", Role::Gathered),
     keyword("Include", Role::Gathered),
     keyword("KbdInteractiveAuthentication", Role::One),
-    keyword("KbdInteractiveDevices", Role::Foreign(&[])),
+    keyword("KbdInteractiveDevices", Role::OnlySsh(&[])),
     keyword("KexAlgorithms", Role::One),
     keyword("KnownHostsCommand", NONE),
     keyword("MACs", Role::One),
@@ -74,7 +74,7 @@ pub(super) static KEYWORDS: &[Keyword] = &[
     keyword("PubkeyAcceptedAlgorithms", Role::One),
     keyword("PubkeyAuthentication", Role::One),
     keyword("RefuseConnection", OFF),
-    keyword("RekeyLimit", Role::Foreign(&["default", "none", "0"])),
+    keyword("RekeyLimit", Role::OnlySsh(&["default", "none", "0"])),
     keyword("RequiredRSASize", Role::One),
     keyword("RevokedHostKeys", NONE),
     keyword("SendEnv", Role::Gathered),
@@ -96,17 +96,6 @@ pub(super) fn find(name: &str) -> Option<&'static Keyword> {
     keywords.find(|keyword| keyword.name.eq_ignore_ascii_case(name))
 }
 
-/// The option that undoes `name`, if that would break a pipe and came with OpenSSH 7.6 or later.
-pub(super) fn recent_override(name: &str) -> Option<&'static str> {
-    Some(match &*name.to_ascii_lowercase() {
-        "forkafterauthentication" => "-oForkAfterAuthentication=no",
-        "remotecommand" => "-oRemoteCommand=none",
-        "sessiontype" => "-oSessionType=default",
-        "stdinnull" => "-oStdinNull=no",
-        _ => return None,
-    })
-}
-
 /// Whether `name` is about terminals, forwarding or logging, which a pipe to the shim has none of,
 /// or only tunes a feature that leads to ssh when it is switched on.
 pub(super) fn is_irrelevant(name: &str) -> bool {
@@ -114,14 +103,15 @@ pub(super) fn is_irrelevant(name: &str) -> bool {
         CanonicalizeMaxDots CanonicalizePermittedCNAMEs CASignatureAlgorithms Cipher \
         ClearAllForwardings CompressionLevel ConnectionAttempts ControlMaster ControlPersist \
         DynamicForward EnableEscapeCommandline EnableSSHKeysign EscapeChar ExitOnForwardFailure \
-        FingerprintHash ForwardX11 ForwardX11Timeout ForwardX11Trusted GatewayPorts \
-        GSSAPIClientIdentity GSSAPIKexAlgorithms GSSAPIRenewalForcesRekey GSSAPIServerIdentity \
-        GSSAPITrustDns HostbasedAcceptedAlgorithms HostbasedKeyTypes IgnoreUnknown IPQoS \
-        LocalCommand LocalForward LogLevel LogVerbose ObscureKeystrokeTiming PermitLocalCommand \
-        PermitRemoteOpen Protocol RemoteForward RequestTTY RhostsRSAAuthentication \
-        RSAAuthentication SecurityKeyProvider ServerAliveCountMax ServerAliveInterval \
-        StreamLocalBindMask StreamLocalBindUnlink SyslogFacility TCPKeepAlive Tunnel TunnelDevice \
-        UpdateHostKeys UseRoaming VisualHostKey WarnWeakCrypto XAuthLocation";
+        FingerprintHash ForkAfterAuthentication ForwardX11 ForwardX11Timeout ForwardX11Trusted \
+        GatewayPorts GSSAPIClientIdentity GSSAPIKexAlgorithms GSSAPIRenewalForcesRekey \
+        GSSAPIServerIdentity GSSAPITrustDns HostbasedAcceptedAlgorithms HostbasedKeyTypes \
+        IgnoreUnknown IPQoS LocalCommand LocalForward LogLevel LogVerbose ObscureKeystrokeTiming \
+        PermitLocalCommand PermitRemoteOpen Protocol RemoteCommand RemoteForward RequestTTY \
+        RhostsRSAAuthentication RSAAuthentication SecurityKeyProvider ServerAliveCountMax \
+        ServerAliveInterval SessionType StdinNull StreamLocalBindMask StreamLocalBindUnlink \
+        SyslogFacility TCPKeepAlive Tunnel TunnelDevice UpdateHostKeys UseRoaming VisualHostKey \
+        WarnWeakCrypto XAuthLocation";
     let mut names = NAMES.split(' ');
     names.any(|known| known.eq_ignore_ascii_case(name))
 }

@@ -3,53 +3,54 @@
 //! Whatever is not understood here is never guessed at: it is a reason to use the system's ssh.
 
 mod algorithms;
+mod controller;
+mod host;
 mod keywords;
-mod local;
 mod parse;
 mod resolve;
-mod settings;
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::deadline::Deadline;
-use super::{Destination, files};
+use super::files;
+use crate::ssh::deadline::Deadline;
+use crate::ssh::destination::Destination;
 use crate::{ErrorKind, Failure};
-use local::Local;
+use controller::Controller;
 use parse::{Line, Parser};
 use resolve::Values;
 
 pub(super) use algorithms::List;
-pub(super) use settings::{Checking, Family, Login, Route, Settings};
+pub(super) use host::{Checking, Family, HostConfig, LoginConfig, Proxy};
 
 pub(super) struct Config {
-    local: Local,
+    controller: Controller,
     lines: Vec<Line>,
     final_pass: bool,
-    foreign: Option<String>,
-    /// Options that the system's ssh needs, to undo what would break a pipe.
-    pub(super) overrides: Vec<&'static str>,
+    needs_ssh: Option<String>,
+    /// The machine has a system-wide crypto policy, as Red Hat's and SUSE's do.
+    crypto_policy: bool,
 }
 
 impl Config {
     /// Reads the file that `ssh -F` would be given, or else the user's and the system's.
-    pub(super) fn load(chosen: Option<&Path>) -> Result<Self, Failure> {
-        Self::parsed_by(|parser, local| match chosen {
+    pub(super) fn load(chosen: Option<&Path>, system_folder: PathBuf) -> Result<Self, Failure> {
+        Self::parsed_by(system_folder, |parser, controller| match chosen {
             Some(path) if path == "none" => Ok(Vec::new()),
             Some(path) => {
                 let file = File::open(path).map_err(|error| files::unreadable(path, &error))?;
-                parser.file(&file, path, &local.include_home().join(".ssh"), 0)
+                parser.file(&file, path, &controller.include_home().join(".ssh"), 0)
             }
             None => {
                 let mut files = Vec::new();
-                let path = &local.home.join(".ssh/config");
+                let path = &controller.home.join(".ssh/config");
                 if let Some(file) = files::optional(path, File::open(path))? {
-                    let base = local.include_home().join(".ssh");
+                    let base = controller.include_home().join(".ssh");
                     files.push(Line::Include(parser.guarded_file(&file, path, &base, 0)?));
                 }
-                let path = Path::new("/etc/ssh/ssh_config");
+                let path = &controller.system_config();
                 if let Some(file) = files::optional(path, File::open(path))? {
-                    let base = Path::new("/etc/ssh");
+                    let base = &controller.system_folder;
                     files.push(Line::Include(parser.file(&file, path, base, 0)?));
                 }
                 Ok(files)
@@ -60,23 +61,26 @@ impl Config {
     /// Parses `bytes` alone, and follows no `Include`.
     #[cfg(any(test, feature = "fuzzing"))]
     pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self, Failure> {
-        Self::parsed_by(|parser, _| parser.lines(bytes, Path::new("-")))
+        Self::parsed_by("/etc/ssh".into(), |parser, _| {
+            parser.lines(bytes, Path::new("-"))
+        })
     }
 
     fn parsed_by(
-        parse: impl FnOnce(&mut Parser, &Local) -> Result<Vec<Line>, Failure>,
+        system_folder: PathBuf,
+        parse: impl FnOnce(&mut Parser, &Controller) -> Result<Vec<Line>, Failure>,
     ) -> Result<Self, Failure> {
-        let local = Local::discover().map_err(|error| {
+        let controller = Controller::discover(system_folder).map_err(|error| {
             let message = format!("can't look up this account: {error}; check that `id` works");
             Failure::new(ErrorKind::Config, message)
         })?;
-        let mut parser = Parser::new(&local);
+        let mut parser = Parser::new(&controller);
         Ok(Self {
-            lines: parse(&mut parser, &local)?,
+            lines: parse(&mut parser, &controller)?,
             final_pass: parser.final_pass,
-            foreign: parser.foreign,
-            overrides: parser.overrides,
-            local,
+            needs_ssh: parser.needs_ssh,
+            crypto_policy: parser.crypto_policy || Path::new("/etc/crypto-policies").is_dir(),
+            controller,
         })
     }
 
@@ -88,11 +92,11 @@ impl Config {
         destination: &Destination,
         jump: Option<&String>,
         deadline: Option<&Deadline>,
-    ) -> Result<Settings, String> {
-        if let Some(reason) = &self.foreign {
+    ) -> Result<HostConfig, String> {
+        if let Some(reason) = &self.needs_ssh {
             return Err(reason.clone());
         }
-        let mut values = Values::new(&self.local, destination);
+        let mut values = Values::new(&self.controller, destination);
         if let Some((hops, keyword)) = jump.zip(keywords::find("ProxyJump")) {
             values.set(keyword, std::slice::from_ref(hops));
         }
@@ -101,6 +105,6 @@ impl Config {
         if self.final_pass {
             values.apply(&self.lines, deadline)?;
         }
-        Settings::new(&values)
+        HostConfig::new(&values, self.crypto_policy)
     }
 }

@@ -11,15 +11,17 @@ use std::sync::mpsc;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use sha1::{Digest, Sha1};
 
-use super::Local;
+use super::controller::Controller;
 use super::keywords::{Keyword, Role};
 use super::parse::{Criterion, Line};
 use crate::ssh::deadline::Deadline;
-use crate::ssh::{Destination, pattern, shell};
+use crate::ssh::destination::Destination;
+use crate::ssh::native::pattern;
+use crate::ssh::system::shell;
 
 /// The values that apply to one host. An `Err` names what only ssh can judge.
 pub(super) struct Values<'a> {
-    pub(super) local: &'a Local,
+    pub(super) controller: &'a Controller,
     pub(super) destination: &'a Destination,
     values: HashMap<&'static str, Vec<&'a str>>,
     /// The host's real name, which is settled before the final pass.
@@ -27,9 +29,9 @@ pub(super) struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    pub(super) fn new(local: &'a Local, destination: &'a Destination) -> Self {
+    pub(super) fn new(controller: &'a Controller, destination: &'a Destination) -> Self {
         Self {
-            local,
+            controller,
             destination,
             values: HashMap::new(),
             settled: None,
@@ -98,7 +100,7 @@ impl<'a> Values<'a> {
                 deadline.map_or(Ok(false), |deadline| succeeds(&command, deadline))?
             }
             "host" => pattern::selects_host(list, &self.host()?),
-            "localuser" => pattern::selects(list.split(','), &self.local.user),
+            "localuser" => pattern::selects(list.split(','), &self.controller.user),
             "originalhost" => pattern::selects_host(list, &self.destination.host),
             "user" => pattern::selects(list.split(','), self.user()),
             _all => true,
@@ -150,7 +152,7 @@ impl<'a> Values<'a> {
 
     pub(super) fn user(&self) -> &str {
         let user = self.destination.user.as_deref().or(self.one("User"));
-        user.unwrap_or(&self.local.user)
+        user.unwrap_or(&self.controller.user)
     }
 
     pub(super) fn port(&self) -> Result<u16, String> {
@@ -164,25 +166,25 @@ impl<'a> Values<'a> {
         if !text.contains('%') {
             return Ok(text.to_owned());
         }
-        let (host, port, local) = (self.host()?, self.port()?, self.local);
+        let (host, port, controller) = (self.host()?, self.port()?, self.controller);
         let alias = &self.destination.host;
         substitute(text, |token| {
             Some(match token {
                 // OpenSSH's versions differ on whether the jump host is part of the hash.
                 'C' if self.some("ProxyJump").is_none() => {
-                    let connection = format!("{}{host}{port}{}", local.hostname, self.user());
+                    let connection = format!("{}{host}{port}{}", controller.hostname, self.user());
                     format!("{:x}", Sha1::digest(connection))
                 }
-                'd' => local.home.to_str()?.to_owned(),
+                'd' => controller.home.to_str()?.to_owned(),
                 'h' => host.clone(),
-                'i' => local.uid.to_string(),
+                'i' => controller.uid.to_string(),
                 'k' => self.one("HostKeyAlias").unwrap_or(alias).to_owned(),
-                'L' => local.hostname.split('.').next()?.to_owned(),
-                'l' => local.hostname.clone(),
+                'L' => controller.hostname.split('.').next()?.to_owned(),
+                'l' => controller.hostname.clone(),
                 'n' => alias.clone(),
                 'p' => port.to_string(),
                 'r' => self.user().to_owned(),
-                'u' => local.user.clone(),
+                'u' => controller.user.clone(),
                 _ => return None,
             })
         })
@@ -192,7 +194,7 @@ impl<'a> Values<'a> {
     pub(super) fn path(&self, text: &str) -> Result<PathBuf, String> {
         let unexpandable = || format!("only ssh can expand {text:?}");
         let (mut path, mut rest) = match text.strip_prefix('~') {
-            Some(rest) if rest.starts_with('/') => (self.local.home.clone().into(), rest),
+            Some(rest) if rest.starts_with('/') => (self.controller.home.clone().into(), rest),
             Some(_) => return Err(unexpandable()),
             None => (std::ffi::OsString::new(), text),
         };

@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, Mac};
 
-use crate::ssh::blob::Blob;
-use crate::ssh::{files, pattern};
+use crate::ssh::native::blob::{self, Blob};
+use crate::ssh::native::{files, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Marker {
@@ -44,6 +44,8 @@ pub(super) struct Index {
     hashed: BTreeSet<(u64, usize)>,
     /// Lines with a wildcard or a marker, which every look-up tries.
     general: Vec<usize>,
+    /// Some line has a type of key that only ssh knows.
+    pub(super) has_unsupported_keys: bool,
 }
 
 struct Fields<'a> {
@@ -79,6 +81,7 @@ impl Index {
         let Some(fields) = Fields::split(line) else {
             return;
         };
+        self.has_unsupported_keys |= !blob::is_supported(fields.kind);
         if fields.marker != Marker::Plain || fields.names.contains(['*', '?']) {
             self.general.push(number);
         } else if fields.names.starts_with('|') {

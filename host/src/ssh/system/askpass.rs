@@ -10,13 +10,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
 use rustix::fs::{Access, CWD, Mode, access, mkfifoat};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
 
-use super::secrets::{NO_PASSWORD, Secrets, asks_for_password};
+use super::installation::Installation;
+use crate::ssh::secrets::{Secrets, asks_for_password, no_answer_to};
 use crate::{ErrorKind, Failure};
 
 const SCRIPT: &str = r#"#!/bin/sh
@@ -26,19 +26,6 @@ printf '%s%s\000' "$BSUP_ASKPASS_TAG" "$1" >&2
 IFS= read -r answer <"$0.answers" && [ -n "$answer" ] && printf '%s\n' "${answer#+}"
 "#;
 
-/// Since 8.5, ssh puts the account before a server's words. With an older one, a server can word
-/// its question as ssh's own and ask for a key's passphrase.
-static LABELS_QUESTIONS: LazyLock<bool> = LazyLock::new(|| {
-    let version = || {
-        let said = String::from_utf8(Command::new("ssh").arg("-V").output().ok()?.stderr).ok()?;
-        let digits = said.split_once("OpenSSH_")?.1;
-        let mut numbers = digits.split(|c: char| !c.is_ascii_digit());
-        let mut number = || numbers.next()?.parse::<u32>().ok();
-        number().zip(number())
-    };
-    version() >= Some((8, 5))
-});
-
 pub(super) struct Askpass {
     _folder: TempDir,
     tag: String,
@@ -46,7 +33,7 @@ pub(super) struct Askpass {
     /// Whose passwords have been given. Being asked again means they were wrong.
     given: HashSet<String>,
     /// The fingerprint of an unknown host key that ssh asked about.
-    pub(super) unknown_key: Option<String>,
+    unknown_key: Option<String>,
 }
 
 /// Writes the script to a new folder in `parent`, unless that is mounted `noexec`.
@@ -66,7 +53,7 @@ impl Askpass {
     /// Sends the questions of any ssh that `command` starts to us.
     pub(super) fn attach(command: &mut Command) -> io::Result<Self> {
         let mut random = [0; 16];
-        openssl::rand::rand_bytes(&mut random)?;
+        getrandom::fill(&mut random).map_err(io::Error::other)?;
         let tag = format!("{:032x}", u128::from_ne_bytes(random));
         let others = [
             std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
@@ -78,7 +65,7 @@ impl Askpass {
         })?;
         let pipe = script.with_extension("answers");
         mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
-        // Open for reading too, it waits for no reader. The script sees it end when we go.
+        // Opening a named pipe for reading too keeps the open from waiting for a reader.
         let answers = File::options().read(true).write(true).open(pipe)?;
         command
             .env("BSUP_ASKPASS_TAG", &tag)
@@ -93,14 +80,30 @@ impl Askpass {
         })
     }
 
+    pub(super) fn gave_password(&self) -> bool {
+        !self.given.is_empty()
+    }
+
+    pub(super) fn unknown_key(&self) -> Option<&str> {
+        self.unknown_key.as_deref()
+    }
+
     /// Takes each complete question out of `stderr` and answers it.
-    pub(super) fn serve(&mut self, stderr: &mut Vec<u8>, secrets: &Secrets) -> Result<(), Failure> {
+    pub(super) fn serve(
+        &mut self,
+        stderr: &mut Vec<u8>,
+        secrets: Secrets,
+        installation: &Installation,
+    ) -> Result<(), Failure> {
         while let Some(start) = memchr::memmem::find(stderr, self.tag.as_bytes())
             && let Some(length) = memchr::memchr(0, &stderr[start..])
         {
             let tagged: Vec<_> = stderr.drain(start..=start + length).collect();
             let question = String::from_utf8_lossy(&tagged[self.tag.len()..length]);
-            let answer = self.answer(&question, secrets)?;
+            let answer = self.answer(
+                &question,
+                secrets.remembering(installation.labels_questions()),
+            )?;
             let line = answer.as_ref().map(ExposeSecret::expose_secret);
             // ssh reads one line of at most 1,023 bytes. More could also block on the pipe.
             let parts = match line.filter(|line| line.len() < 1024 && !line.contains('\n')) {
@@ -117,10 +120,9 @@ impl Askpass {
     fn answer(
         &mut self,
         question: &str,
-        secrets: &Secrets,
+        secrets: Secrets,
     ) -> Result<Option<SecretString>, Failure> {
         let between = |start: &str, end: &str| question.strip_prefix(start)?.split_once(end);
-        let secrets = secrets.remembering(*LABELS_QUESTIONS);
         let (account, text) = if let Some(parts) = between("(", ") ") {
             parts
         } else if let Some(account) = question.strip_suffix("'s password: ") {
@@ -150,7 +152,6 @@ impl Askpass {
                 "the server turned down the password; check it and the user",
             ));
         };
-        let answer = answer.ok_or_else(|| stop(&format!("it asks {text:?}, and {NO_PASSWORD}")));
-        answer.map(Some)
+        answer.map(Some).ok_or_else(|| stop(&no_answer_to(text)))
     }
 }

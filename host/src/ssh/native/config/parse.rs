@@ -4,9 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::Local;
+use super::controller::Controller;
 use super::keywords::{self, Keyword};
-use crate::ssh::files;
+use crate::ssh::native::files;
 use crate::{ErrorKind, Failure};
 
 const MAX_FILE: u64 = 64 << 20;
@@ -31,24 +31,24 @@ pub(super) struct Criterion {
 
 /// Reads files, and notes what holds for every host.
 pub(super) struct Parser<'a> {
-    local: &'a Local,
+    controller: &'a Controller,
     files: usize,
     /// Some `Match final` asks for a second pass.
     pub(super) final_pass: bool,
     /// The first thing that only ssh itself can judge.
-    pub(super) foreign: Option<String>,
-    /// Overrides for ssh's command line, for keywords that older versions would not know.
-    pub(super) overrides: Vec<&'static str>,
+    pub(super) needs_ssh: Option<String>,
+    /// A file of the system-wide crypto policy was included.
+    pub(super) crypto_policy: bool,
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn new(local: &'a Local) -> Self {
+    pub(super) fn new(controller: &'a Controller) -> Self {
         Self {
-            local,
+            controller,
             files: 0,
             final_pass: false,
-            foreign: None,
-            overrides: Vec::new(),
+            needs_ssh: None,
+            crypto_policy: false,
         }
     }
 
@@ -66,10 +66,10 @@ impl<'a> Parser<'a> {
             return Ok(Vec::new());
         }
         let shared = metadata.mode() & 0o002 != 0
-            || metadata.mode() & 0o020 != 0 && !self.local.is_alone_in(metadata.gid());
-        if shared || ![0, self.local.uid].contains(&metadata.uid()) {
+            || metadata.mode() & 0o020 != 0 && !self.controller.is_alone_in(metadata.gid());
+        if shared || ![0, self.controller.uid].contains(&metadata.uid()) {
             let reason = format!("another account can write to {path:?}");
-            self.foreign.get_or_insert(reason);
+            self.needs_ssh.get_or_insert(reason);
             return Ok(Vec::new());
         }
         self.file(file, path, base, depth)
@@ -106,7 +106,7 @@ impl<'a> Parser<'a> {
         lines: &mut Vec<Line>,
     ) -> Result<(), Failure> {
         let (folder, rest) = match pattern.strip_prefix("~/") {
-            Some(rest) => (self.local.include_home(), rest),
+            Some(rest) => (self.controller.include_home(), rest),
             None => (base.to_owned(), pattern),
         };
         let folder = glob::Pattern::escape(&folder.to_string_lossy());
@@ -119,7 +119,7 @@ impl<'a> Parser<'a> {
         let paths = glob::glob_with(&Path::new(&folder).join(rest).to_string_lossy(), options);
         let Some(paths) = paths.ok().filter(|_| plain) else {
             let reason = format!("only ssh can expand Include {pattern:?}");
-            self.foreign.get_or_insert(reason);
+            self.needs_ssh.get_or_insert(reason);
             return Ok(());
         };
         // ssh sorts whole paths as bytes, so `a-b/config` comes before `a/config`.
@@ -127,6 +127,7 @@ impl<'a> Parser<'a> {
         paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         for path in paths {
             self.files += 1;
+            self.crypto_policy |= path.iter().any(|part| part == "crypto-policies");
             if depth > MAX_DEPTH || self.files > MAX_FILES {
                 let message = format!(
                     "Include {pattern:?} nests more than {MAX_DEPTH} deep or reads more than \
@@ -158,8 +159,8 @@ impl<'a> Parser<'a> {
             }
             match self.line(line) {
                 Ok(line) => lines.extend(line),
-                Err(why) if self.foreign.is_none() => {
-                    self.foreign = Some(format!("{path:?} line {number} {why}"));
+                Err(why) if self.needs_ssh.is_none() => {
+                    self.needs_ssh = Some(format!("{path:?} line {number} {why}"));
                 }
                 Err(_) => {}
             }
@@ -197,11 +198,7 @@ impl<'a> Parser<'a> {
             }
             return Ok(Some(Line::Set(keyword, words)));
         }
-        if let Some(option) = keywords::recent_override(name) {
-            if !self.overrides.contains(&option) {
-                self.overrides.push(option);
-            }
-        } else if !keywords::is_irrelevant(name) {
+        if !keywords::is_irrelevant(name) {
             return Err(format!("has the unknown keyword {name:?}"));
         }
         Ok(None)

@@ -1,0 +1,191 @@
+//! SSH settings, and the choice of a transport for each host.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::deadline::Deadline;
+use super::description::{ASKED_FOR, Description, Transport};
+use super::destination::Destination;
+#[cfg(feature = "ssh2")]
+use super::native::{self, Obstacle};
+use super::secrets::{Answers, SecretSources, Secrets};
+use super::system::{Installation, SystemSsh};
+use crate::transport::Pipe;
+use crate::{ErrorKind, Failure, Remedy};
+
+/// SSH settings, and what many hosts can share. Clones share it too.
+///
+/// A client reads ssh_config once, on first use. It reads known_hosts and key files again when
+/// they change. It keeps the secrets that it was given, and wipes them when its last clone goes.
+///
+/// ```
+/// use bsup_host::ssh::{Client, Transport};
+///
+/// let client = Client::default()
+///     .config_file("deploy/ssh_config")
+///     .transport(Transport::Ssh2);
+/// ```
+#[derive(Clone, Default)]
+pub struct Client {
+    config_file: Option<PathBuf>,
+    transport: Transport,
+    secret_sources: SecretSources,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    answers: Answers,
+    installation: Installation,
+    #[cfg(feature = "ssh2")]
+    native: native::Caches,
+}
+
+impl Client {
+    /// Reads this file in place of the user's and the system's ssh_config, as `ssh -F` does.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config_file = Some(path.into());
+        self.unshared()
+    }
+
+    /// Chooses the implementation.
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.transport = transport;
+        self.unshared()
+    }
+
+    /// Asks `prompt` for the secrets that a login turns out to need. Without it, nobody is asked.
+    ///
+    /// It is given the question, which is safe to print, and is called by one thread at a time:
+    /// once for each key's passphrase, once for each account's password, and every time for a
+    /// one-time code. `None` declines. The time that it takes counts against no timeout.
+    pub fn prompt(
+        mut self,
+        prompt: impl Fn(&str) -> Option<SecretString> + Send + Sync + 'static,
+    ) -> Self {
+        self.secret_sources.prompt = Some(Arc::new(prompt));
+        self.unshared()
+    }
+
+    /// Tries this password, once, on any trusted host that accepts none of the keys.
+    pub fn password(mut self, password: SecretString) -> Self {
+        self.secret_sources.password = Some(password);
+        self.unshared()
+    }
+
+    /// What was learnt under other settings stays with the clones that have them.
+    fn unshared(mut self) -> Self {
+        self.shared = Arc::default();
+        self
+    }
+
+    /// Resolves a host as a connection would, and makes none.
+    ///
+    /// ```
+    /// use bsup_host::ssh::Client;
+    ///
+    /// let host = Client::default().config_file("none").describe(&"app@web01".parse()?)?;
+    /// assert_eq!((&*host.user, &*host.host, host.port), ("app", "web01", 22));
+    /// # Ok::<(), bsup_host::Failure>(())
+    /// ```
+    pub fn describe(&self, destination: &Destination) -> Result<Description, Failure> {
+        destination.validate()?;
+        #[cfg(feature = "ssh2")]
+        let reason = {
+            // Only the agent, or the command of a `Match exec`, can keep us waiting.
+            let deadline = Deadline::after(Duration::from_secs(10));
+            match self.native(&deadline).describe(destination) {
+                Ok(description) => return Ok(description),
+                Err(obstacle) => self.reason_for_ssh(obstacle)?,
+            }
+        };
+        #[cfg(not(feature = "ssh2"))]
+        let reason = self.reason_for_ssh()?;
+        self.system(destination, reason).describe()
+    }
+
+    /// Logs in and gives `line` to the login shell, blocking for no longer than `timeout`.
+    pub(crate) fn open(
+        &self,
+        destination: &Destination,
+        line: &str,
+        timeout: Duration,
+    ) -> Result<Box<dyn Pipe>, Failure> {
+        destination.validate()?;
+        let deadline = Deadline::after(timeout);
+        #[cfg(feature = "ssh2")]
+        let reason = match self.native(&deadline).open(destination, line) {
+            Ok(pipe) => return Ok(pipe),
+            Err(obstacle) => self.reason_for_ssh(obstacle)?,
+        };
+        #[cfg(not(feature = "ssh2"))]
+        let reason = self.reason_for_ssh()?;
+        tracing::info!("{destination}: using the system's ssh, because {reason}");
+        let ssh = self.system(destination, reason);
+        ssh.open(line, self.secrets(&deadline), &deadline)
+    }
+
+    fn secrets<'a>(&'a self, deadline: &'a Deadline) -> Secrets<'a> {
+        Secrets::new(&self.secret_sources, &self.shared.answers, deadline)
+    }
+
+    fn system<'a>(&'a self, destination: &'a Destination, reason: String) -> SystemSsh<'a> {
+        SystemSsh {
+            installation: &self.shared.installation,
+            config_file: self.config_file.as_deref(),
+            destination,
+            reason,
+        }
+    }
+
+    #[cfg(feature = "ssh2")]
+    fn native<'a>(&'a self, deadline: &'a Deadline) -> native::Connector<'a> {
+        native::Connector {
+            caches: &self.shared.native,
+            installation: &self.shared.installation,
+            config_file: self.config_file.as_deref(),
+            transport: self.transport,
+            secrets: self.secrets(deadline),
+            deadline,
+        }
+    }
+
+    /// Why the system's ssh takes over after `obstacle`, or the failure if it may not.
+    #[cfg(feature = "ssh2")]
+    fn reason_for_ssh(&self, obstacle: Obstacle) -> Result<String, Failure> {
+        match (obstacle, self.transport) {
+            (Obstacle::Failed(failure), _) => Err(failure),
+            (Obstacle::NeedsSsh(reason), Transport::Auto) => Ok(reason),
+            (Obstacle::NeedsSsh(_), Transport::OpenSsh) => Ok(ASKED_FOR.into()),
+            (Obstacle::NeedsSsh(reason), Transport::Ssh2) => Err(ssh2_unusable(&reason)),
+        }
+    }
+
+    #[cfg(not(feature = "ssh2"))]
+    fn reason_for_ssh(&self) -> Result<String, Failure> {
+        let reason = "bsup-host was built without its ssh2 feature";
+        match self.transport {
+            Transport::Auto => Ok(reason.into()),
+            Transport::OpenSsh => Ok(ASKED_FOR.into()),
+            Transport::Ssh2 => Err(ssh2_unusable(reason)),
+        }
+    }
+}
+
+fn ssh2_unusable(reason: &str) -> Failure {
+    let message = format!("ssh2 can't be used: {reason}; {}", Remedy::AutoTransport);
+    Failure::new(ErrorKind::Config, message)
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("config_file", &self.config_file)
+            .field("transport", &self.transport)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,42 @@
+//! What both transports say when a login fails.
+//!
+//! `Connect` and `Dropped` are the only kinds that the library tries again, so no failure has
+//! either of them once the server may have turned us down.
+
+use crate::report::quoted;
+use crate::{ErrorKind, Failure, Remedy};
+
+pub(super) const HOW_TO_ACCEPT: &str = "if that is the host's key, accept it by logging in once \
+    with ssh, or set `StrictHostKeyChecking accept-new` in ssh_config";
+
+pub(super) const AFTER_EARLY_HANG_UP: &str = "the server may be over its MaxStartups, or be \
+    penalising this address for failed logins, so try again later or with fewer hosts at once";
+
+pub(super) const AFTER_LATE_HANG_UP: &str = "check that the account has not expired and may log \
+    in, and see the server's log";
+
+pub(super) const AFTER_TOO_MANY_KEYS: &str =
+    "name the right key with IdentityFile and IdentitiesOnly";
+
+pub(super) fn no_password() -> String {
+    format!(
+        "no password was given, so run on a terminal or {}",
+        Remedy::LoginPassword
+    )
+}
+
+pub(super) fn shell_ended(stderr: &str) -> Failure {
+    let message = format!(
+        "the login succeeded, and its shell ended without running our command, saying {}; \
+         check the account's shell and any ForceCommand",
+        quoted(stderr.as_bytes())
+    );
+    Failure::new(ErrorKind::Login, message)
+}
+
+/// The server may be making us wait as its way of saying no, so the login is not repeated.
+pub(super) fn unanswered_credentials() -> Failure {
+    let message = "timed out after the server had heard our credentials; see its log, or raise \
+                   the connect timeout";
+    Failure::new(ErrorKind::Login, message)
+}

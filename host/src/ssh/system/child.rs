@@ -1,0 +1,211 @@
+//! Seeing a child through its login: the system's `ssh`, or a `ProxyCommand`.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::process::{Command, ExitStatus};
+
+use super::askpass::Askpass;
+use super::diagnosis::{Evidence, diagnose};
+use super::installation::Installation;
+use crate::report::quoted;
+use crate::ssh::deadline::Deadline;
+use crate::ssh::failures::{HOW_TO_ACCEPT, shell_ended, unanswered_credentials};
+use crate::ssh::secrets::Secrets;
+use crate::transport::{Pipe, ProcessPipe, Readiness};
+use crate::{ErrorKind, Failure};
+
+const MAX_STDERR: usize = 64 << 10;
+
+/// ssh runs this function just before it first offers credentials. A server that sheds load and
+/// one that turns an account away both just hang up, and only this tells the two apart.
+const LOGIN_FUNCTION: &str = "sshconnect2.c:input_userauth_service_accept";
+
+/// The option that makes ssh log the start of a login, if it is new enough to have one.
+pub(super) fn login_logging(installation: &Installation) -> Option<String> {
+    (installation.version() >= Some((8, 5))).then(|| format!("-oLogVerbose={LOGIN_FUNCTION}*"))
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Program {
+    Ssh,
+    #[cfg(feature = "ssh2")]
+    ProxyCommand,
+}
+
+impl Program {
+    fn explain(self, stderr: &str, status: Option<ExitStatus>, evidence: Evidence) -> Failure {
+        match (self, status.and_then(|status| status.code())) {
+            (Self::Ssh, Some(255) | None) => diagnose("ssh", stderr, evidence),
+            (Self::Ssh, Some(_)) => shell_ended(stderr),
+            #[cfg(feature = "ssh2")]
+            (Self::ProxyCommand, _) => diagnose("the ProxyCommand", stderr, evidence),
+        }
+    }
+}
+
+/// A child that has been started, and has yet to write any output.
+pub(super) struct StartedChild {
+    program: Program,
+    pipe: ProcessPipe,
+    askpass: Option<Askpass>,
+}
+
+/// A child that has written its first output, which it gives again to the first read.
+struct LoggedInChild {
+    pipe: ProcessPipe,
+    stdout: VecDeque<u8>,
+    stderr: VecDeque<u8>,
+}
+
+impl StartedChild {
+    pub(super) fn spawn(program: Program, mut command: Command) -> io::Result<Self> {
+        let askpass = Askpass::attach(&mut command)
+            .inspect_err(|error| tracing::warn!("ssh can ask for no secret: {error}"))
+            .ok();
+        Ok(Self {
+            program,
+            pipe: ProcessPipe::spawn(command)?,
+            askpass,
+        })
+    }
+
+    /// Answers the child's questions until it writes its first output.
+    pub(super) fn log_in(
+        self,
+        installation: &Installation,
+        secrets: Secrets,
+        deadline: &Deadline,
+    ) -> Result<Box<dyn Pipe>, Failure> {
+        // The pipe is declared last so that it is dropped first. An ssh that outlived its askpass
+        // would try empty passwords.
+        let (program, mut askpass) = (self.program, self.askpass);
+        let mut pipe = self.pipe;
+        let is_ssh = matches!(program, Program::Ssh);
+        let reports_offers = is_ssh && login_logging(installation).is_some();
+        let mut at_target = false;
+        let mut stderr = Vec::new();
+        let mut buffer = [0; 4096];
+        loop {
+            let said = pipe.read_stderr(&mut buffer).unwrap_or(0);
+            stderr.extend(&buffer[..said]);
+            at_target |= take_login_log(&mut stderr);
+            if let Some(askpass) = &mut askpass {
+                let on_the_way = !at_target && (reports_offers || !is_ssh);
+                let secrets = secrets.for_jump_host(on_the_way);
+                if let Err(mut failure) = askpass.serve(&mut stderr, secrets, installation) {
+                    if !stderr.trim_ascii().is_empty() {
+                        failure.message += &format!(" (ssh had said {})", quoted(&stderr));
+                    }
+                    return Err(failure);
+                }
+            }
+            let count = match pipe.read(&mut buffer) {
+                // What ssh wrote to stderr before this output must be looked through first.
+                Ok(count @ 1..) => {
+                    drain_stderr(&mut pipe, &mut stderr);
+                    take_login_log(&mut stderr);
+                    count
+                }
+                // The reader of a flood has its own way to give up.
+                _ if stderr.len() > MAX_STDERR => 0,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    if let Err(timed_out) = deadline.check("ssh to log in") {
+                        let answered = askpass.as_ref().is_some_and(Askpass::gave_password);
+                        return Err(if answered {
+                            unanswered_credentials()
+                        } else {
+                            timed_out
+                        });
+                    }
+                    if let Some(readiness) = pipe.readiness(false).filter(|_| said == 0) {
+                        let _ = readiness.wait(Some(deadline.end()));
+                    }
+                    continue;
+                }
+                Ok(0) | Err(_) => break,
+            };
+            let explain =
+                move |stderr: &str, status| program.explain(stderr, status, Evidence::default());
+            return Ok(Box::new(LoggedInChild {
+                pipe: pipe.explained_by(Box::new(explain)),
+                stdout: buffer[..count].to_vec().into(),
+                stderr: stderr.into(),
+            }));
+        }
+        // The child has said why by the time that it closes its output.
+        drain_stderr(&mut pipe, &mut stderr);
+        at_target |= take_login_log(&mut stderr);
+        if let Some(key) = askpass.as_ref().and_then(Askpass::unknown_key) {
+            let message = format!("the host key is not known: {key}; {HOW_TO_ACCEPT}");
+            return Err(Failure::new(ErrorKind::HostKey, message));
+        }
+        let evidence = Evidence {
+            offered_credentials: at_target,
+            gave_password: askpass.as_ref().is_some_and(Askpass::gave_password),
+            reports_offers,
+            reports_missing_greeting: installation.version().is_some_and(|it| it <= (9, 2)),
+        };
+        let explain = move |stderr: &str, status| program.explain(stderr, status, evidence);
+        let mut pipe = pipe.explained_by(Box::new(explain));
+        Err(pipe.explain(&String::from_utf8_lossy(&stderr)))
+    }
+}
+
+fn drain_stderr(pipe: &mut ProcessPipe, stderr: &mut Vec<u8>) {
+    let mut buffer = [0; 4096];
+    while stderr.len() <= MAX_STDERR
+        && let Ok(count @ 1..) = pipe.read_stderr(&mut buffer)
+    {
+        stderr.extend(&buffer[..count]);
+    }
+}
+
+/// Removes the whole lines that [`login_logging`] asked for, and says whether there were any.
+fn take_login_log(stderr: &mut Vec<u8>) -> bool {
+    let before = stderr.len();
+    while let Some(found) = memchr::memmem::find(stderr, LOGIN_FUNCTION.as_bytes())
+        && let Some(rest) = memchr::memchr(b'\n', &stderr[found..])
+    {
+        let start = memchr::memrchr(b'\n', &stderr[..found]).map_or(0, |end| end + 1);
+        stderr.drain(start..=found + rest);
+    }
+    stderr.len() < before
+}
+
+impl Pipe for LoggedInChild {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.stdout.is_empty() {
+            true => self.pipe.read(buffer),
+            false => self.stdout.read(buffer),
+        }
+    }
+
+    fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.stderr.is_empty() {
+            true => self.pipe.read_stderr(buffer),
+            false => self.stderr.read(buffer),
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pipe.write(bytes)
+    }
+
+    fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
+        self.pipe
+            .readiness(unwritten)
+            .filter(|_| self.stdout.is_empty())
+    }
+
+    fn explain(&mut self, stderr: &str) -> Failure {
+        self.pipe.explain(stderr)
+    }
+
+    fn was_cut(&mut self) -> bool {
+        self.pipe.was_cut()
+    }
+
+    fn release(self: Box<Self>) {
+        Box::new(self.pipe).release();
+    }
+}
