@@ -10,8 +10,8 @@ use futures_util::stream;
 use futures_util::task::AtomicWaker;
 
 use super::chain::WINDOW;
-use super::{Chain, Fleet, Plan, Pool};
-use crate::{Canceller, Host, Report, lock};
+use super::{Chain, Fleet, Hold, Plan, Pool};
+use crate::{Host, OutputStream, Report, lock};
 
 /// A request in [`HostQueues`]. It becomes a command only as its turn nears.
 pub trait Queued {
@@ -26,6 +26,9 @@ pub trait Queued {
 
     /// Pushes exactly one command, for `host`.
     fn add_to(&self, chain: &mut Chain, host: &Host);
+
+    /// Takes some of that command's output, if its chain is [live](Chain::live).
+    fn output(&mut self, _stream: OutputStream, _bytes: &[u8]) {}
 }
 
 /// A queue of requests for each machine `K`, over connections that stay warm in a [`Pool`].
@@ -34,6 +37,7 @@ pub trait Queued {
 /// is waiting.
 pub struct HostQueues<K, T: Queued> {
     state: Mutex<State<K, T>>,
+    fleet: Fleet,
     server: AtomicWaker,
 }
 
@@ -41,6 +45,8 @@ struct State<K, T: Queued> {
     queues: HashMap<K, Queue<T>>,
     /// Machines that have requests, and wait for their turn.
     ready: VecDeque<K>,
+    /// How many machines are ready or at work.
+    busy: usize,
     pool: Pool<(K, T::Route)>,
     closed: bool,
 }
@@ -54,16 +60,25 @@ struct Queue<T> {
 }
 
 impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
-    /// Empty queues, which take their hosts from `pool`.
-    pub fn new(pool: Pool<(K, T::Route)>) -> Self {
+    /// Empty queues, which work on up to `fanout` machines at once and take their hosts from `pool`.
+    pub fn new(fanout: NonZeroUsize, pool: Pool<(K, T::Route)>) -> Self {
         let state = Mutex::new(State {
             queues: HashMap::new(),
             ready: VecDeque::new(),
+            busy: 0,
             pool,
             closed: false,
         });
+        let fleet = Fleet::new(Plan {
+            fanout,
+            ..Plan::default()
+        });
         let server = AtomicWaker::new();
-        Self { state, server }
+        Self {
+            state,
+            fleet,
+            server,
+        }
     }
 
     /// Queues `request` behind `machine`'s others. Once the queues are closed, it is handed back.
@@ -79,6 +94,7 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
         });
         queue.waiting.push_back(request);
         if !std::mem::replace(&mut queue.busy, true) {
+            state.busy += 1;
             state.ready.push_back(machine);
             drop(state);
             self.server.wake();
@@ -92,45 +108,39 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
         self.server.wake();
     }
 
-    /// Works on up to `fanout` machines at once, until the queues are closed and `answer` has had
-    /// every request with its report. That holds even if `canceller` stops them.
-    pub async fn serve(
-        &self,
-        fanout: NonZeroUsize,
-        canceller: &Canceller,
-        answer: impl Fn(T, Report),
-    ) {
+    /// Puts off the requests that are not yet in a chain, until the hold is dropped.
+    pub fn hold(&self) -> Hold {
+        self.fleet.hold()
+    }
+
+    /// Works until the queues are closed and `answer` has had every request with its report.
+    ///
+    /// `new_chain` makes each machine's chain, and so says what cancels it and whether it is live.
+    pub async fn serve(&self, new_chain: impl Fn() -> Chain, answer: impl Fn(T, Report)) {
         let ready = stream::poll_fn(|context| {
             self.server.register(context.waker());
             let mut state = lock(&self.state);
             match state.ready.pop_front() {
-                None if !state.closed => Poll::Pending,
+                None if !state.closed || state.busy > 0 => Poll::Pending,
                 machine => Poll::Ready(machine),
             }
         });
-        let work = |_, machine| Some(self.work_through(machine, canceller, &answer));
-        let plan = Plan {
-            fanout,
-            ..Plan::default()
+        let work = |_, machine| {
+            let kept = lock(&self.state).queue(&machine).chain.take();
+            Some(self.work_through(machine, kept.unwrap_or_else(&new_chain), &answer))
         };
-        Fleet::new(plan).schedule(usize::MAX, ready, work).await;
+        self.fleet.schedule(usize::MAX, ready, work).await;
     }
 
-    /// Answers one machine's requests until it has none. No failure of theirs halts other machines.
-    async fn work_through(
-        &self,
-        machine: K,
-        canceller: &Canceller,
-        answer: impl Fn(T, Report),
-    ) -> bool {
-        let kept = lock(&self.state).queue(&machine).chain.take();
-        let mut chain = kept.unwrap_or_else(|| Chain::new().cancel_on(canceller));
+    /// Answers one machine's requests until it has none, or is held. That counts as `ok`.
+    async fn work_through(&self, machine: K, mut chain: Chain, answer: impl Fn(T, Report)) -> bool {
         let mut unanswered = VecDeque::new();
         loop {
-            let (request, key) = {
+            let (mut request, key) = {
                 let mut state = lock(&self.state);
                 // The chain gets more than it sends ahead, so that it sees which accounts come next.
                 while unanswered.len() < 2 * WINDOW
+                    && !self.fleet.is_held()
                     && let Some(request) = state.queue(&machine).waiting.pop_front()
                 {
                     let key = (machine.clone(), request.route());
@@ -138,13 +148,13 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
                     unanswered.push_back((request, key));
                 }
                 let Some(oldest) = unanswered.pop_front() else {
-                    let queue = state.queue(&machine);
-                    (queue.chain, queue.busy) = (Some(chain), false);
+                    state.end_turn(machine, chain);
                     return true;
                 };
                 oldest
             };
-            let report = chain.next_report_async(|_, _| ()).await;
+            let output = |stream, bytes: &[u8]| request.output(stream, bytes);
+            let report = chain.next_report_async(output).await;
             lock(&self.state).pool.give_back(&key);
             answer(request, report.expect("each request pushed a command"));
         }
@@ -154,6 +164,15 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
 impl<K: Clone + Eq + Hash, T: Queued> State<K, T> {
     fn queue(&mut self, machine: &K) -> &mut Queue<T> {
         self.queues.get_mut(machine).expect("no queue is removed")
+    }
+
+    fn end_turn(&mut self, machine: K, chain: Chain) {
+        let queue = self.queue(&machine);
+        (queue.chain, queue.busy) = (Some(chain), !queue.waiting.is_empty());
+        match queue.busy {
+            true => self.ready.push_back(machine),
+            false => self.busy -= 1,
+        }
     }
 
     fn lend(&mut self, key: &(K, T::Route), request: &T) -> Host {

@@ -209,8 +209,7 @@ impl Fleet {
             }
             while ready!(items.as_mut().poll_peek(context)).is_some() {
                 self.apply_halt(&mut rollout);
-                let held = self.brake.holds.load(Ordering::SeqCst) > 0;
-                let Some(turn) = (!held).then(|| rollout.turn()).flatten() else {
+                let Some(turn) = (!self.is_held()).then(|| rollout.turn()).flatten() else {
                     return Poll::Pending;
                 };
                 let (Turn::Start(index) | Turn::Skip(index, _)) = turn;
@@ -227,6 +226,10 @@ impl Fleet {
             }
         })
         .await;
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.brake.holds.load(Ordering::SeqCst) > 0
     }
 
     fn apply_halt(&self, rollout: &mut Rollout) {

@@ -2,6 +2,7 @@
 
 mod containers;
 mod library;
+mod queues;
 mod rollouts;
 mod scale;
 mod steps;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use bsup_host::Canceller;
-use bsup_host::fleet::{HostQueues, Pool};
+use bsup_host::fleet::{Chain, HostQueues, Pool};
 use clap::Args;
 use futures_lite::future::block_on;
 
@@ -67,7 +67,7 @@ impl Batch {
         let fanout = self.fanout.fitted(usize::MAX);
         let canceller = Canceller::new();
         let answers = Arc::new(Mutex::new(Answers::new(&canceller)));
-        let queues = Arc::new(HostQueues::new(Pool::new(descriptors::room_for)));
+        let queues = Arc::new(HostQueues::new(fanout, Pool::new(descriptors::room_for)));
         let interrupted = Arc::clone(&queues);
         interrupt::watch(&canceller, move || interrupted.close())?;
         let mut intake = Intake {
@@ -85,7 +85,8 @@ impl Batch {
             intake.queues.close();
         });
         reading.map_err(|error| Error::Local(format!("can't start a thread: {error}")))?;
-        block_on(queues.serve(fanout, &canceller, |request, report| {
+        let new_chain = || Chain::new().cancel_on(&canceller);
+        block_on(queues.serve(new_chain, |request, report| {
             if !answers.lock().unwrap().result(&request.line.0, report) {
                 queues.close();
             }
