@@ -175,3 +175,51 @@ fn a_null_host_is_not_every_host() {
         assert!(!fs::exists("/tmp/ran").unwrap());
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_put_from_the_stream_of_requests_is_refused_and_empties_no_file() {
+    bsup_tests::Rig::real().bsupctl().run(|world| {
+        let host = world.sshd().start().destination();
+        fs::write("/tmp/conf", "kept").unwrap();
+        for from in ["-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"] {
+            let request = json!({"put": {"from": from, "to": "/tmp/conf"}});
+            let ran = sh(&format!("echo '{request}' | bsupctl batch -w {host}")).exits(2);
+            assert_eq!(ran.json()[0]["error"]["kind"], "invalid_request");
+            assert_eq!(fs::read("/tmp/conf").unwrap(), b"kept");
+        }
+    });
+}
+
+#[test]
+fn no_key_is_ignored_or_changed_in_silence() {
+    in_world(|_| {
+        let put = r#""put":{"from":"/etc/passwd","to":"/tmp/ran"}"#;
+        for (keys, cause) in [
+            (format!(r#"{put},"max_procs":1"#), "max_procs"),
+            (format!(r#"{put},"pty":true"#), "pty"),
+            (r#""shell":":","shell":"touch /tmp/ran""#.into(), "shell"),
+        ] {
+            let ran = sh(&format!("echo '{{{keys}}}' | bsupctl batch --local")).exits(2);
+            let message = ran.json()[0]["error"]["message"].to_string();
+            assert!(message.contains(cause), "{message}");
+            assert!(!fs::exists("/tmp/ran").unwrap());
+        }
+        let id = r#"{"id":12345678901234567890123,"#;
+        let ran = sh(&format!(
+            r#"echo '{id}"shell":":"}}' | bsupctl batch --local"#
+        ));
+        assert!(ran.exits(0).stdout.starts_with(id));
+    });
+}
+
+#[test]
+fn a_wide_id_takes_no_more_memory_than_its_text() {
+    in_world(|_| {
+        let id = format!("[{}0]", r#"{"":0},"#.repeat(4_500_000));
+        let lines = format!("{{\"id\":{id},\"shell\":\":\"}}\n{{\"id\":2,\"shell\":\":\"}}\n");
+        fs::write("requests", lines).unwrap();
+        let ran = sh("ulimit -v 2000000; bsupctl batch --local <requests | tail -1");
+        assert_eq!(ran.json()[0]["id"], 2);
+    });
+}

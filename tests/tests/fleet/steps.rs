@@ -6,7 +6,7 @@ use bsup_host::{Host, Identity, Timeout, run_chain};
 use bsup_tests::{Rig, Sudo, World};
 use serde_json::{Value, json};
 
-use crate::support::{sh, start};
+use crate::support::{PRETEND, in_world, sh, start};
 
 fn write_steps(steps: &[Value]) {
     let lines: String = steps.iter().map(|step| format!("{step}\n")).collect();
@@ -184,5 +184,16 @@ fn an_account_that_a_later_step_needs_logs_in_once() {
         ))
         .exits(0);
         assert_eq!(server.logins(), 2);
+    });
+}
+
+#[test]
+fn push_and_doctor_only_connect_and_name_the_shim() {
+    in_world(|_| {
+        let pushed = sh(&format!("bsupctl push {PRETEND} -w a")).exits(0).stdout;
+        let (shim, path) = pushed.trim_end().split_once(" at ").unwrap();
+        assert!(shim.contains(" shim, protocol ") && fs::exists(path).unwrap());
+        let found = sh(&format!("bsupctl doctor {PRETEND} -w a,dead")).exits(255);
+        assert!(found.stdout.contains(&pushed), "{found:?}");
     });
 }
