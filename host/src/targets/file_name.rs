@@ -1,7 +1,5 @@
 //! Turning a host's name into the name of a file.
 
-use sha2::{Digest, Sha256};
-
 /// Leaves room for an ending such as `.stdout` within the usual limit of 255 bytes.
 const MAX_BYTES: usize = 230;
 
@@ -36,7 +34,7 @@ pub fn file_name(name: &str) -> String {
         // The result is still longer than `MAX_BYTES`, so it equals no name that was left whole.
         safe.truncate(safe.floor_char_boundary(MAX_BYTES - 20));
         safe.push('~');
-        let hash = Sha256::digest(name);
+        let hash = hmac_sha256::Hash::hash(name.as_bytes());
         safe.extend(hash[..12].iter().map(|byte| format!("{byte:02x}")));
     }
     safe

@@ -81,10 +81,15 @@ fn read_file(graph: &mut Graph, path: &Path) -> Result<()> {
         let message = format!("it is a script or a vault; {USE_ANSIBLE}");
         return Err(TargetError::new(message));
     }
+    if text.starts_with("```") || text.starts_with("//") {
+        let why = "it begins with a Markdown fence or a // comment; remove that";
+        return Err(TargetError::new(why));
+    }
     match is_yaml(&text) {
-        true => yaml::read(graph, &yaml_syntax::parse(&text)?),
+        true => yaml_syntax::parse(&text).and_then(|document| yaml::read(graph, &document)),
         false => ini::read(graph, &text),
     }
+    .map_err(|error| yaml_syntax::blame_no_break_space(error, &text))
 }
 
 /// Judges by the first line that says anything, since a pipe has no name to judge by.

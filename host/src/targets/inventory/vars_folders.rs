@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::graph::{ALL, Graph, Id};
 use super::layer::{Folder, Layer, Source};
 use super::tree::VAULT;
-use super::yaml_syntax;
+use super::yaml_syntax::{self, blame_no_break_space};
 use crate::targets::error::{Result, TargetError};
 use crate::targets::text_file;
 
@@ -42,7 +42,7 @@ fn read_below(graph: &mut Graph, parent: &Path, folder: Folder) -> Result<()> {
             true => Layer::vault(source, &path),
             false => yaml_syntax::parse(&text)
                 .and_then(|variables| Layer::new(source, variables))
-                .map_err(in_file)?,
+                .map_err(|error| in_file(blame_no_break_space(error, &text)))?,
         };
         graph.add_layer(owner, layer);
     }

@@ -86,3 +86,14 @@ fn leaf(line: usize, text: String, style: TScalarStyle, tag: Option<Tag>) -> Res
     };
     Node::new(Some(line), value)
 }
+
+/// Adds a likely cause to an error in `text`: pasted text may have a space that only looks like one.
+pub(super) fn blame_no_break_space(error: TargetError, text: &str) -> TargetError {
+    match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => TargetError::new(format!(
+            "{error} (line {} has a no-break space, which separates nothing)",
+            index + 1
+        )),
+        None => error,
+    }
+}

@@ -173,6 +173,8 @@ fn a_bad_inventory_is_refused_with_its_cause() {
         ("plugin: aws_ec2\n", "ansible-inventory --list"),
         ("#!/bin/sh\n", "ansible-inventory --list"),
         ("{\"all\": [", "not valid YAML or JSON"),
+        ("```yaml\nall:\n", "Markdown fence"),
+        ("all:\n  hosts:\u{a0}h\n", "line 2 has a no-break space"),
         ("[empty]\n", "has no hosts"),
         (&bomb, "aliases included"),
         (&deep, "nests deeper"),
