@@ -92,9 +92,11 @@ fn against_a_server(lie: &str, host: &str) -> Report {
 fn unwanted_messages_do_not_pile_up_in_libssh2() {
     Rig::real().run(|_| {
         // The messages are zeros, which would take a thousandth of their size if compressed.
-        let report = against_a_server("flood", "liar");
-        assert_eq!(verdict(&report), (Outcome::Unreachable, ErrorKind::Connect));
-        assert!(report.error.unwrap().message.contains("nothing asked for"));
+        for lie in ["flood", "flood-among-data"] {
+            let report = against_a_server(lie, "liar");
+            assert_eq!(verdict(&report), (Outcome::Unreachable, ErrorKind::Connect));
+            assert!(report.error.unwrap().message.contains("nothing asked for"));
+        }
     });
 }
 

@@ -10,9 +10,11 @@ UNASSIGNED_MESSAGE = 200
 lie = sys.argv[1]
 
 
-async def flood(connection):
+async def flood(connection, process=None):
     # Far more than the controller may hold, and no faster than it reads.
     for _ in range(10_000):
+        if process and lie == "flood-among-data":
+            process.stdout.write(" ")
         connection.send_packet(UNASSIGNED_MESSAGE, bytes(30_000))
         while connection._transport and connection._transport.get_write_buffer_size():
             await asyncio.sleep(0)
@@ -42,7 +44,7 @@ async def main():
         0,
         server_factory=Server,
         server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
-        process_factory=lambda process: flood(process.channel.get_connection()),
+        process_factory=lambda process: flood(process.channel.get_connection(), process),
     )
     print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)

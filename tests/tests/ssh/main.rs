@@ -37,7 +37,7 @@ fn run_within(
 ) -> Result<Vec<u8>, Failure> {
     let host = Host::ssh_with(client, destination.parse()?).connect_timeout(connect_timeout);
     let mut command = host.command("sh", Timeout::after(PATIENCE));
-    let report = command.args(["-c", script]).input(input.to_vec()).run();
+    let report = command.args(["-c", script]).input(input).run();
     let report = report.unwrap_or_else(Error::into_report);
     report.error.map_or(Ok(report.stdout), Err)
 }

@@ -1,8 +1,10 @@
 //! A server that has heard our credentials and said no is asked once, and quoted.
 
+use std::process::Command;
+
 use bsup_host::ErrorKind::Login;
 use bsup_host::ssh::Transport::Ssh2;
-use bsup_tests::{PASSWORD, Rig, World};
+use bsup_tests::{PASSWORD, Rig, World, stdout_of};
 
 use crate::credentials::{authorize, ed25519_keys};
 use crate::support::sh;
@@ -120,6 +122,29 @@ fn openssh_10_tells_a_refusal_from_a_full_server() {
         for transport in BOTH {
             assert_fails(&client(transport), &refusing.destination(), Login);
             assert_fails(&client(transport), &full.destination(), ErrorKind::Dropped);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_server_that_stalls_after_turning_down_a_key_has_refused() {
+    Rig::real().run(|world| {
+        // sshd runs this for each key that is not in authorized_keys. It stalls on the second.
+        let script = "#!/bin/sh\nmkdir /tmp/first 2>/dev/null || read line </tmp/release";
+        world.write("/opt/lookup", script, 0o755);
+        stdout_of(Command::new("mkfifo").arg("/tmp/release"));
+        let lookup = "AuthorizedKeysCommand /opt/lookup\nAuthorizedKeysCommandUser operator";
+        let server = world.sshd().config(lookup).start();
+        ed25519_keys(world, 2);
+        world.ssh_config("IdentityFile /tmp/key0\nIdentityFile /tmp/key1");
+        for transport in BOTH {
+            let (host, timeout) = (server.destination(), Duration::from_secs(5));
+            let failure = run_within(&client(transport), &host, "true", b"", timeout).unwrap_err();
+            assert_eq!(failure.kind, Login, "{failure}");
+            assert_says(&failure.message, "timed out");
+            fs::write("/tmp/release", "\n").unwrap();
+            fs::remove_dir("/tmp/first").unwrap();
         }
     });
 }

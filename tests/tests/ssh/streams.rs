@@ -1,7 +1,7 @@
 //! The bytes that a connection carries.
 
 use bsup_host::ssh::Transport::Ssh2;
-use bsup_tests::{Rig, wait_until};
+use bsup_tests::{Direction, Rig, wait_until};
 
 use crate::*;
 
@@ -34,6 +34,22 @@ fn bulk_survives_new_keys_compression_dropbear_and_a_jump_host() {
                 scope.spawn(|| assert_echoes(&client, &rekeying.destination(), 5 << 20));
                 assert_echoes(&client, &dropbear.destination(), 5 << 20);
             });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn compression_works_both_ways_unless_ssh2_is_insisted_on() {
+    Rig::real().run(|world| {
+        let relay = world.relay(world.sshd().start().port());
+        world.ssh_config("Compression yes");
+        let zeros = vec![0; 4 << 20];
+        for (transport, expected) in [(Transport::Auto, [true, true]), (Ssh2, [true, false])] {
+            let (client, host) = (client(transport), relay.destination());
+            assert!(run_within(&client, &host, "cat", &zeros, PATIENCE).unwrap() == zeros);
+            let carried = [Direction::Up, Direction::Down].map(|way| relay.carried(way));
+            assert_eq!(carried.map(|bytes| bytes < 1 << 20), expected);
         }
     });
 }

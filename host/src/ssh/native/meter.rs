@@ -7,6 +7,8 @@
 const PACKET_OVERHEAD: usize = 128;
 /// More than a server sends in one key exchange.
 const KEY_EXCHANGE: usize = 8 << 10;
+/// More than any packet in which libssh2 turns down a server's request.
+const LONGEST_REFUSAL: usize = 192;
 /// How much libssh2 may take in at one go. Little enough to stay in the CPU's cache.
 const MAX_READ: usize = 128 << 10;
 /// The count at which a connection with no tunnels is read a packet at a time.
@@ -37,7 +39,7 @@ impl MemoryMeter {
 
     /// libssh2 answered a packet with one of this size. Only a key exchange takes a long answer.
     pub(super) fn answered(&mut self, bytes: usize) {
-        if bytes > PACKET_OVERHEAD {
+        if bytes > LONGEST_REFUSAL {
             self.account_for(KEY_EXCHANGE);
         }
     }

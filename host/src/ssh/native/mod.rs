@@ -6,7 +6,6 @@ mod config;
 mod connection;
 mod connector;
 mod dial;
-mod dialogue;
 mod ffi;
 mod files;
 #[cfg(any(test, feature = "fuzzing"))]

@@ -244,7 +244,7 @@ impl RelayLoop {
                 self.opening = Some(request);
                 return false;
             }
-            // libssh2 names the reason if the jump host gave one. Otherwise the connection is broken.
+            // libssh2 says this if the jump host declined. Other errors are the connection's.
             Err(error) if error.message().starts_with("Channel open failure") => {
                 self.connection.wire.meter.expect_reply();
                 let _ = request.answer.send(Err(error));

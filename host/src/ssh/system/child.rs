@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 use super::askpass::Askpass;
 use super::diagnosis::{Evidence, diagnose};
 use super::installation::Installation;
+use super::login_log::LoginLog;
 use crate::report::quoted;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::{HOW_TO_ACCEPT, shell_ended, unanswered_credentials};
@@ -15,15 +16,6 @@ use crate::transport::{Pipe, ProcessPipe, Readiness};
 use crate::{ErrorKind, Failure};
 
 const MAX_STDERR: usize = 64 << 10;
-
-/// ssh runs this function just before it first offers credentials. A server that sheds load and
-/// one that turns an account away both just hang up, and only this tells the two apart.
-const LOGIN_FUNCTION: &str = "sshconnect2.c:input_userauth_service_accept";
-
-/// The option that makes ssh log the start of a login, if it is new enough to have one.
-pub(super) fn login_logging(installation: &Installation) -> Option<String> {
-    (installation.version() >= Some((8, 5))).then(|| format!("-oLogVerbose={LOGIN_FUNCTION}*"))
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum Program {
@@ -81,16 +73,16 @@ impl StartedChild {
         let (program, mut askpass) = (self.program, self.askpass);
         let mut pipe = self.pipe;
         let is_ssh = matches!(program, Program::Ssh);
-        let reports_offers = is_ssh && login_logging(installation).is_some();
-        let mut at_target = false;
+        let reports_offers = is_ssh && LoginLog::option(installation).is_some();
+        let mut log = LoginLog::default();
         let mut stderr = Vec::new();
         let mut buffer = [0; 4096];
         loop {
             let said = pipe.read_stderr(&mut buffer).unwrap_or(0);
             stderr.extend(&buffer[..said]);
-            at_target |= take_login_log(&mut stderr);
+            log.take_from(&mut stderr);
             if let Some(askpass) = &mut askpass {
-                let on_the_way = !at_target && (reports_offers || !is_ssh);
+                let on_the_way = !log.has_begun() && (reports_offers || !is_ssh);
                 let secrets = secrets.for_jump_host(on_the_way);
                 if let Err(mut failure) = askpass.serve(&mut stderr, secrets, installation) {
                     if !stderr.trim_ascii().is_empty() {
@@ -103,18 +95,17 @@ impl StartedChild {
                 // What ssh wrote to stderr before this output must be looked through first.
                 Ok(count @ 1..) => {
                     drain_stderr(&mut pipe, &mut stderr);
-                    take_login_log(&mut stderr);
+                    log.take_from(&mut stderr);
                     count
                 }
                 // The reader of a flood has its own way to give up.
                 _ if stderr.len() > MAX_STDERR => 0,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     if let Err(timed_out) = deadline.check("ssh to log in") {
-                        let answered = askpass.as_ref().is_some_and(Askpass::gave_password);
-                        return Err(if answered {
-                            unanswered_credentials()
-                        } else {
-                            timed_out
+                        let gave_password = askpass.as_ref().is_some_and(Askpass::gave_password);
+                        return Err(match gave_password || log.has_refusal() {
+                            true => unanswered_credentials(),
+                            false => timed_out,
                         });
                     }
                     if let Some(readiness) = pipe.readiness(false).filter(|_| said == 0) {
@@ -134,13 +125,13 @@ impl StartedChild {
         }
         // The child has said why by the time that it closes its output.
         drain_stderr(&mut pipe, &mut stderr);
-        at_target |= take_login_log(&mut stderr);
+        log.take_from(&mut stderr);
         if let Some(key) = askpass.as_ref().and_then(Askpass::unknown_key) {
             let message = format!("the host key is not known: {key}; {HOW_TO_ACCEPT}");
             return Err(Failure::new(ErrorKind::HostKey, message));
         }
         let evidence = Evidence {
-            offered_credentials: at_target,
+            offered_credentials: log.has_begun(),
             gave_password: askpass.as_ref().is_some_and(Askpass::gave_password),
             reports_offers,
             reports_missing_greeting: installation.version().is_some_and(|it| it <= (9, 2)),
@@ -158,18 +149,6 @@ fn drain_stderr(pipe: &mut ProcessPipe, stderr: &mut Vec<u8>) {
     {
         stderr.extend(&buffer[..count]);
     }
-}
-
-/// Removes the whole lines that [`login_logging`] asked for, and says whether there were any.
-fn take_login_log(stderr: &mut Vec<u8>) -> bool {
-    let before = stderr.len();
-    while let Some(found) = memchr::memmem::find(stderr, LOGIN_FUNCTION.as_bytes())
-        && let Some(rest) = memchr::memchr(b'\n', &stderr[found..])
-    {
-        let start = memchr::memrchr(b'\n', &stderr[..found]).map_or(0, |end| end + 1);
-        stderr.drain(start..=found + rest);
-    }
-    stderr.len() < before
 }
 
 impl Pipe for LoggedInChild {

@@ -4,6 +4,7 @@ mod askpass;
 mod child;
 mod diagnosis;
 mod installation;
+mod login_log;
 
 use std::io;
 use std::path::Path;
@@ -17,6 +18,7 @@ use crate::report::quoted;
 use crate::transport::Pipe;
 use crate::{ErrorKind, Failure};
 use child::{Program, StartedChild};
+use login_log::LoginLog;
 
 pub(super) use installation::Installation;
 
@@ -54,7 +56,7 @@ impl SystemSsh<'_> {
         secrets: Secrets,
         deadline: &Deadline,
     ) -> Result<Box<dyn Pipe>, Failure> {
-        let logging = child::login_logging(self.installation);
+        let logging = LoginLog::option(self.installation);
         let mut options = Vec::from_iter(logging.as_deref());
         if secrets.has_password() {
             options.push("-oBatchMode=no");

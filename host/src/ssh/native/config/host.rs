@@ -37,7 +37,7 @@ pub(in crate::ssh::native) enum Family {
 pub(in crate::ssh::native) enum Proxy {
     None,
     Command(String),
-    /// Through `last`, which is reached through the hops `before` it or else as its own config says.
+    /// Through `last`, which is reached through the hops `before` it or else as ssh_config says.
     Jump {
         last: Destination,
         before: Option<String>,

@@ -1,31 +1,30 @@
 //! Logging in: keys first, then one attempt with a password.
 
+mod dialogue;
+mod progress;
+mod signing;
+
 use std::ffi::CString;
-use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use ssh2::MethodType;
 
-use super::agent::Agent;
-use super::blob::{self, Blob, CERTIFICATE};
+use super::blob::{self, CERTIFICATE};
 use super::config::HostConfig;
 use super::connection::Connection;
-use super::dialogue::Dialogue;
 use super::ffi;
 use super::keyring::{Candidate, Holder, Keyring};
 use super::obstacle::{Obstacle, broken};
 use super::trust::Trusted;
-use crate::report::quoted;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::failures::{
-    AFTER_LATE_HANG_UP, AFTER_TOO_MANY_KEYS, no_password, unanswered_credentials,
-};
+use crate::ssh::failures::{no_password, unanswered_credentials};
 use crate::ssh::secrets::{Secrets, no_answer_to};
 use crate::{ErrorKind, Failure};
+use dialogue::Dialogue;
+use progress::{ANSWER, PASSWORD, Progress, ServerWords};
+use signing::{requested_algorithm, sign};
 
 const AWAITED: &str = "the login";
-/// How long a person has to confirm the use of a key in the agent.
-const CONFIRMATION: Duration = Duration::from_secs(60);
 
 pub(super) struct Login<'a> {
     pub(super) connection: &'a mut Connection,
@@ -38,29 +37,6 @@ pub(super) struct Login<'a> {
     pub(super) may_use_ssh: bool,
     /// ssh may have a Kerberos ticket, which matters if the server offers GSSAPI.
     pub(super) may_have_ticket: bool,
-}
-
-/// How far a login has come.
-#[derive(Default)]
-struct Progress {
-    user: CString,
-    /// The server's methods, once it has been asked.
-    offered: Option<String>,
-    /// What the server has turned down.
-    rejected: Vec<String>,
-    /// A password or another answer has gone to the server.
-    secret_sent: bool,
-    /// The server's latest words in a keyboard-interactive login.
-    notice: Option<String>,
-}
-
-impl Progress {
-    fn offers(&self, method: &str) -> bool {
-        match &self.offered {
-            Some(list) => list.split(',').any(|name| name == method),
-            None => method == "publickey",
-        }
-    }
 }
 
 /// What came of an attempt that did not complete the login.
@@ -103,13 +79,9 @@ impl Login<'_> {
     ///
     /// Asking later counts against MaxAuthTries, so no other way in may depend on the answer.
     fn starts_with_keys(&self) -> bool {
+        let mut methods = self.config.login.methods.iter();
         let has_password = self.secrets.has_source()
-            && self
-                .config
-                .login
-                .methods
-                .iter()
-                .any(|method| matches!(*method, "keyboard-interactive" | "password"));
+            && methods.any(|method| matches!(*method, "keyboard-interactive" | "password"));
         !has_password && !self.may_have_ticket && (1..=2).contains(&self.keyring.candidates.len())
     }
 
@@ -124,7 +96,7 @@ impl Login<'_> {
         methods.retain(|method| *method != "gssapi-with-mic");
         let candidates = std::mem::take(&mut self.keyring.candidates);
         let mut keys = candidates.iter();
-        while !self.connection.session.authenticated() {
+        while !self.connection.session.authenticated() && self.connection.wire.goodbye.is_none() {
             if progress.offered.is_none() && keys.len() == 0 {
                 self.ask_for_methods(progress)?;
                 if !progress.offers("publickey") {
@@ -248,7 +220,7 @@ impl Login<'_> {
                 ffi::login_with_password(session, &progress.user, password.expose_secret())
             })?;
         if result.is_err() {
-            progress.rejected.push("the password".into());
+            progress.rejected.push(PASSWORD.into());
         }
         Ok(Attempt::Unclear)
     }
@@ -283,9 +255,9 @@ impl Login<'_> {
         }
         if result.is_err() {
             let what = if dialogue.password_sent {
-                "the password"
+                PASSWORD
             } else {
-                "the answer"
+                ANSWER
             };
             progress.rejected.push(what.into());
         }
@@ -308,83 +280,11 @@ impl Login<'_> {
 
     fn refusal(&mut self, progress: &Progress) -> Failure {
         let hung_up = self.connection.wire.ended;
-        let words = self.last_banner(progress);
-        let words = progress.notice.clone().map(Into::into).or(words);
-        let mut parts = vec![format!("can't log in as {}", self.config.user)];
-        if let Some(offered) = &progress.offered {
-            parts[0] += &format!(" (the server takes {})", offered.escape_debug());
-        }
-        match &progress.rejected[..] {
-            [] if self.keyring.notes.is_empty()
-                && !hung_up
-                && self.connection.wire.goodbye.is_none() =>
-            {
-                parts.push("there is no key to offer".into())
-            }
-            [] => {}
-            rejected => parts.push(format!("it turned down {}", rejected.join(", "))),
-        }
-        parts.extend(words.map(|words| format!("the server said {}", quoted(&words))));
-        parts.extend(self.keyring.notes.iter().cloned());
-        let has_rejected = |what: &str| progress.rejected.iter().any(|it| it == what);
-        parts.push(match &self.connection.wire.goodbye {
-            Some(goodbye)
-                if goodbye.contains("authentication failures") && !progress.secret_sent =>
-            {
-                format!("it hung up, saying {goodbye}; {AFTER_TOO_MANY_KEYS}")
-            }
-            Some(goodbye) => format!("it hung up, saying {goodbye}; {AFTER_LATE_HANG_UP}"),
-            None if hung_up => format!("it hung up; {AFTER_LATE_HANG_UP}"),
-            None if progress.notice.is_some() => AFTER_LATE_HANG_UP.into(),
-            None if has_rejected("the password") => "check the user and the password".into(),
-            None if has_rejected("the answer") => "check the user and the answer".into(),
-            None => "check the user, and that the key is in its authorized_keys".into(),
-        });
-        Failure::new(ErrorKind::Login, parts.join("; "))
+        let words = ServerWords {
+            banner: self.last_banner(progress),
+            goodbye: self.connection.wire.goodbye.clone(),
+            hung_up,
+        };
+        progress.refusal(&self.config.user, &self.keyring.notes, &words)
     }
-}
-
-/// The signature algorithm that libssh2 settled on, from the request that it wants signed.
-fn requested_algorithm(mut request: &[u8]) -> Option<&str> {
-    // The session's id, a message number, user, service and method, and a flag come first.
-    blob::take(&mut request)?;
-    request = request.get(1..)?;
-    (0..3).try_for_each(|_| blob::take(&mut request).map(drop))?;
-    let name = str::from_utf8(blob::take(&mut request.get(1..)?)?).ok()?;
-    Some(name.trim_end_matches(CERTIFICATE))
-}
-
-fn sign(
-    key: &Candidate,
-    public: &Blob,
-    algorithm: Option<&str>,
-    data: &[u8],
-    keyring: &mut Keyring,
-    secrets: &Secrets,
-    deadline: &Deadline,
-) -> Option<Vec<u8>> {
-    let note = match (algorithm, &key.holder) {
-        (None, _) => "PubkeyAcceptedAlgorithms has none of the server's signatures for".into(),
-        (Some(algorithm), Holder::File(path, file)) => {
-            let signature = file
-                .unlock(path, secrets)
-                .and_then(|key| key.sign(algorithm, data));
-            return signature.map_err(|defect| keyring.note(path, defect)).ok();
-        }
-        (Some(algorithm), Holder::Agent(path, held)) => {
-            // The agent may be asking the user to confirm.
-            let sign = |deadline: &_| Agent(path).sign(held, algorithm, data, deadline);
-            let signature = match secrets.is_attended() {
-                true => deadline.paused(|| sign(&Deadline::after(CONFIRMATION))),
-                false => sign(deadline),
-            };
-            match signature {
-                Ok(signature) => return Some(signature),
-                Err(error) => format!("the agent gave no signature ({error}) for"),
-            }
-        }
-    };
-    let note = format!("{note} {}", public.fingerprint());
-    keyring.notes.push(note);
-    None
 }

@@ -2,8 +2,8 @@
 
 use secrecy::SecretString;
 
-use super::config::HostConfig;
-use super::ffi::Respondent;
+use crate::ssh::native::config::HostConfig;
+use crate::ssh::native::ffi::Respondent;
 use crate::ssh::secrets::{Secrets, asks_for_password};
 
 pub(super) struct Dialogue<'a> {
