@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-use bsup_host::targets::TargetError;
+use bsup_host::targets::{Advice, TargetError};
 
 use crate::show::{Console, escape};
 
@@ -18,6 +18,8 @@ pub enum Error {
     Local(String),
     /// Whoever read our output has gone, as `head` does.
     OutputClosed,
+    /// Every host that `--retry` could choose is `ok`, which is a success.
+    NothingToRetry,
 }
 
 impl Error {
@@ -39,13 +41,14 @@ impl Error {
 
     /// Says what happened, and gives the exit code.
     pub fn announce(&self) -> u8 {
-        let (message, code) = match self {
-            Self::Usage(message) => (message, 2),
-            Self::Local(message) => (message, 1),
+        let code = match self {
+            Self::NothingToRetry => 0,
+            Self::Local(_) => 1,
+            Self::Usage(_) => 2,
             // What a shell reports for a program that SIGPIPE ended.
             Self::OutputClosed => return 141,
         };
-        note(message);
+        note(&self.to_string());
         code
     }
 }
@@ -54,6 +57,7 @@ impl Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Usage(message) | Self::Local(message) => f.write_str(message),
+            Self::NothingToRetry => f.write_str("there is nothing to retry: every host is ok"),
             Self::OutputClosed => f.write_str("the output is closed"),
         }
     }
@@ -68,7 +72,15 @@ impl From<Error> for String {
 
 impl From<TargetError> for Error {
     fn from(error: TargetError) -> Self {
-        Self::usage(error)
+        let flag = match error.advice() {
+            Some(Advice::ReadAsInventory) => "--inventory".into(),
+            Some(Advice::ReadAsHostFile) => "--hostfile".into(),
+            Some(Advice::ChooseGroup(name)) => format!("--group {name}"),
+            Some(Advice::Exclude(name)) => format!("-x {name}"),
+            Some(Advice::Limit) => "--limit".into(),
+            _ => return Self::usage(error),
+        };
+        Self::Usage(format!("{error} ({flag})"))
     }
 }
 

@@ -24,7 +24,7 @@ pub fn for_lost_output(canceller: &Canceller, error: &Error) {
     match error {
         Error::OutputClosed => canceller.cancel(),
         // It may be a terminal that has hung up.
-        Error::Usage(_) | Error::Local(_) => canceller.disconnect(),
+        _ => canceller.disconnect(),
     }
 }
 

@@ -69,7 +69,7 @@ fn main() -> ExitCode {
         return harness.run().into();
     }
     let cli = Cli::parse();
-    trace::start(cli.verbose);
+    let trace = trace::Trace::start(cli.verbose);
     let code = match cli.command {
         Command::Run(command) => command.run(),
         Command::Batch(command) => command.run(),
@@ -84,6 +84,9 @@ fn main() -> ExitCode {
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),
     };
+    if let Some(trace) = trace {
+        trace.finish();
+    }
     code.unwrap_or_else(|error| error.announce()).into()
 }
 

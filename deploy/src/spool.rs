@@ -3,7 +3,8 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -80,16 +81,18 @@ impl Spool {
 
     /// All of the bytes, in pieces.
     pub fn pieces(&self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-        (0..self.len).step_by(BLOCK_BYTES).map(|offset| {
-            let mut piece = vec![0; (self.len - offset).min(BLOCK_BYTES as u64) as usize];
-            self.read_at(&mut piece, offset).map(|_| piece)
-        })
+        let piece = |start: u64| self.to_vec(start..self.len.min(start + BLOCK_BYTES as u64));
+        (0..self.len).step_by(BLOCK_BYTES).map(piece)
     }
 
-    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(self.len as usize);
-        self.pieces()
-            .try_for_each(|piece| bytes.write_all(&piece?))?;
+    pub fn to_vec(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let (mut bytes, mut filled) = (vec![0; (range.end - range.start) as usize], 0);
+        while filled < bytes.len() {
+            match self.read_at(&mut bytes[filled..], range.start + filled as u64)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => filled += count,
+            }
+        }
         Ok(bytes)
     }
 }
@@ -194,7 +197,7 @@ mod tests {
             .chunks(100_003)
             .for_each(|it| spool.append(it).unwrap());
         assert!(matches!(spool.blocks.back(), Some(Block::Disk(..))));
-        assert!(spool.to_vec().unwrap() == bytes);
+        assert!(spool.to_vec(0..spool.len()).unwrap() == bytes);
 
         let (offset, mut last) = (bytes.len() - 3, [0; 9]);
         spool.close().unwrap();

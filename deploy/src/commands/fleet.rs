@@ -2,16 +2,16 @@
 
 use bsup_host::fleet::{Event, Fleet, Plan, Work};
 use bsup_host::targets::{Target, fold};
-use bsup_host::{Canceller, Host};
+use bsup_host::{Canceller, Host, Identity};
 use clap::Args;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::flags::connect::{PasswordFlags, TransportFlags};
 use crate::flags::pace::PaceFlags;
-use crate::flags::targets::TargetFlags;
+use crate::flags::targets::{TargetFlags, is_local};
 use crate::interrupt;
 use crate::request::Step;
-use crate::show::{Console, Presenter, ShowFlags, progress};
+use crate::show::{Console, Presenter, ShowFlags, Subject};
 
 #[derive(Args)]
 pub struct FleetFlags {
@@ -35,55 +35,58 @@ impl FleetFlags {
         &self,
         targets: &[Target],
         steps: Vec<&Step>,
-        work: impl Fn(&Host) -> Work + Sync,
+        work: impl Fn(&Host) -> Work,
     ) -> Result<u8> {
         self.transport.check_used(targets)?;
         self.transport.check_reaches(targets)?;
+        self.targets
+            .check_retried_routes(targets, &self.transport)?;
+        if !steps.is_empty() {
+            let uses_sudo = |step: &&Step| step.request.identity != Identity::Operator;
+            self.check_passwords(targets, steps.iter().any(uses_sudo))?;
+        }
         let plan = self.pace.plan(targets.len());
         if self.pace.dry_run {
             return Console::stdout()
                 .write(self.stages(plan, targets))
                 .map(|()| 0);
         }
-        let single = self.targets.name_one_host();
-        let step_ids = steps.iter().filter_map(|step| step.id.clone()).collect();
-        let mut presenter = Presenter::new(&self.show, targets, single, step_ids)?;
+        self.show.prepare(targets, &steps)?;
         let connector = self.transport.connector(&self.passwords.obtain()?)?;
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;
-        if !single {
-            progress::start(targets.len());
-        }
-        let fleet = Fleet::new(plan)
-            .live(presenter.is_live())
-            .cancel_on(&canceller);
-        let mut shown = Ok(());
-        fleet.run(
-            targets.iter().map(|target| connector.host(target)),
-            work,
-            |event| {
-                if let Event::Finished { report, .. } = &event {
-                    let inputs = steps.iter().filter_map(|step| step.input.as_ref());
-                    inputs.for_each(|input| input.release(&report.host));
+        let fleet = Fleet::new(plan).live(true).cancel_on(&canceller);
+        let subject = Subject {
+            targets,
+            steps: &steps,
+            single: self.targets.name_one_host(),
+            route_of: &|target| self.targets.route_of(target, &self.transport),
+            fleet: &fleet,
+            canceller: &canceller,
+        };
+        let mut presenter = Presenter::new(&self.show, subject);
+        let hosts = targets.iter().map(|target| connector.host(target));
+        fleet.run(hosts, work, |event| {
+            if let Event::Finished { report, .. } = &event {
+                for input in steps.iter().filter_map(|step| step.input.as_ref()) {
+                    input.release(&report.host);
+                    if input.has_failed() {
+                        fleet.halt("the input broke off");
+                    }
                 }
-                if matches!(shown, Err(Error::OutputClosed)) {
-                    return;
-                }
-                // After any other failure, results are still counted for the summary.
-                if let (Err(error), Ok(())) = (presenter.show(event), &shown) {
-                    interrupt::for_lost_output(&canceller, &error);
-                    shown = Err(error);
-                }
-            },
-        );
-        progress::finish();
-        if let Err(Error::OutputClosed) = shown {
-            return Err(Error::OutputClosed);
-        }
-        let code = shown.and(presenter.finish())?;
-        Ok(interrupt::exit_code(code, &canceller))
+            }
+            presenter.show(event);
+        });
+        Ok(interrupt::exit_code(presenter.finish()?, &canceller))
     }
 
+    /// Refuses a password that nothing would use.
+    pub fn check_passwords(&self, targets: &[Target], uses_sudo: bool) -> Result<()> {
+        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
+        self.passwords.check_used(uses_sudo, uses_ssh)
+    }
+
+    /// What `--dry-run` prints.
     fn stages(&self, plan: Plan, mut targets: &[Target]) -> String {
         let mut text = String::new();
         for (size, wave) in plan

@@ -47,7 +47,7 @@ pub struct TransportFlags {
     pub shim_path: Option<PathBuf>,
 
     /// A folder of shims for other CPUs
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "shim_path")]
     pub shim_dir: Option<PathBuf>,
 }
 
@@ -74,6 +74,21 @@ pub struct Passwords {
 }
 
 impl PasswordFlags {
+    /// Refuses a password that nothing would use, since another flag was probably forgotten.
+    pub fn check_used(&self, uses_sudo: bool, uses_ssh: bool) -> Result<()> {
+        if (self.ask_sudo_password || self.sudo_password_file.is_some()) && !uses_sudo {
+            Err(Error::usage(
+                "sudo's password is given, and nothing runs through sudo; add --sudo or --as, or leave it out",
+            ))
+        } else if self.ask_password && !uses_ssh {
+            Err(Error::usage(
+                "--ask-password is for an SSH login, and no target is reached by SSH; leave it out",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn obtain(&self) -> Result<Passwords> {
         let ask = |wanted: bool, question| wanted.then(|| secrets::ask(question)).transpose();
         let from_file = self

@@ -3,6 +3,7 @@
 pub mod connect;
 pub mod options;
 pub mod pace;
+pub mod route;
 pub mod targets;
 mod terminal;
 pub mod units;

@@ -187,24 +187,30 @@ impl EnvironmentFlags {
         program.environment = (self.env_clear.then_some(Environment::Empty))
             .or(self.env_basic.then_some(Environment::Basic))
             .or(self.env_inherit.then_some(Environment::Inherited));
-        for name in &self.send_env {
-            let value = std::env::var_os(name).ok_or_else(|| {
-                Error::Usage(format!(
-                    "can't send {name:?}: no such variable is exported here; export it, or set it with --env K=V"
-                ))
-            })?;
-            program.variables.push(set(name, value));
-        }
-        program.variables.extend(self.env.iter().map(|variable| {
-            let mut parts = variable.as_bytes().splitn(2, |&byte| byte == b'=');
-            let name = OsStr::from_bytes(parts.next().unwrap_or_default());
-            match parts.next() {
-                Some(value) => set(name, OsStr::from_bytes(value)),
-                None => (Word::new(name), Variable::Passed),
-            }
-        }));
+        program
+            .variables
+            .extend(variables(&self.env, &self.send_env)?);
         Ok(())
     }
+}
+
+/// The changes that `--env` and `--send-env` ask for.
+pub fn variables(env: &[OsString], send_env: &[OsString]) -> Result<Vec<(Word, Variable)>> {
+    let sent = send_env.iter().map(|name| match std::env::var_os(name) {
+        Some(value) => Ok(set(name, value)),
+        None => Err(Error::Usage(format!(
+            "can't send {name:?}: no such variable is exported here; export it, or set it with --env K=V"
+        ))),
+    });
+    let written = env.iter().map(|variable| {
+        let mut parts = variable.as_bytes().splitn(2, |&byte| byte == b'=');
+        let name = OsStr::from_bytes(parts.next().unwrap_or_default());
+        Ok(match parts.next() {
+            Some(value) => set(name, OsStr::from_bytes(value)),
+            None => (Word::new(name), Variable::Passed),
+        })
+    });
+    sent.chain(written).collect()
 }
 
 fn set(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> (Word, Variable) {

@@ -1,13 +1,15 @@
 //! The flags that choose hosts.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use bsup_host::fleet::SavedResults;
+use bsup_host::fleet::{LeftOut, SavedResults};
 use bsup_host::ssh::Destination;
 use bsup_host::targets::{Inventory, Selection, Target, fold};
 use clap::Args;
 
 use super::connect::TransportFlags;
+use super::route::{self, Route};
 use crate::error::{Error, Result, note};
 use crate::input;
 
@@ -15,7 +17,7 @@ use crate::input;
 #[command(next_help_heading = "Targets")]
 pub struct TargetFlags {
     /// This machine, without SSH
-    #[arg(long, conflicts_with_all = ["hosts", "exclude", "hostfile", "inventory"])]
+    #[arg(long, conflicts_with_all = ["hosts", "exclude", "hostfile", "inventory", "limit"])]
     pub local: bool,
 
     /// Hosts, as `[user@]host[:port]`, with commas and ranges: `web[01-20,25]`
@@ -43,6 +45,10 @@ pub struct TargetFlags {
     )]
     group: Vec<String>,
 
+    /// Only the chosen hosts that match this Ansible pattern: web:&eu:!web03, web0*
+    #[arg(long, value_name = "PATTERN")]
+    limit: Vec<String>,
+
     /// Only the hosts that are not ok in these saved --json results
     #[arg(long, value_name = "RESULTS", value_parser = crate::input::stdin::or_file())]
     retry: Vec<PathBuf>,
@@ -50,12 +56,16 @@ pub struct TargetFlags {
     /// With --retry, also hosts whose outcome is unknown, which may have run
     #[arg(long, requires = "retry")]
     retry_unknown: bool,
+
+    /// The files of --retry, once they have been read.
+    #[arg(skip)]
+    retried: OnceLock<SavedResults>,
 }
 
 /// The name that results give this machine.
 pub const LOCAL: &str = "local";
 
-/// This machine. No host that is named can have an empty address.
+/// This machine, which is told from every named host by its empty address.
 pub fn local_target() -> Target {
     Target::new(LOCAL, Destination::default())
 }
@@ -70,7 +80,7 @@ impl TargetFlags {
     }
 
     pub fn are_given(&self) -> bool {
-        let narrows = !self.retry.is_empty() || !self.exclude.is_empty();
+        let narrows = !(self.retry.is_empty() && self.exclude.is_empty() && self.limit.is_empty());
         self.local || self.names_hosts() || self.inventory.is_some() || narrows
     }
 
@@ -80,7 +90,28 @@ impl TargetFlags {
             true => self.select()?,
             false => vec![local_target()],
         };
-        transport.check_used(&targets).map(|()| targets)
+        transport.check_used(&targets)?;
+        self.check_retried_routes(&targets, transport)?;
+        Ok(targets)
+    }
+
+    pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> Route {
+        route::of(target, self.inventory.as_deref(), transport)
+    }
+
+    /// Refuses a retry that would reach a host by another route than its result records.
+    pub fn check_retried_routes(
+        &self,
+        targets: &[Target],
+        transport: &TransportFlags,
+    ) -> Result<()> {
+        let results = self.retried.get().map(|it| it.of_targets(targets));
+        for (saved, target) in results.into_iter().flatten().zip(targets) {
+            if let Some(saved) = saved {
+                route::check_retry(target, saved, &self.route_of(target, transport))?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether the flags can only ever mean one host, whatever any file holds.
@@ -109,20 +140,21 @@ impl TargetFlags {
         if self.retry.is_empty() {
             return self.gather(selection, None);
         }
-        let results = read_results(SavedResults::new(), &self.retry)?;
+        let results = read_results(&self.retry)?;
+        let results = self.retried.get_or_init(|| results);
         if results.iter().len() == 0 {
             return Err(Error::usage(
                 "the results to retry are empty; were they overwritten?",
             ));
         }
-        let mut targets = self.gather(selection, Some(&results))?;
+        let mut targets = self.gather(selection, Some(results))?;
         let left_out = results.keep_for_retry(&mut targets, self.retry_unknown);
         for (hosts, why) in [
             (
-                left_out.unknown,
+                &left_out.unknown,
                 "it may have run there; check, then add --retry-unknown",
             ),
-            (left_out.absent, "the file has no result for it"),
+            (&left_out.absent, "the file has no result for it"),
         ] {
             if !hosts.is_empty() {
                 note(&format!(
@@ -131,10 +163,11 @@ impl TargetFlags {
                 ));
             }
         }
-        if targets.is_empty() {
-            return Err(Error::usage("there is nothing to retry"));
+        match targets.is_empty() {
+            true if left_out == LeftOut::default() => Err(Error::NothingToRetry),
+            true => Err(Error::usage("there is nothing else to retry")),
+            false => Ok(targets),
         }
-        Ok(targets)
     }
 
     fn gather(
@@ -164,7 +197,7 @@ impl TargetFlags {
             }
             Some(results) => results
                 .iter()
-                .try_for_each(|it| selection.add_list(&it.report.host))?,
+                .try_for_each(|it| selection.add_name(&it.report.host))?,
             None if self.inventory.is_some() => selection.add_group("all")?,
             None => {
                 return Err(Error::usage(
@@ -175,6 +208,7 @@ impl TargetFlags {
         self.exclude
             .iter()
             .try_for_each(|list| selection.exclude_list(list))?;
+        self.limit.iter().try_for_each(|it| selection.limit(it))?;
         selection.notes().iter().for_each(|text| note(text));
         let targets = Some(selection.targets()?).filter(|targets| !targets.is_empty());
         targets.ok_or_else(|| Error::usage("-x leaves no host; exclude fewer"))
@@ -189,8 +223,9 @@ impl TargetFlags {
     }
 }
 
-/// Adds files of saved results, in order. `-` is stdin.
-pub fn read_results(mut results: SavedResults, paths: &[PathBuf]) -> Result<SavedResults> {
+/// Reads files of saved results, in order. `-` is stdin.
+fn read_results(paths: &[PathBuf]) -> Result<SavedResults> {
+    let mut results = SavedResults::new();
     for path in paths {
         let read = results.read(input::lines_of(path)?);
         read.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::os::fd::BorrowedFd;
 
 use anstyle::{AnsiColor, Style};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::progress;
@@ -33,16 +33,29 @@ impl Console {
     }
 
     pub fn write(&self, bytes: impl AsRef<[u8]>) -> Result<()> {
-        let bytes = bytes.as_ref();
-        let write = || self.write_all(bytes).map_err(Error::output);
+        self.write_all(bytes.as_ref()).map_err(Error::output)
+    }
+
+    pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
         if self.terminal && !bytes.is_empty() {
-            progress::aside(write)
+            progress::aside(|| self.write_directly(bytes))
         } else {
-            write()
+            self.write_directly(bytes)
         }
     }
 
-    fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+    /// Whether a short write would return at once.
+    pub fn is_writable(&self) -> bool {
+        let now = Timespec::default();
+        poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], Some(&now)) == Ok(1)
+    }
+
+    /// This console for code that wants a [`Write`](io::Write).
+    pub fn writer(self) -> impl io::Write {
+        Writer(self)
+    }
+
+    fn write_directly(&self, mut bytes: &[u8]) -> io::Result<()> {
         crate::pipes::fit(self.fd, bytes.len());
         while !bytes.is_empty() {
             match rustix::io::write(self.fd, bytes) {
@@ -65,5 +78,17 @@ impl Console {
         } else {
             text.to_owned()
         }
+    }
+}
+
+struct Writer(Console);
+
+impl io::Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, Hasher};
+use std::io;
 
 use anstyle::AnsiColor;
 use bsup_host::Report;
@@ -9,67 +11,93 @@ use bsup_host::Report;
 use super::lines::Lines;
 use super::summary::folded;
 use super::{Console, wording};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::spool::Spool;
 
+/// The groups, by their heading and a hash of their output.
 #[derive(Default)]
-pub struct Gather(HashMap<Distinct, Vec<String>>);
+pub struct Gather(HashMap<(String, u64), Vec<Group>>);
 
-#[derive(PartialEq, Eq, Hash)]
-struct Distinct {
-    ending: String,
+struct Group {
     ok: bool,
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
+    streams: [Spool; 2],
+    hosts: Vec<String>,
 }
 
 impl Gather {
-    pub fn add(&mut self, report: &Report) {
-        let joined = |of: fn(&Report) -> &[u8]| {
-            wording::parts(report)
-                .iter()
-                .map(of)
-                .collect::<Vec<_>>()
-                .concat()
-        };
+    /// Adds a host whose report holds its output.
+    pub fn add_collected(&mut self, report: &Report) -> io::Result<()> {
+        let mut streams = <[Spool; 2]>::default();
+        for part in wording::parts(report) {
+            streams[0].append(&part.stdout)?;
+            streams[1].append(&part.stderr)?;
+        }
+        streams.iter_mut().try_for_each(Spool::close)?;
+        self.add(report, streams)
+    }
+
+    pub fn add(&mut self, report: &Report, streams: [Spool; 2]) -> io::Result<()> {
         let mut ending = wording::headline(report);
         ending.extend(wording::dropped(report).map(|dropped| format!("; {dropped}")));
-        let (stdout, stderr) = (joined(|part| &part.stdout), joined(|part| &part.stderr));
-        let distinct = Distinct {
-            ending,
+        let mut hasher = self.0.hasher().build_hasher();
+        for piece in streams.iter().flat_map(Spool::pieces) {
+            hasher.write(&piece?);
+        }
+        let candidates = self.0.entry((ending, hasher.finish())).or_default();
+        for group in candidates.iter_mut() {
+            if are_equal(&group.streams[0], &streams[0])?
+                && are_equal(&group.streams[1], &streams[1])?
+            {
+                group.hosts.push(report.host.clone());
+                return Ok(());
+            }
+        }
+        candidates.push(Group {
             ok: report.ok(),
-            stdout,
-            stderr,
-        };
-        self.0
-            .entry(distinct)
-            .or_default()
-            .push(report.host.clone());
+            streams,
+            hosts: vec![report.host.clone()],
+        });
+        Ok(())
     }
 
     /// The largest group comes first, so that the odd ones out stay on the screen.
     pub fn print(&self) -> Result<()> {
         let console = Console::stdout();
-        let named = self
-            .0
-            .iter()
-            .map(|(result, hosts)| (hosts.len(), folded(hosts), result));
-        let mut groups: Vec<_> = named.collect();
-        groups.sort_by(|a, b| (Reverse(a.0), &a.1).cmp(&(Reverse(b.0), &b.1)));
-        for (count, names, result) in groups {
-            let heading = format!("== {names} ({}): {}", wording::hosts(count), result.ending);
-            let colour = if result.ok {
-                AnsiColor::Green
-            } else {
-                AnsiColor::Red
+        let mut groups = Vec::new();
+        for ((ending, _), similar) in &self.0 {
+            groups.extend(similar.iter().map(|it| (folded(&it.hosts), ending, it)));
+        }
+        groups.sort_by_cached_key(|(names, _, it)| (Reverse(it.hosts.len()), names.clone()));
+        for (names, ending, group) in groups {
+            let heading = format!(
+                "== {names} ({}): {ending}",
+                wording::hosts(group.hosts.len())
+            );
+            let colour = match group.ok {
+                true => AnsiColor::Green,
+                false => AnsiColor::Red,
             };
             let mut out = (console.paint(colour, &heading) + "\n").into_bytes();
-            for (margin, bytes) in [("  ", &result.stdout), ("! ", &result.stderr)] {
+            for (margin, stream) in ["  ", "! "].into_iter().zip(&group.streams) {
                 let mut lines = Lines::default();
-                lines.feed(margin, bytes, &mut out);
+                for piece in stream.pieces() {
+                    lines.feed(margin, &piece.map_err(Error::output)?, &mut out);
+                    console.write(&out)?;
+                    out.clear();
+                }
                 lines.finish(margin, &mut out);
             }
             console.write(out)?;
         }
         Ok(())
     }
+}
+
+fn are_equal(one: &Spool, other: &Spool) -> io::Result<bool> {
+    for (ours, theirs) in one.pieces().zip(other.pieces()) {
+        if ours? != theirs? {
+            return Ok(false);
+        }
+    }
+    Ok(one.len() == other.len())
 }

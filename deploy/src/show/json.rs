@@ -3,43 +3,32 @@
 use bsup_host::Report;
 use serde::Serialize;
 
+use super::advice;
+use crate::flags::route::Route;
 use crate::request::Id;
 
-/// A report, and what only the command line knows of it.
+/// The answer to one request: its report, and what only the command line knows of it.
 #[derive(Serialize)]
 pub struct Record<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a Id>,
+    id: &'a Id,
     /// The number of a line that was no valid request.
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<u64>,
     #[serde(flatten)]
     report: Report,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    steps: Vec<Record<'a>>,
+    #[serde(skip_serializing_if = "Route::is_empty")]
+    pub route: Route,
 }
 
 impl<'a> Record<'a> {
-    /// A host's result, with each step under its request's id.
-    pub fn of_host(mut report: Report, step_ids: &'a [Id]) -> Self {
-        let steps = std::mem::take(&mut report.steps).into_iter().zip(step_ids);
-        let steps = steps
-            .map(|(step, id)| Self::of_request(step, id, None))
-            .collect();
+    pub fn of_request(mut report: Report, id: &'a Id, line: Option<u64>) -> Self {
+        advice::advise(&mut report);
+        let route = Route::new();
         Self {
-            id: None,
-            line: None,
-            report,
-            steps,
-        }
-    }
-
-    pub fn of_request(report: Report, id: &'a Id, line: Option<u64>) -> Self {
-        Self {
-            id: Some(id),
+            id,
             line,
             report,
-            steps: Vec::new(),
+            route,
         }
     }
 

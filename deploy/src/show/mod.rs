@@ -1,17 +1,22 @@
 //! Presenting output and results.
 
+pub mod advice;
+pub mod collected;
 mod console;
 pub mod escape;
 mod gather;
+mod host_lines;
+mod host_output;
 pub mod json;
 mod lines;
 pub mod outdir;
 mod presenter;
+pub mod printer;
 pub mod progress;
 mod summary;
 pub mod wording;
 
 pub use console::Console;
 pub use gather::Gather;
-pub use presenter::{Presenter, ShowFlags};
+pub use presenter::{Presenter, ShowFlags, Subject};
 pub use summary::Summary;

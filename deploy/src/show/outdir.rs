@@ -1,13 +1,15 @@
 //! `--outdir`: each host's exact bytes, in two files.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use bsup_host::OutputStream;
+use bsup_host::targets::file_name;
 use rustix::fs::{Access, Mode, OFlags};
 
 use crate::error::{Error, Result};
+use crate::input::is_same_file;
 
 /// Makes a folder for results, and finds out before anything runs whether it can be written.
 pub fn prepare(folder: &Path) -> Result<()> {
@@ -21,54 +23,82 @@ pub fn prepare(folder: &Path) -> Result<()> {
         })
 }
 
-/// After the first error nothing more is written, and [`close`](Self::close) returns it.
-pub struct HostFiles([(PathBuf, io::Result<File>); 2]);
+/// A host's two files. Those of an earlier run are kept until a command has started there.
+pub struct HostFiles([OutputFile; 2]);
+
+struct OutputFile {
+    path: PathBuf,
+    state: State,
+}
+
+enum State {
+    Old,
+    Open(File),
+    /// Nothing more is written, so that the file has no gap.
+    Failed,
+}
 
 impl HostFiles {
-    fn paths(folder: &Path, host: &str) -> [PathBuf; 2] {
-        ["stdout", "stderr"].map(|stream| folder.join(format!("{host}.{stream}")))
+    pub fn new(folder: &Path, host: &str) -> Self {
+        Self(["stdout", "stderr"].map(|stream| OutputFile {
+            path: folder.join(format!("{}.{stream}", file_name(host))),
+            state: State::Old,
+        }))
     }
 
-    /// Finds out, before anything runs, whether something is in the way.
-    pub fn check(folder: &Path, host: &str) -> Result<()> {
-        for path in Self::paths(folder, host) {
-            let in_the_way = path.symlink_metadata().is_ok_and(|old| {
-                old.is_dir()
-                    || old.is_symlink()
-                    || rustix::fs::access(&path, Access::WRITE_OK).is_err()
-            });
-            if in_the_way {
-                return Err(Error::Usage(format!(
-                    "{} is not a file that can be replaced; remove it, or choose another --outdir",
-                    path.display()
-                )));
-            }
+    /// Finds out whether something is in the way, or is one of the `inputs` that are yet to be read.
+    pub fn check(&self, inputs: &[Metadata]) -> Result<()> {
+        for OutputFile { path, .. } in &self.0 {
+            let Ok(old) = path.symlink_metadata() else {
+                continue;
+            };
+            let why = if inputs.iter().any(|input| is_same_file(input, &old)) {
+                "is input, and output would overwrite it before it was read; copy it"
+            } else if old.is_dir()
+                || old.is_symlink()
+                || rustix::fs::access(path, Access::WRITE_OK).is_err()
+            {
+                "is not a file that can be replaced; remove it"
+            } else {
+                continue;
+            };
+            return Err(Error::Usage(format!(
+                "{} {why}, or choose another --outdir",
+                path.display()
+            )));
         }
         Ok(())
     }
 
-    pub fn create(folder: &Path, host: &str) -> Self {
-        Self(Self::paths(folder, host).map(|path| {
+    /// Empties both files, unless that has been done.
+    pub fn replace_old(&mut self) -> io::Result<()> {
+        let [stdout, stderr] = self.0.each_mut().map(|file| file.write(&[]));
+        stdout.and(stderr)
+    }
+
+    pub fn write(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
+        self.replace_old().and(self.0[stream as usize].write(bytes))
+    }
+}
+
+impl OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.open_and_write(bytes).map_err(|error| {
+            self.state = State::Failed;
+            io::Error::other(format!("{}: {error}", self.path.display()))
+        })
+    }
+
+    fn open_and_write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let State::Old = self.state {
             // A link that someone left in a shared folder must not lead out of it.
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW;
-            let file = rustix::fs::open(&path, flags | OFlags::CLOEXEC, Mode::from(0o666));
-            (path, file.map(File::from).map_err(Into::into))
-        }))
-    }
-
-    pub fn write(&mut self, stream: OutputStream, bytes: &[u8]) {
-        let (_, state) = &mut self.0[stream as usize];
-        if let Ok(file) = state
-            && let Err(error) = file.write_all(bytes)
-        {
-            *state = Err(error);
+            let file = rustix::fs::open(&self.path, flags | OFlags::CLOEXEC, Mode::from(0o666))?;
+            self.state = State::Open(file.into());
         }
-    }
-
-    pub fn close(self) -> Result<()> {
-        self.0.into_iter().try_for_each(|(path, state)| {
-            let lost = |error| format!("{} is incomplete: {error}", path.display());
-            state.map(drop).map_err(|error| Error::Local(lost(error)))
-        })
+        match &mut self.state {
+            State::Open(file) => file.write_all(bytes),
+            State::Old | State::Failed => Ok(()),
+        }
     }
 }

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anstyle::AnsiColor;
-use bsup_host::fleet::Event;
+use bsup_host::fleet::{Event, Fleet};
+use bsup_host::request::Action;
 use bsup_host::targets::Target;
-use bsup_host::{Outcome, OutputStream, Report};
+use bsup_host::{Canceller, FileChange, Outcome, Report};
 use clap::Args;
 
-use super::json::Record;
-use super::lines::Lines;
+use super::collected::{self, Collected};
+use super::host_lines::HostLines;
+use super::host_output::{HostOutput, Screen, Sink};
 use super::outdir::{self, HostFiles};
-use super::{Console, Gather, Summary, progress, wording};
-use crate::error::{Result, note};
-use crate::request::Id;
-
-/// Output is labelled in pieces of this size, which stay in the CPU's cache as they grow.
-const PIECE: usize = 64 * 1024;
+use super::summary::folded;
+use super::{Gather, Summary, advice, progress, wording};
+use crate::error::{Error, Result, note};
+use crate::flags::route::Route;
+use crate::request::Step;
 
 #[derive(Args, Debug, Default)]
 #[command(next_help_heading = "Output")]
@@ -35,163 +35,188 @@ pub struct ShowFlags {
     outdir: Option<PathBuf>,
 }
 
+impl ShowFlags {
+    /// Finds out, before anything runs, whether `--outdir` can do what it says.
+    pub fn prepare(&self, targets: &[Target], steps: &[&Step]) -> Result<()> {
+        let Some(folder) = &self.outdir else {
+            return Ok(());
+        };
+        if !steps.is_empty() && !steps.iter().any(|step| step.runs_a_program()) {
+            return Err(Error::usage(
+                "copying a file prints nothing for --outdir to keep; leave it out",
+            ));
+        }
+        outdir::prepare(folder)?;
+        let inputs = steps.iter().filter_map(|step| step.input.as_ref()?.file());
+        let inputs: Vec<_> = inputs.collect();
+        (targets.iter()).try_for_each(|it| HostFiles::new(folder, &it.name).check(&inputs))
+    }
+}
+
 enum Form {
     /// The bytes of the one host, as they are.
     Exact,
     Labelled,
     /// Output goes only to files.
     Quiet,
-    Json {
-        step_ids: Vec<Id>,
-    },
+    Json(HostLines),
     Gathered(Gather),
 }
 
-pub struct Presenter {
+/// The work whose events are shown.
+pub struct Subject<'a> {
+    pub targets: &'a [Target],
+    pub steps: &'a [&'a Step],
+    /// There is one named host, so no labels, no progress bar and no summary.
+    pub single: bool,
+    pub route_of: &'a dyn Fn(&Target) -> Route,
+    /// It is halted when output is lost.
+    pub fleet: &'a Fleet,
+    /// It is cancelled when the reader of our output has gone.
+    pub canceller: &'a Canceller,
+}
+
+pub struct Presenter<'a> {
+    subject: Subject<'a>,
     form: Form,
     outdir: Option<PathBuf>,
-    /// There is one named host, so no progress bar and no summary.
-    single: bool,
-    consoles: [Console; 2],
-    running: HashMap<usize, Running>,
+    screen: Screen,
+    running: HashMap<usize, HostOutput>,
     summary: Summary,
-    scratch: Vec<u8>,
-    files_failed: bool,
+    /// The hosts whose `get` replaced a file on this machine.
+    replaced_local_file: Vec<String>,
+    error: Option<Error>,
 }
 
-struct Running {
-    streams: [(String, Lines); 2],
-    files: Option<HostFiles>,
-}
-
-impl Presenter {
-    pub fn new(
-        flags: &ShowFlags,
-        targets: &[Target],
-        single: bool,
-        step_ids: Vec<Id>,
-    ) -> Result<Self> {
-        if let Some(folder) = &flags.outdir {
-            outdir::prepare(folder)?;
-            targets
-                .iter()
-                .try_for_each(|target| HostFiles::check(folder, &target.name))?;
-        }
-        let form = match flags {
-            ShowFlags { json: true, .. } => Form::Json { step_ids },
-            ShowFlags { gather: true, .. } => Form::Gathered(Gather::default()),
-            ShowFlags {
-                outdir: Some(_), ..
-            } => Form::Quiet,
-            _ if single => Form::Exact,
-            _ => Form::Labelled,
+impl<'a> Presenter<'a> {
+    pub fn new(flags: &ShowFlags, subject: Subject<'a>) -> Self {
+        let Subject { targets, steps, .. } = subject;
+        let form = if flags.json {
+            let ids = steps.iter().filter_map(|step| step.id.clone()).collect();
+            Form::Json(HostLines::new(
+                targets,
+                ids,
+                subject.fleet,
+                subject.canceller,
+            ))
+        } else if flags.gather {
+            Form::Gathered(Gather::default())
+        } else if flags.outdir.is_some() {
+            Form::Quiet
+        } else if subject.single {
+            Form::Exact
+        } else {
+            Form::Labelled
         };
-        Ok(Self {
+        if !subject.single {
+            progress::start(targets.len());
+        }
+        let policies = steps.iter().map(|step| collected::policies(&step.request));
+        Self {
+            subject,
             form,
             outdir: flags.outdir.clone(),
-            single,
-            consoles: [Console::stdout(), Console::stderr()],
+            screen: Screen::new(policies.collect()),
             running: HashMap::new(),
             summary: Summary::default(),
-            scratch: Vec::new(),
-            files_failed: false,
-        })
+            replaced_local_file: Vec::new(),
+            error: None,
+        }
     }
 
-    /// Whether output is wanted as it arrives, and not in the reports.
-    pub fn is_live(&self) -> bool {
-        matches!(self.form, Form::Exact | Form::Labelled | Form::Quiet)
-    }
-
-    pub fn show(&mut self, event: Event) -> Result<()> {
+    pub fn show(&mut self, event: Event) {
         match event {
+            _ if self.screen.is_closed => {}
+            Event::Started { index, host } => self.start(index, host),
             Event::Output {
                 index,
                 stream,
                 bytes,
-            } => return self.output(index, stream, bytes),
-            Event::Started { index, host } => self.start(index, host),
-            Event::Finished { index, report } => self.end(index, *report)?,
+            } => self.with_output(index, |output, screen| output.write(stream, bytes, screen)),
+            Event::StepEnded { index, report, .. } => {
+                self.with_output(index, |output, screen| output.end_step(report, screen));
+            }
+            Event::Ending { index, report } => {
+                self.with_output(index, |output, screen| output.end(report, screen));
+            }
+            Event::Finished { index, report } => self.end(index, *report),
             _ => {}
         }
-        let tally = self.summary.tally;
-        progress::update(self.running.len(), tally.ok, tally.failed + tally.unknown);
-        Ok(())
     }
 
     fn start(&mut self, index: usize, host: &str) {
-        let streams = [(0, AnsiColor::Cyan), (1, AnsiColor::Yellow)].map(|(stream, colour)| {
-            (
-                self.consoles[stream].paint(colour, &format!("{host}:")) + " ",
-                Lines::default(),
-            )
-        });
-        let files = self
-            .outdir
-            .as_ref()
-            .map(|folder| HostFiles::create(folder, host));
-        self.running.insert(index, Running { streams, files });
-    }
-
-    fn output(&mut self, index: usize, stream: OutputStream, bytes: &[u8]) -> Result<()> {
-        let Some(host) = self.running.get_mut(&index) else {
-            return Ok(());
+        let sink = match self.form {
+            Form::Exact => Sink::Exact,
+            Form::Labelled => Sink::labelled(host, self.screen.consoles),
+            Form::Quiet => Sink::Nowhere,
+            Form::Json(_) | Form::Gathered(_) => Sink::Collected(Collected::default()),
         };
-        if let Some(files) = &mut host.files {
-            files.write(stream, bytes);
-        }
-        let console = self.consoles[stream as usize];
-        let (label, lines) = &mut host.streams[stream as usize];
-        match self.form {
-            Form::Exact => console.write(bytes),
-            Form::Labelled => bytes.chunks(PIECE).try_for_each(|piece| {
-                self.scratch.clear();
-                lines.feed(label, piece, &mut self.scratch);
-                console.write(&self.scratch)
-            }),
-            Form::Quiet | Form::Json { .. } | Form::Gathered(_) => Ok(()),
+        let files = self.outdir.as_ref().map(|it| HostFiles::new(it, host));
+        let loss = None;
+        self.running.insert(index, HostOutput { sink, files, loss });
+        self.show_progress();
+    }
+
+    fn with_output(&mut self, index: usize, act: impl FnOnce(&mut HostOutput, &mut Screen)) {
+        let Some(output) = self.running.get_mut(&index) else {
+            return;
+        };
+        act(output, &mut self.screen);
+        if self.screen.is_closed {
+            self.subject.canceller.cancel();
+        } else if output.loss.is_some() {
+            self.subject.fleet.halt("output was being lost");
         }
     }
 
-    fn end(&mut self, index: usize, report: Report) -> Result<()> {
+    fn end(&mut self, index: usize, mut report: Report) {
+        advice::advise(&mut report);
         self.summary.add(&report);
-        for part in wording::parts(&report) {
-            self.output(index, OutputStream::Stdout, &part.stdout)?;
-            self.output(index, OutputStream::Stderr, &part.stderr)?;
+        let is_get = |step: &&Step| matches!(step.request.action, Action::Get(_));
+        if report.file == Some(FileChange::Replaced) && self.subject.steps.iter().any(is_get) {
+            self.replaced_local_file.push(report.host.clone());
         }
-        if let Some(Running { streams, files }) = self.running.remove(&index) {
-            for (console, (label, mut lines)) in self.consoles.iter().zip(streams) {
-                self.scratch.clear();
-                lines.finish(&label, &mut self.scratch);
-                console.write(&self.scratch)?;
-            }
-            if let Some(Err(error)) = files.map(HostFiles::close) {
-                error.announce();
-                self.files_failed = true;
-            }
-        }
+        let mut output = match self.running.remove(&index).map(|output| output.sink) {
+            Some(Sink::Collected(collected)) => collected,
+            _ => Collected::default(),
+        };
+        self.show_progress();
         match &mut self.form {
-            Form::Json { step_ids } => {
-                return self.consoles[0].write(Record::of_host(report, step_ids).to_line());
+            Form::Json(lines) => {
+                let route = (self.subject.route_of)(&self.subject.targets[index]);
+                lines.print(report, output, route);
             }
-            Form::Gathered(gather) => gather.add(&report),
+            Form::Gathered(gather) => {
+                // A spool that can't be closed keeps its last bytes in memory, so nothing is lost.
+                if output.streams.iter_mut().any(|it| it.close().is_err()) {
+                    self.subject.fleet.halt("there is no room for more output");
+                }
+                if let Err(error) = gather.add(&report, output.streams) {
+                    self.subject.fleet.halt("output was being lost");
+                    self.error = Some(Error::output(error));
+                }
+            }
             Form::Exact | Form::Labelled | Form::Quiet => self.remark_on(&report),
         }
-        Ok(())
+    }
+
+    fn show_progress(&self) {
+        let tally = self.summary.tally;
+        progress::update(self.running.len(), tally.ok, tally.failed + tally.unknown);
     }
 
     /// Says at once what the output does not show. A fleet's messages wait for the summary.
     fn remark_on(&self, report: &Report) {
         let say = |text: &str| note(&format!("{}: {text}", report.host));
-        let stopped_early = report.steps.iter().any(|step| !step.ok());
+        let (single, headline) = (self.subject.single, wording::headline(report));
+        // A message leaves out which step it is about, and what became of a file.
+        let needs_headline = !report.steps.is_empty() || report.file.is_some();
         match wording::reason(report) {
-            _ if report.ok() || report.outcome == Outcome::Skipped && !self.single => {}
-            _ if !self.single => say(&wording::headline(report)),
-            Some(reason) if stopped_early => {
-                say(&format!("{}: {reason}", wording::headline(report)))
-            }
+            _ if report.ok() || report.outcome == Outcome::Skipped && !single => {}
+            _ if !single => say(&headline),
+            Some(reason) if needs_headline => say(&format!("{headline}: {reason}")),
             Some(reason) => say(reason),
-            None if stopped_early || report.signal.is_some() => say(&wording::headline(report)),
+            None if needs_headline || report.code.is_none() => say(&headline),
             None => {}
         }
         if let Some(dropped) = wording::dropped(report).filter(|_| report.limit.is_none()) {
@@ -201,14 +226,30 @@ impl Presenter {
 
     /// Prints what waited for the end, and gives the exit code.
     pub fn finish(self) -> Result<u8> {
-        if let Form::Gathered(gather) = &self.form {
-            gather.print()?;
-        }
+        progress::finish();
         let tally = self.summary.tally;
-        if !self.single || matches!(self.form, Form::Gathered(_)) && tally.ok == 0 {
+        let has_summary =
+            !self.subject.single || matches!(self.form, Form::Gathered(_)) && tally.ok == 0;
+        let printed = match self.form {
+            _ if self.screen.is_closed => Err(Error::OutputClosed),
+            Form::Json(lines) => lines.finish(),
+            Form::Gathered(gather) => gather.print(),
+            Form::Exact | Form::Labelled | Form::Quiet => Ok(()),
+        };
+        if let Err(Error::OutputClosed) = printed {
+            return Err(Error::OutputClosed);
+        }
+        if !self.replaced_local_file.is_empty() {
+            let hosts = folded(&self.replaced_local_file);
+            note(&format!(
+                "{hosts}: the copy replaced a local file of the same name"
+            ));
+        }
+        if has_summary {
             // The results stand, even if nobody is there to read about them.
             _ = self.summary.print();
         }
-        Ok(tally.exit_code().max(self.files_failed.into()))
+        let failure = printed.err().or(self.error);
+        Ok((tally.exit_code()).max(failure.map_or(0, |error| error.announce())))
     }
 }

@@ -23,6 +23,7 @@ pub struct Summary {
 enum Rank {
     Failed,
     Unknown,
+    Running,
     Skipped,
 }
 
@@ -39,6 +40,7 @@ impl Summary {
         let rank = match report.outcome {
             _ if report.ok() => return,
             Outcome::Unknown => Rank::Unknown,
+            Outcome::Running => Rank::Running,
             Outcome::Skipped => Rank::Skipped,
             _ => Rank::Failed,
         };
@@ -65,6 +67,7 @@ impl Summary {
             ok,
             failed,
             unknown,
+            running,
             skipped,
             ..
         } = self.tally;
@@ -72,6 +75,7 @@ impl Summary {
             (ok, "ok", AnsiColor::Green),
             (failed, "failed", AnsiColor::Red),
             (unknown, "unknown", AnsiColor::Magenta),
+            (running, "running", AnsiColor::Cyan),
             (skipped, "skipped", AnsiColor::Yellow),
         ];
         let shown = counts
@@ -102,7 +106,7 @@ impl Summary {
     }
 }
 
-/// Names from a saved file can be anything.
+/// The names as one list with ranges. It is escaped, since a saved file can hold any name.
 pub(super) fn folded(hosts: &[String]) -> String {
     escape::message(&fold(hosts.iter().map(String::as_str)))
 }

@@ -1,30 +1,58 @@
 //! A result in a few words.
 
-use bsup_host::{Check, ErrorKind, Limit, Outcome, Report};
+use bsup_host::{Check, ErrorKind, FileChange, Limit, Outcome, Report};
 
 /// The cause, in words that are the same for every host that shares it.
 pub fn headline(report: &Report) -> String {
     let cause = match (report.outcome, report.error_kind()) {
         _ if report.ok() => "ok".into(),
         _ if report.check == Some(Check::Failed) => "health check failed".into(),
-        (Outcome::Exited, Some(ErrorKind::File)) => "file not copied".into(),
+        // Results of earlier releases have `exited` for a file that was not copied.
+        (Outcome::Failed, _) | (Outcome::Exited, Some(ErrorKind::File)) => "file not copied".into(),
         (Outcome::Exited, Some(ErrorKind::Cancelled)) => "health check interrupted".into(),
         (Outcome::Exited, Some(ErrorKind::Leftovers)) if report.code == Some(0) => {
             "exited 0, with descendants killed".into()
+        }
+        (Outcome::Exited, Some(ErrorKind::Output)) => {
+            format!(
+                "exited {}, with output lost",
+                report.code.unwrap_or_default()
+            )
         }
         (Outcome::Exited, _) => format!("exited {}", report.code.unwrap_or_default()),
         (Outcome::Signaled, _) => format!("ended by signal {}", report.signal.unwrap_or_default()),
         (Outcome::OverLimit, _) => format!("over its limit on {}", limit(report.limit)),
         (Outcome::Unknown, _) => "unknown, may have run".into(),
+        (Outcome::Running, _) => "still running".into(),
         (Outcome::Refused, Some(kind)) => format!("refused ({})", spoken(&kind)),
         (outcome, _) => spoken(&outcome),
     };
-    match report.steps.iter().position(|step| !step.ok()) {
-        Some(index) if report.may_have_run() && report.outcome != Outcome::Unknown => {
-            format!("{cause} in step {} of {}", index + 1, report.steps.len())
-        }
-        _ => cause,
-    }
+    let deciding = deciding_step(report);
+    let (step, count) = (&parts(report)[deciding], report.steps.len());
+    let place = match report.outcome {
+        _ if count == 0 || step.ok() || !report.may_have_run() => String::new(),
+        Outcome::Unknown => String::new(),
+        Outcome::Partial => format!(", stopped before step {} of {count}", deciding + 1),
+        _ => format!(" in step {} of {count}", deciding + 1),
+    };
+    let file = match step.file {
+        _ if step.ok() || !step.may_have_run() => "",
+        Some(FileChange::Untouched) if step.outcome != Outcome::Failed => ", file untouched",
+        Some(FileChange::Created) => ", but file created",
+        Some(FileChange::Replaced) => ", but file replaced",
+        Some(FileChange::Torn) => ", file partly overwritten",
+        _ => "",
+    };
+    cause + &place + file
+}
+
+/// The position of the step whose outcome and output are the host's: the one that failed, else the
+/// first that lost output, else the last.
+pub fn deciding_step(report: &Report) -> usize {
+    let first_not = |good: fn(&Report) -> bool| report.steps.iter().position(|step| !good(step));
+    first_not(|step| step.work_succeeded() || step.outcome == Outcome::Running)
+        .or(first_not(Report::ok))
+        .unwrap_or(report.steps.len().saturating_sub(1))
 }
 
 fn limit(limit: Option<Limit>) -> String {
@@ -59,7 +87,7 @@ pub fn parts(report: &Report) -> &[Report] {
     }
 }
 
-/// What `--head` or `--tail` left out, if anything.
+/// How much output was left out, if any was.
 pub fn dropped(report: &Report) -> Option<String> {
     let sum = |of: fn(&Report) -> u64| parts(report).iter().map(of).fold(0, u64::saturating_add);
     match (
@@ -75,4 +103,38 @@ pub fn dropped(report: &Report) -> Option<String> {
 
 pub fn hosts(count: usize) -> String {
     format!("{count} host{}", if count == 1 { "" } else { "s" })
+}
+
+#[test]
+fn a_headline_says_how_far_the_work_got() {
+    let ended = |outcome, file| {
+        let mut report = Report::new("h", outcome, None);
+        (report.code, report.file) = ((outcome == Outcome::Exited).then_some(0), file);
+        report
+    };
+    let mut partial = ended(Outcome::Partial, None);
+    partial.steps = vec![ended(Outcome::Exited, None), ended(Outcome::Refused, None)];
+    assert_eq!(headline(&partial), "partial, stopped before step 2 of 2");
+    for (outcome, file, expected) in [
+        (Outcome::Exited, FileChange::Replaced, "ok"),
+        (
+            Outcome::TimedOut,
+            FileChange::Replaced,
+            "timed out, but file replaced",
+        ),
+        (
+            Outcome::TimedOut,
+            FileChange::Untouched,
+            "timed out, file untouched",
+        ),
+        (Outcome::Failed, FileChange::Untouched, "file not copied"),
+        (
+            Outcome::Failed,
+            FileChange::Torn,
+            "file not copied, file partly overwritten",
+        ),
+        (Outcome::Unreachable, FileChange::Untouched, "unreachable"),
+    ] {
+        assert_eq!(headline(&ended(outcome, Some(file))), expected);
+    }
 }

@@ -47,7 +47,7 @@ fn no_host_gets_another_file_than_the_canary_did() {
 #[test]
 fn a_password_on_stdin_is_nobodys_input() {
     in_world(|_| {
-        let flags = "--local --sudo-password-file /dev/stdin";
+        let flags = "--local --sudo --sudo-password-file /dev/stdin";
         fs::write("secret", "hunter2\n").unwrap();
         sh(&format!("bsupctl run {flags} -- cat <secret"))
             .exits(0)

@@ -66,7 +66,7 @@ fn an_endless_pipe_is_kept_only_while_a_host_needs_it() {
         let ran = sh(&format!(
             "{run} -f 1 --json -c 'cat >/dev/null; touch done'"
         ));
-        assert_eq!(ran.says("TMPDIR").outcomes(), "a=cancelled b=cancelled");
+        assert_eq!(ran.says("TMPDIR").outcomes(), "a=cancelled b=skipped");
         assert!(!fs::exists("hosts/a/done").unwrap());
     });
 }

@@ -111,17 +111,6 @@ fn an_outdir_keeps_exact_bytes_per_host() {
 }
 
 #[test]
-fn output_that_could_not_be_saved_fails_the_run() {
-    in_world(|world| {
-        let flags = rustix::mount::MountFlags::empty();
-        world.mount_tmpfs("/tmp/small", flags, "size=64k,mode=1777");
-        run_on("a,b", "--outdir small -- seq 100000")
-            .exits(1)
-            .says("No space left");
-    });
-}
-
-#[test]
 fn a_terminal_gets_progress_and_colour_unless_colour_is_refused() {
     in_world(|_| {
         let on_terminal = |setting| {

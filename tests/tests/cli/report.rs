@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use crate::support::{in_world, run_on, sh};
+use bsup_tests::{Process, Rig};
+use rustix::process::Signal;
+
+use crate::support::{in_world, run_on, sh, start};
 
 /// Lines that version 1 of the format wrote. Later versions must go on reading them.
 const VERSION_1: &str = include_str!("results-v1.jsonl");
@@ -43,7 +46,10 @@ fn a_missing_or_cut_line_is_never_a_success() {
             .exits(254)
             .says("may have run: b");
         sh("bsupctl report -w a,b empty").exits(254);
-        sh("bsupctl report cut").exits(2).says("cut: line 2");
+        sh("bsupctl report cut").exits(254).says("may have run: b");
+        sh("head -c 9 saved | bsupctl report -")
+            .exits(2)
+            .says("-: line 1");
         sh("bsupctl report empty").exits(2);
         sh("bsupctl report newer").exits(2).says("version");
         sh("bsupctl hosts -w a,b,c --retry saved --retry-unknown")
@@ -61,14 +67,50 @@ fn a_later_request_of_a_batch_does_not_hide_an_earlier_failure() {
 }
 
 #[test]
-fn a_retry_of_a_local_run_needs_the_local_flag() {
+#[ignore = "needs tests/run"]
+fn results_of_a_killed_controller_say_which_lines_are_missing() {
+    Rig::real().bsupctl().run(|world| {
+        let [a, b, c] = [(); 3].map(|()| world.sshd().start().destination());
+        let text = "mkdir /tmp/first || exec sleep 100";
+        let running = start(&format!(
+            "exec bsupctl run -w {a},{b},{c} -f 1 --on-disconnect stop --json -c '{text}' >saved"
+        ));
+        let second = Process::wait_for("sleep 100");
+        running.signal(Signal::KILL);
+        running.wait();
+        second.wait_gone();
+        sh("bsupctl report saved")
+            .exits(254)
+            .says("2 lines are missing")
+            .says("3 hosts: 1 ok, 2 unknown");
+        sh("bsupctl hosts --retry saved --retry-unknown").prints(&format!("{b}\n{c}\n"));
+    });
+}
+
+#[test]
+fn results_can_be_added_to_however_the_file_ends() {
     in_world(|_| {
-        sh("bsupctl run --local --json -- false >saved").exits(1);
-        sh("bsupctl run --retry saved -- true")
+        for cut in [1, 20] {
+            run_on("a", &format!("--json -- true | head -c -{cut} >saved")).exits(0);
+            run_on("b", "--json -- true >>saved").exits(0);
+            let a = if cut == 1 { "exited" } else { "unknown" };
+            let read = sh("bsupctl report --json saved");
+            assert_eq!(read.outcomes(), format!("a={a} b=exited"));
+        }
+        sh("bsupctl report -w b,c --json saved >>saved; bsupctl report saved")
+            .says("3 hosts: 1 ok, 2 unknown");
+        sh("bsupctl report -w b,c --json saved >saved")
             .exits(2)
-            .says("--local");
-        sh("bsupctl run --local --retry saved -- echo again")
-            .exits(0)
-            .prints("again\n");
+            .says(">>");
+    });
+}
+
+#[test]
+fn merged_results_are_complete_by_themselves() {
+    in_world(|_| {
+        run_on("a,b", "-f 1 --json -c 'test $LC_HOST = a' >saved").exits(1);
+        run_on("a,b", "--retry saved --json -- true >>saved").exits(0);
+        sh("bsupctl report --json saved | bsupctl report -").exits(0);
+        sh("bsupctl report -w a --json saved | bsupctl report -").exits(0);
     });
 }

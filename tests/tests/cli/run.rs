@@ -192,3 +192,66 @@ fn one_prompt_on_the_terminal_serves_the_whole_fleet() {
         sh("sort out").prints("a: root\nb: root\n");
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_remote_command_has_its_logins_variables_and_those_that_are_sent() {
+    bsup_tests::Rig::real().bsupctl().run(|world| {
+        let server = world.sshd().config("SetEnv STAGE=prod").start();
+        let host = server.destination();
+        let run = |flags: &str| {
+            let text = "-c 'echo $STAGE,$RELEASE,$USER'";
+            sh(&format!("RELEASE=r2 bsupctl run -w {host} {flags} {text}"))
+        };
+        run("").prints("prod,,operator\n");
+        run("--env-basic --send-env RELEASE").prints(",r2,operator\n");
+        run("--send-env UNSET").exits(2).says("UNSET");
+    });
+}
+
+#[test]
+fn a_pty_has_the_callers_terminal_type_or_a_sane_one() {
+    in_world(|_| {
+        for (setting, flags, name) in [
+            ("TERM=screen", "", "screen"),
+            ("-u TERM", "", "xterm"),
+            ("TERM=screen", "--env TERM=vt100", "vt100"),
+        ] {
+            let run = format!("bsupctl run --local --env-clear --pty {flags}");
+            sh(&format!("env {setting} {run} -c 'printf $TERM'")).prints(name);
+        }
+    });
+}
+
+#[test]
+fn a_flag_that_would_do_nothing_is_a_usage_error() {
+    in_world(|_| {
+        fs::write("password", PASSWORD).unwrap();
+        fs::write("puts", r#"{"put":{"from":"password","to":"ran"}}"#).unwrap();
+        for (line, flag) in [
+            ("run --local -F /dev/null -- touch ran", "--ssh-config"),
+            ("run --local --transport ssh2 -- touch ran", "--transport"),
+            ("run --local --via env -- touch ran", "--via"),
+            (
+                "run --local --ask-password -- touch ran",
+                "no target is reached by SSH",
+            ),
+            (
+                "run --local --sudo-password-file password -- touch ran",
+                "--sudo",
+            ),
+            (
+                "run --local --shim-path a --shim-dir . -- touch ran",
+                "--shim-dir",
+            ),
+            ("run --local --steps puts --max-procs 3", "--max-procs"),
+            ("run --local --steps puts --stdin password", "--stdin"),
+            ("put --local --outdir out password ran", "--outdir"),
+            ("get --local --outdir out password got", "--outdir"),
+            ("doctor -F /dev/null", "--ssh-config"),
+        ] {
+            sh(&format!("bsupctl {line}")).exits(2).says(flag);
+        }
+        assert!(!fs::exists("ran").unwrap());
+    });
+}

@@ -96,8 +96,14 @@ fn completions_and_man_pages_cover_the_flags() {
 #[test]
 fn the_manual_names_every_flag() {
     in_world(|_| {
-        let manual = include_str!("../../../docs/cli.md").to_owned()
-            + include_str!("../../../docs/fleet.md");
+        let manual = [
+            include_str!("../../../docs/cli.md"),
+            include_str!("../../../docs/files.md"),
+            include_str!("../../../docs/fleet.md"),
+            include_str!("../../../docs/hosts.md"),
+            include_str!("../../../docs/results.md"),
+        ]
+        .concat();
         let all = "for it in run batch put get push hosts report doctor; do bsupctl $it -h; done";
         let help = sh(all).exits(0).stdout;
         for flags in help

@@ -1,0 +1,112 @@
+//! `--json`: one line for each host of an invocation.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::sync::Arc;
+
+use bsup_host::fleet::Fleet;
+use bsup_host::targets::Target;
+use bsup_host::{Canceller, Report};
+use serde::ser::{Error as _, SerializeSeq};
+use serde::{Serialize, Serializer};
+
+use super::collected::Collected;
+use super::json::Record;
+use super::printer::Printer;
+use super::wording;
+use crate::error::{Error, Result};
+use crate::flags::route::Route;
+use crate::request::Id;
+
+pub struct HostLines {
+    printer: Printer,
+    fleet: Fleet,
+    step_ids: Arc<[Id]>,
+    invocation: Option<String>,
+    /// The first line names every host, so that a reader can tell which lines are missing.
+    selection: Option<Vec<String>>,
+}
+
+impl HostLines {
+    pub fn new(
+        targets: &[Target],
+        step_ids: Arc<[Id]>,
+        fleet: &Fleet,
+        canceller: &Canceller,
+    ) -> Self {
+        let (halter, canceller) = (fleet.clone(), canceller.clone());
+        let invocation = (targets.len() > 1).then(|| RandomState::new().hash_one(()));
+        Self {
+            printer: Printer::new(move |error| match error {
+                Error::OutputClosed => canceller.cancel(),
+                _ => halter.halt("results could not be written"),
+            }),
+            fleet: fleet.clone(),
+            step_ids,
+            invocation: invocation.map(|random| format!("{random:016x}")),
+            selection: invocation.map(|_| targets.iter().map(|it| it.name.clone()).collect()),
+        }
+    }
+
+    pub fn print(&mut self, mut report: Report, output: Collected, route: Route) {
+        let deciding = wording::deciding_step(&report);
+        let (reports, ids) = (
+            std::mem::take(&mut report.steps),
+            Arc::clone(&self.step_ids),
+        );
+        let (invocation, selection) = (self.invocation.clone(), self.selection.take());
+        let write = move |output: &Collected, out: &mut dyn Write| {
+            let steps = (!reports.is_empty() && !ids.is_empty()).then_some(Steps {
+                reports: &reports,
+                ids: &ids,
+                output,
+            });
+            let line = Line {
+                report: output.fill(&report, deciding)?,
+                steps,
+                route: &route,
+                invocation: invocation.as_deref(),
+                selection: selection.as_deref(),
+            };
+            Ok(serde_json::to_writer(out, &line)?)
+        };
+        self.printer.print(output, write, self.fleet.hold());
+    }
+
+    /// Waits until every line has been printed.
+    pub fn finish(mut self) -> Result<()> {
+        self.printer.finish()
+    }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    report: Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<Steps<'a>>,
+    #[serde(skip_serializing_if = "Route::is_empty")]
+    route: &'a Route,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    invocation: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    selection: Option<&'a [String]>,
+}
+
+/// A host's steps. The output of only one is in memory at a time.
+struct Steps<'a> {
+    reports: &'a [Report],
+    ids: &'a [Id],
+    output: &'a Collected,
+}
+
+impl Serialize for Steps<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(None)?;
+        for (step, (report, id)) in self.reports.iter().zip(self.ids).enumerate() {
+            let report = self.output.fill(report, step).map_err(S::Error::custom)?;
+            list.serialize_element(&Record::of_request(report, id, None))?;
+        }
+        list.end()
+    }
+}
