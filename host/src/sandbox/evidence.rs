@@ -1,15 +1,16 @@
-//! The record of a sandboxed run, and its JSON form.
+//! The record of a sandboxed run.
 
 use std::ffi::OsString;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::{Limits, Runtime, Sandbox};
-use crate::report::whole_characters;
+use super::limits::Limits;
+use super::runtime::Runtime;
+use super::spec::Spec;
 use crate::{ErrorKind, Outcome, Report};
 
 /// What a run proves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Status {
     /// The command exited with code 0 in the sandbox.
     #[serde(rename = "PASS")]
@@ -34,7 +35,11 @@ impl Status {
 }
 
 /// The result of a sandboxed run. With serde it is the object that `bsupctl sandbox` prints.
+///
+/// That object can be read back. It has the same status, sentence and JSON, and lacks what the JSON
+/// leaves out: bytes that are not UTF-8, and the report's measures other than its duration.
 #[derive(Clone, Debug, PartialEq)]
+#[must_use = "the command may have failed, or not have run"]
 #[non_exhaustive]
 pub struct Evidence {
     /// The caller's name for the work.
@@ -62,16 +67,16 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn pending(sandbox: &Sandbox, argv: &[OsString]) -> Self {
+    pub(super) fn pending(spec: &Spec, argv: &[OsString]) -> Self {
         Self {
-            task_id: sandbox.task_id.clone(),
+            task_id: spec.task_id.clone(),
             command: argv.into(),
-            image: sandbox.image.clone(),
+            image: spec.image.clone(),
             image_id: None,
             runtime: None,
-            network: sandbox.network,
-            limits: sandbox.limits,
-            report: Report::new(sandbox.host.name(), Outcome::Skipped, None),
+            network: spec.network,
+            limits: spec.limits,
+            report: Report::new(spec.host.name(), Outcome::Skipped, None),
             out_of_memory: false,
             container: None,
             removal_error: None,
@@ -150,76 +155,5 @@ impl Evidence {
             (.., Outcome::NotStarted) => format!("did not start: {cause}"),
             _ => "was killed, because its supervisor was signalled".into(),
         }
-    }
-}
-
-/// A cut may have split a character, which is then left out.
-fn tail(bytes: &[u8], dropped: u64) -> String {
-    let kept = if dropped > 0 {
-        whole_characters(bytes)
-    } else {
-        bytes
-    };
-    String::from_utf8_lossy(kept).into_owned()
-}
-
-#[derive(Serialize)]
-struct Json<'a> {
-    task_id: Option<&'a str>,
-    kind: &'a str,
-    status: Status,
-    tier: String,
-    evidence: String,
-    command: Vec<String>,
-    exit_code: Option<i32>,
-    signal: Option<i32>,
-    duration_ms: u64,
-    network: bool,
-    stdout_tail: String,
-    stderr_tail: String,
-    truncated: bool,
-    host: &'a str,
-    outcome: Outcome,
-    out_of_memory: bool,
-    image: &'a str,
-    image_id: Option<&'a str>,
-    limits: Option<&'a Limits>,
-    container: Option<&'a str>,
-    removed: bool,
-}
-
-impl Serialize for Evidence {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let report = &self.report;
-        let json = Json {
-            task_id: self.task_id.as_deref(),
-            kind: "execution",
-            status: self.status(),
-            tier: self
-                .tier()
-                .map_or("unverified".into(), |runtime| runtime.to_string()),
-            evidence: self.sentence(),
-            command: self
-                .command
-                .iter()
-                .map(|word| word.to_string_lossy().into())
-                .collect(),
-            exit_code: self.exit_code(),
-            signal: report.signal,
-            duration_ms: report.wall.unwrap_or_default().as_millis() as u64,
-            network: self.network,
-            stdout_tail: tail(&report.stdout, report.stdout_dropped),
-            stderr_tail: tail(&report.stderr, report.stderr_dropped),
-            truncated: report.stdout_dropped > 0 || report.stderr_dropped > 0,
-            host: &report.host,
-            outcome: report.outcome,
-            out_of_memory: self.out_of_memory,
-            image: &self.image,
-            image_id: self.image_id.as_deref(),
-            limits: self.runtime.map(|_| &self.limits),
-            container: self.container.as_deref(),
-            removed: self.removed(),
-        };
-        json.serialize(serializer)
     }
 }

@@ -1,9 +1,14 @@
-//! Reading what the runtime and the kernel say of a container. It does no I/O.
+//! Reading what the runtime says of a container. It does no I/O.
+
+use std::path::Path;
 
 use serde::Deserialize;
 
-use super::Limits;
-use super::runtime::CODE;
+use super::command_line::Mount;
+use super::limits::Limits;
+
+/// The search path that both runtimes give an image that has none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What `container inspect` prints, as far as Docker and Podman agree.
 #[derive(Debug, Deserialize)]
@@ -11,8 +16,8 @@ use super::runtime::CODE;
 pub(super) struct Inspection {
     image: String,
     config: Config,
-    host_config: Caps,
-    mounts: Vec<Mount>,
+    host_config: HostConfig,
+    mounts: Vec<ListedMount>,
     #[serde(rename = "OCIRuntime")]
     oci_runtime: Option<String>,
 }
@@ -25,16 +30,24 @@ struct Config {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Caps {
+struct HostConfig {
     memory: Option<i64>,
     memory_swap: Option<i64>,
     pids_limit: Option<i64>,
     nano_cpus: Option<i64>,
+    privileged: Option<bool>,
+    devices: Option<Vec<Device>>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Mount {
+struct Device {
+    path_in_container: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ListedMount {
     r#type: String,
     destination: String,
 }
@@ -75,14 +88,45 @@ impl Inspection {
         volumes.map(|mount| mount.destination.clone()).collect()
     }
 
-    /// Names that Docker's client may have set from its own configuration, passwords and all.
-    pub(super) fn proxy_variables(&self) -> Vec<&str> {
-        let variables = self.config.env.iter().flatten();
-        let names = variables.filter_map(|variable| Some(variable.split_once('=')?.0));
-        names
-            .filter(|name| name.to_ascii_lowercase().ends_with("_proxy"))
-            .collect()
+    /// Describes a privilege, a device or a mount that is not among `asked`.
+    pub(super) fn unasked(&self, asked: &[Mount]) -> Option<String> {
+        // Paths are compared by their parts, since runtimes tidy them.
+        let is_asked = |listed: &ListedMount| {
+            let mut asked = asked.iter().map(|mount| Path::new(&mount.destination));
+            asked.any(|path| path == Path::new(&listed.destination))
+        };
+        if self.host_config.privileged == Some(true) {
+            Some("every privilege".into())
+        } else if let Some(device) = self.host_config.devices.iter().flatten().next() {
+            Some(format!("the device {:?}", device.path_in_container))
+        } else {
+            let mount = self.mounts.iter().find(|mount| !is_asked(mount))?;
+            Some(format!("a mount at {:?}", mount.destination))
+        }
     }
+
+    /// Docker's client sets these from its own configuration, passwords and all.
+    pub(super) fn has_proxy_variables(&self) -> bool {
+        let mut variables = assignments(self.config.env.iter().flatten());
+        variables.any(|(name, _)| name.to_ascii_lowercase().ends_with("_proxy"))
+    }
+
+    /// The changes that leave only the image's `own` variables, and those that any container has.
+    pub(super) fn changes_to_reach(&self, own: &[String]) -> Vec<(String, Option<String>)> {
+        let present = assignments(self.config.env.iter().flatten());
+        let removed = present.filter(|(name, _)| !["HOME", "HOSTNAME"].contains(name));
+        let removed = removed.map(|(name, _)| (name.into(), None));
+        let set = [("PATH", DEFAULT_PATH)].into_iter().chain(assignments(own));
+        let set = set.map(|(name, value)| (name.into(), Some(value.into())));
+        removed.chain(set).collect()
+    }
+}
+
+fn assignments<'a>(
+    variables: impl IntoIterator<Item = &'a String>,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let pairs = variables.into_iter().filter_map(|it| it.split_once('='));
+    pairs.filter(|(name, _)| !name.is_empty())
 }
 
 /// The line in which a runtime says that it will go on without a cap.
@@ -92,24 +136,6 @@ pub(super) fn dropped_cap(said: &str) -> Option<&str> {
         let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
         has(&["limit", "cgroup", "cfs"]) && has(&["not support", "discard", "ignored"])
     })
-}
-
-/// A mount below the code that can be written. Before Docker 25, read-only is not recursive.
-pub(super) fn writable_code(mounts: &str) -> Option<&str> {
-    mounts.lines().find_map(|line| {
-        let mut fields = line.split(' ');
-        let (place, options) = (fields.nth(1)?, fields.nth(1)?);
-        (std::path::Path::new(place).starts_with(CODE) && !options.starts_with("ro"))
-            .then_some(place)
-    })
-}
-
-/// Whether a memory cgroup's counters show a kill.
-pub(super) fn killed_for_memory(counters: &str) -> Option<bool> {
-    let count = counters
-        .lines()
-        .find_map(|line| line.strip_prefix("oom_kill "))?;
-    Some(count != "0")
 }
 
 #[cfg(test)]
@@ -128,13 +154,5 @@ mod tests {
         let harmless = "WARNING: IPv4 forwarding is disabled. Networking will not work.\n\
                         Using cgroups-v1 which is deprecated in favor of cgroups-v2";
         assert_eq!(dropped_cap(harmless), None);
-    }
-
-    #[test]
-    fn a_writable_mount_matters_only_below_the_code() {
-        let mounts = "a /code ext4 ro,relatime 0 0\nb /codex tmpfs rw 0 0\n";
-        assert_eq!(writable_code(mounts), None);
-        let mounts = format!("{mounts}c /code/out tmpfs rw,nosuid 0 0\n");
-        assert_eq!(writable_code(&mounts), Some("/code/out"));
     }
 }

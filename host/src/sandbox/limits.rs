@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::request::milliseconds;
 
@@ -15,7 +15,7 @@ pub(super) const TMP_BYTES: u64 = 64 << 20;
 /// let mut limits = bsup_host::sandbox::Limits::default();
 /// limits.memory_bytes = 2 << 30;
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Limits {
     /// Memory, with `/tmp` counted in and no swap beyond it. The default is 512 MiB.
@@ -25,7 +25,11 @@ pub struct Limits {
     /// CPUs' worth of time. The default is 1.
     pub cpus: f64,
     /// The deadline, counted from the command's start. The default is 5 minutes.
-    #[serde(rename = "timeout_ms", serialize_with = "as_milliseconds")]
+    #[serde(
+        rename = "timeout_ms",
+        serialize_with = "as_milliseconds",
+        deserialize_with = "from_milliseconds"
+    )]
     pub timeout: Duration,
     /// How much of the end of each output stream is kept. The default is 16 KiB.
     pub tail_bytes: u64,
@@ -75,4 +79,8 @@ impl Limits {
 
 fn as_milliseconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_u64(milliseconds(*duration))
+}
+
+fn from_milliseconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    u64::deserialize(deserializer).map(Duration::from_millis)
 }

@@ -6,7 +6,7 @@ use bsup_tests::{Process, Rig, stdout_of, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::endings::wait_for_sleep;
+use crate::endings::{is_sleeping, wait_for_sleep};
 use crate::engine::{Engine, assert_record, with_docker_in};
 use crate::refusals::hide_runtimes;
 
@@ -145,5 +145,31 @@ fn docker_container_goes_when_bsupctl_is_interrupted_or_killed() {
                 !has_client() && engine.containers().is_empty()
             });
         }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn docker_run_outlasts_a_suspended_controller_and_not_a_dead_one() {
+    with_docker_in(Rig::docker().bsupctl(), |world, engine| {
+        world.account("root").authorize();
+        let port = world.sshd().start().port();
+        let flags = format!("-w root@127.0.0.1:{port} --lease 2s");
+        // Once it may go on, the command takes longer than that lease.
+        let text = "sleep 100 & until [ -e go ]; do sleep 0.05; done; sleep 3; kill $!";
+        let suspended = sandbox(engine, &flags, text).spawn().unwrap();
+        let container = wait_for_sleep(engine);
+        kill_process(Pid::from_child(&suspended), Signal::STOP).unwrap();
+        std::fs::write(engine.code.join("go"), "").unwrap();
+        wait_until("the command's end", || !is_sleeping(&container));
+        kill_process(Pid::from_child(&suspended), Signal::CONT).unwrap();
+        let seen = records(suspended.wait_with_output().unwrap(), 0);
+        assert_record(&seen[0], json!({"status": "PASS", "removed": true}), "");
+
+        let mut killed = sandbox(engine, &flags, "sleep 100; true").spawn().unwrap();
+        wait_for_sleep(engine);
+        killed.kill().unwrap();
+        killed.wait().unwrap();
+        wait_until("the container to go", || engine.containers().is_empty());
     });
 }

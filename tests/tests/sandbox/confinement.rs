@@ -1,13 +1,14 @@
 //! Each restriction, seen from inside.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 
 use bsup_host::Host;
 use bsup_host::sandbox::{Limits, Sandbox};
 use serde_json::{Value, json};
 
 use crate::engine::{assert_record, docker, record, with_docker};
+use crate::refusals::wrap_docker;
 
 /// Prints the caps on memory, processes and CPU time, from either version of cgroups.
 const CAPS: &str = "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes \
@@ -178,5 +179,44 @@ fn docker_runs_nothing_on_code_that_it_cannot_read() {
         }
         let seen = engine.sandbox().limits(limits).run(["sh", "deep/test.sh"]);
         assert_prints(&record(&seen), "mine\n");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn docker_runs_nothing_beside_a_way_out_or_on_other_code() {
+    with_docker(|world, engine| {
+        let unverified = json!({"status": "observed", "stdout_tail": ""});
+        let socket = engine.code.join("agent");
+        std::env::set_current_dir(&engine.code).unwrap();
+        drop(std::os::unix::net::UnixListener::bind("agent").unwrap());
+        let seen = engine.shell("echo ran");
+        assert_record(&seen, unverified.clone(), "\"./agent\" in");
+        assert_record(&seen, unverified.clone(), "is a socket or a named pipe");
+        fs::remove_file(socket).unwrap();
+
+        // An engine on another machine would mount whatever that has at the same path.
+        engine.make_folder("other");
+        wrap_docker(world, r#"set -- "${@/\/code\/.//other}""#);
+        let words = "the container can't read \"./hello.txt\"";
+        assert_record(&engine.shell("echo ran"), unverified, words);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn docker_shows_no_name_server_of_the_hosts_and_follows_the_images_links() {
+    with_docker(|_, engine| {
+        let root = engine.make_folder("root");
+        for folder in ["root/etc", "root/srv/data", "root/var/tmp"] {
+            engine.make_folder(folder);
+        }
+        symlink("/srv/data", root.join("data")).unwrap();
+        symlink("/var/tmp", root.join("tmp")).unwrap();
+        symlink("/srv/stub.conf", root.join("etc/resolv.conf")).unwrap();
+        let image = engine.import("linked", "root", &["VOLUME /data"]);
+        let sandbox = Host::local().sandbox(image, &engine.code);
+        let seen = sandbox.run(["cat", "/etc/resolv.conf"]);
+        assert_prints(&record(&seen), "");
     });
 }

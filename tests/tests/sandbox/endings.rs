@@ -9,16 +9,18 @@ use serde_json::json;
 
 use crate::engine::{Engine, assert_record, docker, record, with_docker};
 
+/// Whether `sleep 100` is running in the container.
+pub fn is_sleeping(container: &str) -> bool {
+    let mut top = std::process::Command::new("/usr/bin/docker");
+    let top = top.args(["top", container]).output().unwrap();
+    String::from_utf8_lossy(&top.stdout).contains(" sleep 100\n")
+}
+
 /// Waits until `sleep 100` is running in one of the test's containers, and returns that one.
 pub fn wait_for_sleep(engine: &Engine) -> String {
     let mut found = None;
     wait_until("the command", || {
-        found = engine.containers().into_iter().find(|id| {
-            let top = std::process::Command::new("/usr/bin/docker")
-                .args(["top", id])
-                .output();
-            String::from_utf8_lossy(&top.unwrap().stdout).contains(" sleep 100\n")
-        });
+        found = engine.containers().into_iter().find(|id| is_sleeping(id));
         found.is_some()
     });
     found.unwrap()

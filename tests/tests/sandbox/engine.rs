@@ -34,8 +34,13 @@ pub fn docker(arguments: &[&str]) -> String {
     stdout_of(Command::new("/usr/bin/docker").args(arguments))
 }
 
+/// The evidence as JSON, which must also read back unchanged.
+#[track_caller]
 pub fn record(evidence: &Evidence) -> Value {
-    serde_json::to_value(evidence).unwrap()
+    let record = serde_json::to_value(evidence).unwrap();
+    let read_back: Evidence = serde_json::from_value(record.clone()).unwrap();
+    assert_eq!(serde_json::to_value(read_back).unwrap(), record);
+    record
 }
 
 /// Checks the keys of `expected`, and that the sentence holds `words`.

@@ -4,5 +4,6 @@ mod cli;
 mod confinement;
 mod endings;
 mod engine;
+mod library;
 mod podman;
 mod refusals;

@@ -5,7 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use bsup_host::Host;
-use bsup_tests::{Rig, stdout_of};
+use bsup_host::sandbox::Sandbox;
+use bsup_tests::{Rig, World, stdout_of};
 use serde_json::json;
 
 use crate::confinement::assert_confined;
@@ -32,9 +33,8 @@ fn podman(arguments: &[&str]) -> String {
     stdout_of(Command::new("podman").args(arguments))
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn podman_confines_a_command_where_docker_does_not_answer() {
+/// Runs `test` with a sandbox of busybox, whose code is `hello.txt` in a folder with an odd name.
+fn with_podman(test: impl FnOnce(&World, Sandbox)) {
     Rig::real().root().run(|world| {
         world.write("/etc/containers/containers.conf", SETTINGS, 0o644);
         world.write("/etc/containers/storage.conf", STORAGE, 0o644);
@@ -52,7 +52,20 @@ fn podman_confines_a_command_where_docker_does_not_answer() {
         ];
         podman(&[&["import"], &changes[..], &[archive, "localhost/subject:1"]].concat());
 
-        let mut sandbox = Host::local().sandbox("localhost/subject:1", code);
+        test(world, Host::local().sandbox("localhost/subject:1", code));
+    });
+}
+
+/// Adds lines to the `[containers]` table of containers.conf.
+fn configure(world: &World, lines: &str) {
+    let settings = SETTINGS.replace("[engine]", &format!("{lines}\n[engine]"));
+    world.write("/etc/containers/containers.conf", settings, 0o644);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn podman_confines_a_command_where_docker_does_not_answer() {
+    with_podman(|world, mut sandbox| {
         assert_confined(&sandbox);
         // Podman's keys for detaching, which must pass as data.
         let seen =
@@ -71,5 +84,62 @@ fn podman_confines_a_command_where_docker_does_not_answer() {
         let expected = json!({"tier": "podman", "outcome": "timed_out", "removed": true});
         assert_record(&seen, expected, "deadline");
         assert_eq!(podman(&["ps", "-aq"]), "");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn podman_adds_nothing_of_the_hosts_by_its_defaults() {
+    with_podman(|world, sandbox| {
+        world.write("/opt/keys/key", "secret", 0o644);
+        let mounts = "/opt/keys:/run/secrets\n";
+        world.write("/etc/containers/mounts.conf", mounts, 0o644);
+        world.write("/etc/hosts", "127.0.0.9 secret.example\n", 0o644);
+        world.write("/etc/resolv.conf", "search secret.example\n", 0o644);
+        let lines = "env = ['TOKEN=secret', 'FROM_IMAGE=secret', 'HOME=/secret']\nutsns = 'host'";
+        configure(world, lines);
+        let script = "grep -rs secret /run /etc; env | grep secret; echo $FROM_IMAGE; \
+                      grep -c localhost /etc/hosts; hostname -i";
+        let expected = json!({"status": "PASS", "stdout_tail": "yes\n2\n127.0.0.1\n"});
+        assert_record(&record(&sandbox.run(["sh", "-c", script])), expected, "");
+        let names = std::fs::read_dir("/tmp")
+            .unwrap()
+            .map(|it| it.unwrap().file_name());
+        let left = names.filter(|name| name.as_encoded_bytes().starts_with(b"tmp."));
+        assert_eq!(left.count(), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn podman_that_is_set_to_add_a_mount_or_a_device_runs_nothing() {
+    with_podman(|world, sandbox| {
+        world.write("/opt/shared/key", "secret", 0o644);
+        for (lines, what) in [
+            (
+                "volumes = ['/opt/shared:/shared']",
+                "a mount at \"/shared\"",
+            ),
+            (
+                "volumes = ['/opt/shared/key:/etc/hostname:ro']",
+                "a mount at \"/etc/hostname\"",
+            ),
+            (
+                "devices = ['/dev/zero:/dev/disk']",
+                "the device \"/dev/disk\"",
+            ),
+        ] {
+            configure(world, lines);
+            let expected = json!({"status": "observed", "stdout_tail": "", "removed": true});
+            assert_record(&record(&sandbox.run(["echo", "ran"])), expected, what);
+        }
+
+        // Podman does not list its default mounts, so only the kernel can tell of them.
+        configure(world, "");
+        world.write("/etc/containers/mounts.conf", "/opt/shared:/keys\n", 0o644);
+        let heedless = "#!/bin/bash\nexec /usr/bin/podman \"${@/--default-mounts-file=*/--rm}\"\n";
+        world.write("/usr/local/bin/podman", heedless, 0o755);
+        let seen = record(&sandbox.run(["echo", "ran"]));
+        assert_record(&seen, json!({"status": "observed"}), "a mount at \"/keys\"");
     });
 }

@@ -33,7 +33,7 @@ fn stub(world: &World, name: &str, script: &str) {
 }
 
 /// Runs the real client, after `script` has had its way with the arguments.
-fn wrap_docker(world: &World, script: &str) {
+pub fn wrap_docker(world: &World, script: &str) {
     stub(
         world,
         "docker",
