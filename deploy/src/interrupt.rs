@@ -10,7 +10,7 @@ use crate::error::{Error, Result, note};
 
 const EXIT_CODE: u8 = 130;
 
-/// `code`, raised to 130 if a signal came and kept anything from succeeding.
+/// Raises a failing `code` to 130 if a signal interrupted the work.
 pub fn exit_code(code: u8, canceller: &Canceller) -> u8 {
     if code > 0 && canceller.is_cancelled() {
         code.max(EXIT_CODE)
@@ -33,7 +33,7 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
     let failed = |error| Error::Local(format!("can't watch for Ctrl-C: {error}"));
     let watched = [SIGINT, SIGTERM]
         .into_iter()
-        .chain(hang_up_would_end_us().then_some(SIGHUP));
+        .chain(heeds_hang_up().then_some(SIGHUP));
     let mut signals = Signals::new(watched).map_err(failed)?;
     let canceller = canceller.clone();
     let watcher = move || {
@@ -41,11 +41,11 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
         if signals.next() == Some(SIGHUP) {
             canceller.disconnect();
         } else {
-            announce();
+            announce_stopping();
             canceller.cancel();
         }
         wake();
-        // A terminal's hang-up comes from both the shell and the kernel.
+        // Both the shell and the kernel send a terminal's hang-up, so a repeat asks for nothing.
         let mut signals = signals.filter(|&signal| signal != SIGHUP);
         signals.next();
         canceller.kill();
@@ -58,20 +58,21 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
         .map_err(failed)
 }
 
-/// Stderr may be blocked, and the next signal must still be seen.
-fn announce() {
+/// Says that the runs are being stopped. A thread of its own writes that, because stderr may be
+/// blocked and the next signal must still be seen.
+fn announce_stopping() {
     const STOPPING: &str =
         "stopping: waiting for the commands to end within their grace; Ctrl-C again kills them";
-    let (said, heard) = std::sync::mpsc::channel();
+    let (done, written) = std::sync::mpsc::channel();
     _ = std::thread::Builder::new().spawn(move || {
         note(STOPPING);
-        _ = said.send(());
+        _ = done.send(());
     });
-    _ = heard.recv_timeout(std::time::Duration::from_millis(100));
+    _ = written.recv_timeout(std::time::Duration::from_millis(100));
 }
 
-/// It would not under `nohup`, which a handler must not undo.
-fn hang_up_would_end_us() -> bool {
+/// Whether SIGHUP still has its default effect. `nohup` ignores it, and a handler would undo that.
+fn heeds_hang_up() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let ignored = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());

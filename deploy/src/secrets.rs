@@ -10,12 +10,12 @@ use zeroize::Zeroizing;
 use crate::error::{Error, Result};
 use crate::show::progress;
 
-/// Longer than any password that sudo reads.
+/// This is longer than any password that sudo reads.
 const MAX_FILE_BYTES: usize = 4096;
 
 /// Asks on the terminal, and fails at once if there is none.
 pub fn ask(question: &str) -> Result<SecretString> {
-    let answer = progress::aside(|| rpassword::prompt_password(question)).map(Zeroizing::new);
+    let answer = progress::suspend(|| rpassword::prompt_password(question)).map(Zeroizing::new);
     let answer = answer.map_err(|error| {
         Error::Usage(format!(
             "can't ask for a password on the terminal: {error}; \
@@ -33,7 +33,7 @@ pub fn read(path: &Path) -> Result<SecretString> {
             path.display()
         ))
     };
-    // With room for all of it, no copy is left behind by growing.
+    // A string that had to grow would leave a copy of the password in freed memory.
     let mut text = Zeroizing::new(String::with_capacity(2 * MAX_FILE_BYTES));
     let file = File::open(path).map_err(|error| invalid(&error))?;
     let read = file.take(MAX_FILE_BYTES as u64).read_to_string(&mut text);

@@ -11,7 +11,7 @@ use crate::flags::pace::PaceFlags;
 use crate::flags::targets::{TargetFlags, is_local};
 use crate::interrupt;
 use crate::request::Step;
-use crate::show::{Console, Presenter, ShowFlags, Subject};
+use crate::show::{Console, Invocation, Presenter, ShowFlags};
 
 #[derive(Args)]
 pub struct FleetFlags {
@@ -56,7 +56,7 @@ impl FleetFlags {
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;
         let fleet = Fleet::new(plan).live(true).cancel_on(&canceller);
-        let subject = Subject {
+        let invocation = Invocation {
             targets,
             steps: &steps,
             single: self.targets.name_one_host(),
@@ -64,7 +64,7 @@ impl FleetFlags {
             fleet: &fleet,
             canceller: &canceller,
         };
-        let mut presenter = Presenter::new(&self.show, subject);
+        let mut presenter = Presenter::new(&self.show, invocation);
         let hosts = targets.iter().map(|target| connector.host(target));
         fleet.run(hosts, work, |event| {
             if let Event::Finished { report, .. } = &event {

@@ -287,7 +287,7 @@ impl PutFlags {
 
 /// The words that have `/bin/sh` run `text`.
 pub fn shell_words(text: &OsStr) -> Result<[OsString; 3]> {
-    // The shell would succeed at nothing, and an unset variable would pass for work done.
+    // The shell exits 0 on empty text, so an unset variable would look like work that was done.
     if text.as_bytes().trim_ascii().is_empty() {
         return Err(Error::usage(
             "the shell text is empty; is a variable unset?",

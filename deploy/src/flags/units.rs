@@ -7,7 +7,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // To the library, M is months: a slip of the shift key should not remove a deadline.
+        // humantime reads M as months, and a slip of the shift key must not remove a deadline.
         Err(_) if text.contains('M') => None,
         Err(_) => humantime::parse_duration(text).ok(),
     };

@@ -36,7 +36,7 @@ pub enum Input {
     Stream(PathBuf),
     /// Our own stdin as it arrives, for one run.
     Stdin,
-    /// Our own stdin where it is a regular file, for several runs.
+    /// Our own stdin where it is a regular file, which must not change while it is read.
     Redirected(RedirectedFile),
     Shared(Arc<SharedStream>),
 }
@@ -68,7 +68,9 @@ impl Input {
     pub fn open(path: &Path, readers: Readers) -> Result<Self> {
         let unreadable = |error| Error::unreadable(path, &error);
         let input = match (path == "-", readers) {
-            (true, Readers::Hosts(1)) => Self::Stdin,
+            (true, Readers::Hosts(1)) => {
+                RedirectedFile::of_stdin().map_or(Self::Stdin, Self::Redirected)
+            }
             (true, _) => Self::shared_stdin(readers),
             (false, _) => Self::named_file(path, readers).map_err(unreadable)?,
         };
@@ -129,6 +131,18 @@ impl Input {
             }
         }
         command
+    }
+
+    /// This input as a stream, for work on `host` that is not a command.
+    pub fn reader(&self, host: &str) -> io::Result<Box<dyn Read + Send>> {
+        Ok(match self {
+            Self::Empty => Box::new(io::empty()),
+            Self::Bytes(bytes) => Box::new(io::Cursor::new(Arc::clone(bytes))),
+            Self::File(path, _) | Self::Stream(path) => Box::new(File::open(path)?),
+            Self::Stdin => Box::new(Stdin),
+            Self::Redirected(file) => Box::new(file.clone()),
+            Self::Shared(stream) => Box::new(stream.reader(host)),
+        })
     }
 
     /// Notes that a host will read no more.

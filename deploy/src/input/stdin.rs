@@ -114,7 +114,7 @@ impl Read for Stdin {
         loop {
             match rustix::io::read(stdin(), &mut *buffer) {
                 Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], None),
-                read => return Ok(read.inspect(|&count| pipes::fit(stdin(), count))?),
+                read => return Ok(read.inspect(|&count| pipes::enlarge_for(stdin(), count))?),
             }
         }
     }

@@ -38,7 +38,7 @@ impl Console {
 
     pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
         if self.terminal && !bytes.is_empty() {
-            progress::aside(|| self.write_directly(bytes))
+            progress::suspend(|| self.write_directly(bytes))
         } else {
             self.write_directly(bytes)
         }
@@ -56,7 +56,7 @@ impl Console {
     }
 
     fn write_directly(&self, mut bytes: &[u8]) -> io::Result<()> {
-        crate::pipes::fit(self.fd, bytes.len());
+        crate::pipes::enlarge_for(self.fd, bytes.len());
         while !bytes.is_empty() {
             match rustix::io::write(self.fd, bytes) {
                 Ok(written) => bytes = &bytes[written..],

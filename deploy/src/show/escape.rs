@@ -9,7 +9,7 @@ pub fn is_plain(bytes: &[u8]) -> bool {
     bytes.iter().fold(true, |all, &byte| all & plain(byte))
 }
 
-fn is_active(c: char) -> bool {
+fn needs_escaping(c: char) -> bool {
     let breaks_or_reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     (c.is_control() && c != '\t') || breaks_or_reorders
 }
@@ -18,13 +18,13 @@ fn is_active(c: char) -> bool {
 pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
     for chunk in bytes.utf8_chunks() {
         let mut rest = chunk.valid();
-        while let Some((at, active)) = rest.char_indices().find(|&(_, c)| is_active(c)) {
+        while let Some((at, control)) = rest.char_indices().find(|&(_, c)| needs_escaping(c)) {
             out.extend_from_slice(&rest.as_bytes()[..at]);
-            match u8::try_from(active) {
+            match u8::try_from(control) {
                 Ok(byte @ ..0x80) => out.extend(byte.escape_ascii()),
-                _ => _ = write!(out, "{}", active.escape_unicode()),
+                _ => _ = write!(out, "{}", control.escape_unicode()),
             }
-            rest = &rest[at + active.len_utf8()..];
+            rest = &rest[at + control.len_utf8()..];
         }
         out.extend_from_slice(rest.as_bytes());
         out.extend(chunk.invalid().escape_ascii());

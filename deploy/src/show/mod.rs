@@ -18,5 +18,5 @@ pub mod wording;
 
 pub use console::Console;
 pub use gather::Gather;
-pub use presenter::{Presenter, ShowFlags, Subject};
+pub use presenter::{Invocation, Presenter, ShowFlags};
 pub use summary::Summary;

@@ -64,7 +64,7 @@ enum Form {
 }
 
 /// The work whose events are shown.
-pub struct Subject<'a> {
+pub struct Invocation<'a> {
     pub targets: &'a [Target],
     pub steps: &'a [&'a Step],
     /// There is one named host, so no labels, no progress bar and no summary.
@@ -77,7 +77,7 @@ pub struct Subject<'a> {
 }
 
 pub struct Presenter<'a> {
-    subject: Subject<'a>,
+    invocation: Invocation<'a>,
     form: Form,
     outdir: Option<PathBuf>,
     screen: Screen,
@@ -89,31 +89,31 @@ pub struct Presenter<'a> {
 }
 
 impl<'a> Presenter<'a> {
-    pub fn new(flags: &ShowFlags, subject: Subject<'a>) -> Self {
-        let Subject { targets, steps, .. } = subject;
+    pub fn new(flags: &ShowFlags, invocation: Invocation<'a>) -> Self {
+        let Invocation { targets, steps, .. } = invocation;
         let form = if flags.json {
             let ids = steps.iter().filter_map(|step| step.id.clone()).collect();
             Form::Json(HostLines::new(
                 targets,
                 ids,
-                subject.fleet,
-                subject.canceller,
+                invocation.fleet,
+                invocation.canceller,
             ))
         } else if flags.gather {
             Form::Gathered(Gather::default())
         } else if flags.outdir.is_some() {
             Form::Quiet
-        } else if subject.single {
+        } else if invocation.single {
             Form::Exact
         } else {
             Form::Labelled
         };
-        if !subject.single {
+        if !invocation.single {
             progress::start(targets.len());
         }
         let policies = steps.iter().map(|step| collected::policies(&step.request));
         Self {
-            subject,
+            invocation,
             form,
             outdir: flags.outdir.clone(),
             screen: Screen::new(policies.collect()),
@@ -163,9 +163,9 @@ impl<'a> Presenter<'a> {
         };
         act(output, &mut self.screen);
         if self.screen.is_closed {
-            self.subject.canceller.cancel();
+            self.invocation.canceller.cancel();
         } else if output.loss.is_some() {
-            self.subject.fleet.halt("output was being lost");
+            self.invocation.fleet.halt("output was being lost");
         }
     }
 
@@ -173,7 +173,7 @@ impl<'a> Presenter<'a> {
         advice::advise(&mut report);
         self.summary.add(&report);
         let is_get = |step: &&Step| matches!(step.request.action, Action::Get(_));
-        if report.file == Some(FileChange::Replaced) && self.subject.steps.iter().any(is_get) {
+        if report.file == Some(FileChange::Replaced) && self.invocation.steps.iter().any(is_get) {
             self.replaced_local_file.push(report.host.clone());
         }
         let mut output = match self.running.remove(&index).map(|output| output.sink) {
@@ -183,16 +183,18 @@ impl<'a> Presenter<'a> {
         self.show_progress();
         match &mut self.form {
             Form::Json(lines) => {
-                let route = (self.subject.route_of)(&self.subject.targets[index]);
+                let route = (self.invocation.route_of)(&self.invocation.targets[index]);
                 lines.print(report, output, route);
             }
             Form::Gathered(gather) => {
                 // A spool that can't be closed keeps its last bytes in memory, so nothing is lost.
                 if output.streams.iter_mut().any(|it| it.close().is_err()) {
-                    self.subject.fleet.halt("there is no room for more output");
+                    self.invocation
+                        .fleet
+                        .halt("there is no room for more output");
                 }
                 if let Err(error) = gather.add(&report, output.streams) {
-                    self.subject.fleet.halt("output was being lost");
+                    self.invocation.fleet.halt("output was being lost");
                     self.error = Some(Error::output(error));
                 }
             }
@@ -208,7 +210,7 @@ impl<'a> Presenter<'a> {
     /// Says at once what the output does not show. A fleet's messages wait for the summary.
     fn remark_on(&self, report: &Report) {
         let say = |text: &str| note(&format!("{}: {text}", report.host));
-        let (single, headline) = (self.subject.single, wording::headline(report));
+        let (single, headline) = (self.invocation.single, wording::headline(report));
         // A message leaves out which step it is about, and what became of a file.
         let needs_headline = !report.steps.is_empty() || report.file.is_some();
         match wording::reason(report) {
@@ -229,7 +231,7 @@ impl<'a> Presenter<'a> {
         progress::finish();
         let tally = self.summary.tally;
         let has_summary =
-            !self.subject.single || matches!(self.form, Form::Gathered(_)) && tally.ok == 0;
+            !self.invocation.single || matches!(self.form, Form::Gathered(_)) && tally.ok == 0;
         let printed = match self.form {
             _ if self.screen.is_closed => Err(Error::OutputClosed),
             Form::Json(lines) => lines.finish(),

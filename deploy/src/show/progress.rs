@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// One for the process, because prompts and notes come from other threads.
+/// The bar is global, because prompts and notes on other threads must keep clear of it.
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
 /// Shows the bar, if stderr is a terminal.
@@ -34,7 +34,7 @@ pub fn finish() {
 }
 
 /// Takes the bar off the screen while `write` uses the terminal.
-pub fn aside<T>(write: impl FnOnce() -> T) -> T {
+pub fn suspend<T>(write: impl FnOnce() -> T) -> T {
     match BAR.get() {
         Some(bar) => bar.suspend(write),
         None => write(),

@@ -24,8 +24,8 @@ pub fn headline(report: &Report) -> String {
         (Outcome::OverLimit, _) => format!("over its limit on {}", limit(report.limit)),
         (Outcome::Unknown, _) => "unknown, may have run".into(),
         (Outcome::Running, _) => "still running".into(),
-        (Outcome::Refused, Some(kind)) => format!("refused ({})", spoken(&kind)),
-        (outcome, _) => spoken(&outcome),
+        (Outcome::Refused, Some(kind)) => format!("refused ({})", in_words(&kind)),
+        (outcome, _) => in_words(&outcome),
     };
     let deciding = deciding_step(report);
     let (step, count) = (&parts(report)[deciding], report.steps.len());
@@ -59,12 +59,12 @@ fn limit(limit: Option<Limit>) -> String {
     match limit {
         Some(Limit::Cpu) => "CPU time".into(),
         Some(Limit::Procs) => "processes".into(),
-        other => spoken(&other),
+        other => in_words(&other),
     }
 }
 
 /// A variant's name in JSON, with spaces.
-fn spoken(variant: &impl serde::Serialize) -> String {
+fn in_words(variant: &impl serde::Serialize) -> String {
     let name = serde_json::to_value(variant).unwrap_or_default();
     name.as_str().unwrap_or_default().replace('_', " ")
 }

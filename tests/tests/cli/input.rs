@@ -100,6 +100,9 @@ fn a_redirected_file_that_changes_never_looks_complete() {
         fs::write("in", "first").unwrap();
         let ran = run_on("a,b", "-f 1 --json -c 'cat && echo more >>/tmp/in' <in");
         assert_eq!(ran.says("changed").outcomes(), "a=exited b=cancelled");
+        let grow = "-c 'echo more >>/tmp/in; cat >/dev/null'";
+        sh("head -c 20M /dev/zero >in").exits(0);
+        run_on("a", &format!("{grow} --stdin - <in")).exits(130);
     });
 }
 

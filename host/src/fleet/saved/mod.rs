@@ -1,14 +1,17 @@
 //! Results that were saved as JSON lines, and which hosts they leave to retry.
 
+mod history;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{BufRead, Read};
 use std::ops::Range;
 
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 
 use crate::targets::Target;
 use crate::{ErrorKind, Failure, Outcome, Report};
+use history::{Context, History};
 
 /// Longer than the line of a host with several steps that each filled both streams.
 const MAX_LINE_BYTES: u64 = 1 << 30;
@@ -46,63 +49,6 @@ impl Saved {
             line: String::new(),
             span: None,
             route: BTreeMap::new(),
-        }
-    }
-}
-
-/// The keys of a line that are not part of its report.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Context {
-    /// The line answers one of several requests to its host, none of which makes up for another.
-    #[serde(rename = "id", deserialize_with = "is_present")]
-    has_id: bool,
-    route: BTreeMap<String, String>,
-    /// The lines of one run over several hosts have the same value here.
-    invocation: Option<String>,
-    /// The first of them names all of those hosts.
-    selection: Vec<String>,
-}
-
-fn is_present<'de, D: Deserializer<'de>>(value: D) -> Result<bool, D::Error> {
-    IgnoredAny::deserialize(value).map(|_| true)
-}
-
-/// What is known of one host.
-#[derive(Debug, Default)]
-struct History {
-    /// The line that counts among those that have been read.
-    counted: Option<Saved>,
-    /// The invocations that have a line for it.
-    answered: HashSet<String>,
-    /// A later invocation that chose it and has no line for it yet, and what stands in for that.
-    awaited: Option<(String, Box<Saved>)>,
-}
-
-impl History {
-    fn result(&self) -> &Saved {
-        let stand_in = self.awaited.as_ref().map(|(_, saved)| &**saved);
-        (stand_in.or(self.counted.as_ref())).expect("a history starts with one or the other")
-    }
-
-    fn add(&mut self, saved: Saved, context: &Context) {
-        if let Some((invocation, stand_in)) = self.awaited.take()
-            && Some(&invocation) != context.invocation.as_ref()
-        {
-            self.counted = Some(*stand_in);
-        }
-        self.answered.extend(context.invocation.clone());
-        let later = &saved.report;
-        let counts = self.counted.as_ref().is_none_or(|Saved { report, .. }| {
-            let hides_work = report.may_have_run() && !later.may_have_run();
-            let reveals_work = !report.may_have_run() && later.may_have_run() && !later.ok();
-            match context.has_id {
-                true => report.ok() || reveals_work || later.outcome == Outcome::Unknown,
-                false => !hides_work,
-            }
-        });
-        if counts {
-            self.counted = Some(saved);
         }
     }
 }
@@ -246,15 +192,12 @@ impl SavedResults {
             return Ok(());
         };
         for host in context.selection {
-            let history = self.history(&host);
-            if !history.answered.contains(&invocation) {
-                let mut stand_in = Box::new(Saved::missing(&host));
-                stand_in.route.clone_from(&shared_route);
-                if let Some((_, earlier)) = history.awaited.replace((invocation.clone(), stand_in))
-                {
-                    history.counted = Some(*earlier);
-                }
-            }
+            let route = shared_route.clone();
+            let stand_in = Saved {
+                route,
+                ..Saved::missing(&host)
+            };
+            self.history(&host).expect_line(&invocation, stand_in);
         }
         Ok(())
     }
@@ -267,14 +210,7 @@ impl SavedResults {
             String::deserialize(&mut serde_json::Deserializer::from_slice(name)).ok()
         });
         match host {
-            Some(host) => {
-                let (history, mut saved) = (self.history(&host), Saved::missing(&host));
-                if history.awaited.is_none() {
-                    let earlier = history.counted.take().map(|earlier| earlier.route);
-                    saved.route = earlier.unwrap_or_default();
-                    history.counted = Some(saved);
-                }
-            }
+            Some(host) => self.history(&host).add_cut_line(Saved::missing(&host)),
             None if self.pass_over_cut_lines => {}
             None => {
                 return Err(
@@ -355,79 +291,4 @@ fn forget_output(report: &mut Report) {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn line(host: &str, outcome: Outcome, more_keys: &str) -> String {
-        let mut report = Report::new(host, outcome, None);
-        report.code = (outcome == Outcome::Exited).then_some(0);
-        report.stdout = "é \"}\n".into();
-        let json = serde_json::to_string(&report).unwrap();
-        format!("{}{more_keys}}}\n", json.strip_suffix('}').unwrap())
-    }
-
-    fn outcomes(text: impl AsRef<[u8]>) -> String {
-        let mut results = SavedResults::new().pass_over_cut_lines(true);
-        results.read(text.as_ref()).unwrap();
-        let pair = |Saved { report, .. }: &Saved| format!("{}={} ", report.host, report.outcome);
-        results.iter().map(pair).collect()
-    }
-
-    #[test]
-    fn a_line_that_says_nothing_ran_hides_no_work() {
-        use Outcome::*;
-        for earlier in [Unknown, Running, Partial, TimedOut, Exited] {
-            for later in [Skipped, Unreachable, Refused, NotStarted, Cancelled] {
-                let lines = [line("a", earlier, ""), line("a", later, "")];
-                assert_eq!(outcomes(lines.concat()), format!("a={earlier} "));
-                assert_eq!(
-                    outcomes(lines[1].clone() + &lines[0]),
-                    format!("a={earlier} ")
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn a_chosen_host_is_unknown_until_its_line_is_read_in_whatever_order() {
-        let first = line(
-            "a",
-            Outcome::Exited,
-            r#","invocation":"2","selection":["a","b"]"#,
-        );
-        let second = line("b", Outcome::Skipped, r#","invocation":"2""#);
-        let other = line("b", Outcome::Unreachable, "");
-        assert_eq!(outcomes(first.clone() + &second), "a=exited b=skipped ");
-        assert_eq!(outcomes(second + &first), "b=skipped a=exited ");
-        assert_eq!(outcomes(other.clone() + &first), "b=unknown a=exited ");
-        assert_eq!(outcomes(first + &other), "a=exited b=unknown ");
-    }
-
-    #[test]
-    fn a_result_is_read_after_a_line_that_was_cut_anywhere() {
-        let (cut, whole) = (
-            line("a", Outcome::Exited, ""),
-            line("b", Outcome::Exited, ""),
-        );
-        for length in 1..cut.len() {
-            let first = match length {
-                ..17 => "",
-                _ if length < cut.len() - 1 => "a=unknown ",
-                _ => "a=exited ",
-            };
-            let text = [&cut.as_bytes()[..length], whole.as_bytes()].concat();
-            assert_eq!(outcomes(text), format!("{first}b=exited "), "{length}");
-        }
-    }
-
-    #[test]
-    fn names_that_differ_in_case_are_two_hosts() {
-        let mut results = SavedResults::new();
-        results
-            .read(line("db", Outcome::Exited, "").as_bytes())
-            .unwrap();
-        let targets = ["DB", "db"].map(|name| Target::new(name, Default::default()));
-        assert!(results.of_targets(&targets[..1])[0].is_some());
-        assert!(matches!(results.of_targets(&targets)[..], [None, Some(_)]));
-    }
-}
+mod tests;
