@@ -1,31 +1,21 @@
 //! `doctor`: checking a host step by step.
 
 use anstyle::AnsiColor;
-use bsup_host::fleet::{Event, Fleet, Plan, Work};
+use bsup_host::fleet::{Event, Work};
 use bsup_host::ssh::{Description, Transport};
 use bsup_host::targets::Target;
 use bsup_host::{ErrorKind, Host, Identity, Report, Timeout};
 use clap::Args;
 
+use super::reach::ReachFlags;
 use crate::error::Result;
-use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
-use crate::flags::options::IdentityFlags;
-use crate::flags::pace::Fanout;
-use crate::flags::targets::TargetFlags;
-use crate::show::{Console, escape, wording};
+use crate::flags::connect::Connector;
+use crate::show::{Console, advice, escape, wording};
 
 #[derive(Args)]
 pub struct Doctor {
     #[command(flatten)]
-    targets: TargetFlags,
-    #[command(flatten)]
-    transport: TransportFlags,
-    #[command(flatten)]
-    identity: IdentityFlags,
-    #[command(flatten)]
-    passwords: PasswordFlags,
-    #[command(flatten)]
-    fanout: Fanout,
+    reach: ReachFlags,
 }
 
 /// What a run passes through, in order.
@@ -69,34 +59,28 @@ impl Stage {
 
 impl Doctor {
     pub fn run(self) -> Result<u8> {
-        let targets = self.targets.select_or_local(&self.transport)?;
-        let connector = self.transport.connector(&self.passwords.obtain()?)?;
-        let plan = Plan {
-            fanout: self.fanout.fitted(targets.len()),
-            ..Plan::default()
-        };
+        let targets = self.reach.targets()?;
+        let (connector, fleet) = self.reach.prepare(&targets)?;
         let hosts = targets.iter().map(|target| connector.host(target));
         let mut shown = Ok(());
-        let tally = Fleet::new(plan).run(
-            hosts,
-            |host| self.probe(host),
-            |event| {
-                if let (Event::Finished { index, report }, Ok(())) = (event, &shown) {
-                    shown = Console::stdout().write(self.findings(
-                        &connector,
-                        &targets[index],
-                        &report,
-                    ));
-                }
-            },
-        );
+        let show = |event: Event| {
+            if let (Event::Finished { index, mut report }, Ok(())) = (event, &shown) {
+                advice::advise(&mut report);
+                let findings = self.findings(&connector, &targets[index], &report);
+                shown = Console::stdout().write(findings);
+            }
+            if shown.is_err() {
+                fleet.halt("the findings could not be written");
+            }
+        };
+        let tally = fleet.run(hosts, |host| self.probe(host), show);
         shown.map(|()| tally.exit_code())
     }
 
     /// Connecting shows every stage up to the kernel's, for which the shim must supervise a command.
     fn probe(&self, host: &Host) -> Work {
         let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
-        let (mut sandbox, identity) = (host.sandbox_tier(), self.identity.identity());
+        let (mut sandbox, identity) = (host.sandbox_tier(), self.reach.identity());
         kernel.arg("-srm").identity(identity.clone());
         sandbox.identity(identity.clone());
         Work::connect(host, identity).then(kernel).then(sandbox)
@@ -107,7 +91,7 @@ impl Doctor {
         let ssh = connector
             .ssh(target)
             .map(|client| client.describe(&target.destination));
-        let identity = self.identity.identity();
+        let identity = self.reach.identity();
         let failed = match report.steps.iter().position(|step| !step.ok()) {
             Some(0) => Some(Stage::of_failure(report.error_kind())),
             Some(1) => Some(Stage::Kernel),

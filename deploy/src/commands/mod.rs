@@ -7,6 +7,7 @@ mod fleet;
 pub mod generate;
 pub mod hosts;
 pub mod push;
+mod reach;
 pub mod report;
 pub mod run;
 pub mod saferun;

@@ -1,5 +1,6 @@
 //! `push`: placing, installing and removing the shim.
 
+use bsup_host::Identity;
 use bsup_host::fleet::Work;
 use clap::Args;
 
@@ -26,14 +27,16 @@ pub struct Push {
 impl Push {
     pub fn run(self) -> Result<u8> {
         let targets = self.fleet.targets.select()?;
+        let identity = self.identity.identity();
+        let uses_sudo = self.install || identity != Identity::Operator;
+        self.fleet.check_passwords(&targets, uses_sudo)?;
         self.fleet.perform(&targets, Vec::new(), |host| {
-            let identity = self.identity.identity();
             if self.install {
                 Work::command(host.install())
             } else if self.remove {
-                Work::command(host.uninstall().identity(identity).clone())
+                Work::command(host.uninstall().identity(identity.clone()).clone())
             } else {
-                Work::connect(host, identity)
+                Work::connect(host, identity.clone())
             }
         })
     }

@@ -1,20 +1,22 @@
 //! `sandbox`: running untrusted code in a container, and printing the evidence.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use bsup_host::request::{Program, Variable, Word};
 use bsup_host::sandbox::{self, Evidence, Limits, Runtime, Status};
-use bsup_host::{Canceller, Host};
+use bsup_host::targets::Target;
+use bsup_host::{Canceller, Host, Request, Timeout};
 use clap::{ArgGroup, Args, ValueEnum};
+use futures_lite::future::block_on;
 
+use super::reach::ReachFlags;
 use crate::error::{Error, Result};
-use crate::flags::connect::{PasswordFlags, TransportFlags};
-use crate::flags::options::{IdentityFlags, shell_words};
-use crate::flags::pace::Fanout;
-use crate::flags::targets::TargetFlags;
+use crate::flags::options::{shell_words, variables};
 use crate::flags::units;
+use crate::input::{Input, Readers};
 use crate::interrupt;
 use crate::show::Console;
 
@@ -53,18 +55,26 @@ pub struct Sandbox {
     #[arg(long)]
     network: bool,
 
+    /// Set a variable in the container
+    #[arg(long, value_name = "K=V")]
+    env: Vec<OsString>,
+
+    /// Set a variable in the container to the value that it has here
+    #[arg(long, value_name = "K")]
+    send_env: Vec<OsString>,
+
+    /// The input of every host's command; - is our own [default: our own, unless it is a terminal]
+    #[arg(long, value_name = "FILE", value_parser = crate::input::stdin::or_file())]
+    stdin: Option<PathBuf>,
+
+    /// Give the command empty input
+    #[arg(short, long, conflicts_with = "stdin")]
+    no_stdin: bool,
+
     #[command(flatten)]
     limits: LimitFlags,
     #[command(flatten)]
-    targets: TargetFlags,
-    #[command(flatten)]
-    transport: TransportFlags,
-    #[command(flatten)]
-    identity: IdentityFlags,
-    #[command(flatten)]
-    passwords: PasswordFlags,
-    #[command(flatten)]
-    fanout: Fanout,
+    reach: ReachFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -126,47 +136,67 @@ impl Sandbox {
             Some(text) => shell_words(text)?.into(),
             None => self.argv.clone(),
         };
-        self.on(&Host::local()).check().map_err(Error::usage)?;
-        let targets = self.targets.select_or_local(&self.transport)?;
-        self.transport.check_reaches(&targets)?;
-        let connector = self.transport.connector(&self.passwords.obtain()?)?;
+        let variables = self.variables()?;
+        let targets = self.reach.targets()?;
+        let readers = Readers::Hosts(targets.len());
+        let input = match &self.stdin {
+            Some(path) => Input::open(path, readers)?,
+            None if self.no_stdin => Input::Empty,
+            None => Input::for_many(readers),
+        };
+        let checked = self.on(&Host::local(), &variables).check();
+        checked.map_err(Error::usage)?;
+        let (connector, fleet) = self.reach.prepare(&targets)?;
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;
 
-        let waiting = Mutex::new(targets.iter());
-        let next = || waiting.lock().ok()?.next();
-        let run = |target| {
-            self.on(&connector.host(target))
-                .cancel_on(&canceller)
-                .run(&argv)
-        };
-        let (finished, results) = std::sync::mpsc::channel();
-        std::thread::scope(|scope| {
-            for _ in 0..self.fanout.fitted(targets.len()).get() {
-                let finished = finished.clone();
-                scope.spawn(move || {
-                    std::iter::from_fn(next).try_for_each(|it| finished.send(run(it)).ok())
-                });
-            }
-            drop(finished);
-            let worst = results
-                .iter()
-                .try_fold(0, |worst, evidence| Ok(print(&evidence)?.max(worst)));
-            worst.or_else(|error: Error| {
+        let (worst, output_failed) = (Cell::new(0), Cell::new(false));
+        let run = async |target: &Target| {
+            let host = connector.host(target);
+            let request = Request::new(Program::new(&argv), Timeout::NONE);
+            let mut sandbox = self.on(&host, &variables);
+            sandbox.input_like(&input.command(&host, request));
+            let evidence = sandbox.cancel_on(&canceller).run_async(&argv).await;
+            input.release(host.name());
+            worst.set(worst.get().max(evidence.status().exit_code()));
+            if !output_failed.get()
+                && let Err(error) = print(&evidence)
+            {
+                output_failed.set(true);
+                fleet.halt("the evidence could not be written");
                 canceller.kill();
                 error.announce();
-                // The usual code for this, 1, would read as a verdict on the command.
-                Ok(Status::Unverified.exit_code())
-            })
+            }
+            evidence.status() == Status::Pass
+        };
+        block_on(fleet.for_each(&targets, run));
+        Ok(match output_failed.get() {
+            // The usual code for this, 1, would read as a verdict on the command.
+            true => Status::Unverified.exit_code(),
+            false => worst.get(),
         })
     }
 
-    fn on(&self, host: &Host) -> sandbox::Sandbox {
+    fn variables(&self) -> Result<Vec<(Word, Word)>> {
+        let with_value = |(name, variable): (Word, Variable)| match variable {
+            Variable::Set(value) => Ok((name, value)),
+            _ => Err(Error::Usage(format!(
+                "--env {:?} has no value, and the target's variables never enter the container; \
+                 write K=V, or use --send-env",
+                &*name
+            ))),
+        };
+        let variables = variables(&self.env, &self.send_env)?;
+        variables.into_iter().map(with_value).collect()
+    }
+
+    fn on(&self, host: &Host, variables: &[(Word, Word)]) -> sandbox::Sandbox {
         let mut sandbox = host.sandbox(&self.image, &self.dir);
         sandbox
-            .identity(self.identity.identity())
+            .identity(self.reach.identity())
             .network(self.network)
-            .limits(self.limits.limits());
+            .limits(self.limits.limits())
+            .envs(variables.iter().map(|(name, value)| (&**name, &**value)));
         if let Some(id) = &self.task_id {
             sandbox.task_id(id);
         }
@@ -179,9 +209,7 @@ impl Sandbox {
     }
 }
 
-/// Prints the record, and gives its exit code.
-fn print(evidence: &Evidence) -> Result<u8> {
+fn print(evidence: &Evidence) -> Result<()> {
     let line = serde_json::to_string(evidence).expect("every key is a string") + "\n";
-    Console::stdout().write(line)?;
-    Ok(evidence.status().exit_code())
+    Console::stdout().write(line)
 }

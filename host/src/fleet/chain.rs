@@ -22,7 +22,7 @@ pub(super) const WINDOW: usize = 64;
 ///
 /// A connection that fails is tried again with growing pauses, before any request is risked on it.
 /// Commands of one host and identity are sent ahead, and so cost one round trip together. After an
-/// [account](Identity::Account)'s last command, its shim is gone before the next command starts,
+/// [account](crate::Identity::Account)'s last command, its shim is gone before the next command starts,
 /// so that one can remove the account.
 ///
 /// ```

@@ -108,6 +108,14 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
         self.server.wake();
     }
 
+    /// Closes the queues, and drops the requests that are not yet in a chain, unanswered.
+    pub fn abandon(&self) {
+        self.close();
+        for queue in lock(&self.state).queues.values_mut() {
+            queue.waiting.clear();
+        }
+    }
+
     /// Puts off the requests that are not yet in a chain, until the hold is dropped.
     pub fn hold(&self) -> Hold {
         self.fleet.hold()

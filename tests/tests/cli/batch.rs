@@ -223,3 +223,50 @@ fn a_wide_id_takes_no_more_memory_than_its_text() {
         assert_eq!(ran.json()[0]["id"], 2);
     });
 }
+
+#[test]
+fn a_reader_that_stalls_holds_up_no_command_and_fills_no_memory() {
+    in_world(|_| {
+        fs::write("/tmp/text", "x".repeat(4 << 20)).unwrap();
+        let request = json!({"shell": "cat /tmp/text; echo >>/tmp/done"});
+        let gate = json!({"argv": ["cat", "/tmp/gate"]});
+        let lines = format!("{gate}\n{}bad\n", format!("{request}\n").repeat(40));
+        fs::write("requests", lines).unwrap();
+        let mut running = start("mkfifo /tmp/gate; exec bsupctl batch --local <requests");
+        // The last line's answer shows that every request has been read.
+        assert!(running.line().contains("invalid_request"));
+        fs::write("/tmp/gate", "").unwrap();
+        let done = || fs::read("/tmp/done").is_ok_and(|lines| lines.len() == 40);
+        bsup_tests::wait_until("every command", done);
+
+        let status = fs::read_to_string(format!("/proc/{}/status", running.0.id())).unwrap();
+        let mut peak = status.split_once("VmHWM:").unwrap().1.split_whitespace();
+        let peak_kib: u64 = peak.next().unwrap().parse().unwrap();
+        assert!(peak_kib < 120 << 10, "{peak_kib} KiB");
+        let ran = running.wait();
+        assert_eq!(ran.stdout.matches(r#""ok":true"#).count(), 41);
+    });
+}
+
+#[test]
+fn results_that_cannot_be_written_stop_no_running_command() {
+    in_world(|_| {
+        sh("mkfifo /tmp/gate").exits(0);
+        let mut running = start(&format!("exec bsupctl batch {PRETEND} >/dev/full"));
+        running.send(r#"{"host":"a","shell":"cat /tmp/gate; touch /tmp/finished"}"#);
+        bsup_tests::Process::wait_for("cat /tmp/gate");
+        running.send("bad");
+        // Its answer has failed by the time that the next line is read, which ends the reading.
+        running.send(r#"{"host":"b","shell":"touch /tmp/ran"}"#);
+        let tasks = format!("/proc/{}/task", running.0.id());
+        let is_reader = |task: fs::DirEntry| {
+            fs::read(task.path().join("comm")).is_ok_and(|it| it == b"requests\n")
+        };
+        bsup_tests::wait_until("the end of reading", || {
+            !fs::read_dir(&tasks).unwrap().flatten().any(is_reader)
+        });
+        fs::write("/tmp/gate", "").unwrap();
+        running.wait().exits(1).says("can't write");
+        assert!(fs::exists("/tmp/finished").unwrap() && !fs::exists("/tmp/ran").unwrap());
+    });
+}

@@ -1,9 +1,13 @@
 //! Many hosts: pacing, steps, checks and retries, then real servers, containers and gateways.
 
 mod containers;
+#[allow(dead_code, reason = "the sandbox's tests use the rest")]
+#[path = "../sandbox/engine.rs"]
+mod engine;
 mod library;
 mod queues;
 mod rollouts;
+mod sandboxes;
 mod scale;
 mod steps;
 #[path = "../cli/support.rs"]

@@ -105,7 +105,8 @@ fn a_retry_takes_the_failed_the_unhealthy_and_the_skipped_and_no_other() {
         let retry = format!("bsupctl run {PRETEND} --retry results -f 1 {work} >>results");
         sh(&retry).exits(0);
         sh("xargs </tmp/log").prints("n1 n2 n3 n2 n3 n4 n5\n");
-        sh(&retry).exits(2).says("nothing to retry");
+        sh(&retry).exits(0);
+        sh("wc -l </tmp/log").prints("7\n");
     });
 }
 

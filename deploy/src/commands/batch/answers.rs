@@ -1,60 +1,71 @@
 //! Printing results, and adding them up to an exit code.
 
-use bsup_host::fleet::Tally;
-use bsup_host::{Canceller, ErrorKind, Failure, Outcome, Report};
+use std::io::Write;
+use std::sync::Arc;
 
+use bsup_host::fleet::{Queued, Tally};
+use bsup_host::{ErrorKind, Failure, Outcome, OutputStream, Report};
+
+use super::backlog::Share;
+use super::intake::{Queues, Request};
 use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::request::Id;
-use crate::show::Console;
+use crate::show::collected::Collected;
 use crate::show::json::Record;
+use crate::show::printer::Printer;
 
 pub struct Answers {
-    stdout: Console,
-    canceller: Canceller,
+    printer: Printer,
+    queues: Arc<Queues>,
     tally: Tally,
     had_bad_line: bool,
-    /// The first failure to read a request or to write a result.
-    pub error: Option<Error>,
+    pub read_error: Option<Error>,
 }
 
 impl Answers {
-    pub fn new(canceller: &Canceller) -> Self {
+    pub fn new(printer: Printer, queues: &Arc<Queues>) -> Self {
         Self {
-            stdout: Console::stdout(),
-            canceller: canceller.clone(),
+            printer,
+            queues: Arc::clone(queues),
             tally: Tally::default(),
             had_bad_line: false,
-            error: None,
+            read_error: None,
         }
     }
 
-    /// Returns whether it could be written.
-    pub fn result(&mut self, id: &Id, report: Report) -> bool {
+    pub fn result(&mut self, mut request: Request, mut report: Report) {
+        // A chain that was not live has left the output in the report.
+        request.output(OutputStream::Stdout, &std::mem::take(&mut report.stdout));
+        request.output(OutputStream::Stderr, &std::mem::take(&mut report.stderr));
+        request.output.end_step();
+        request.output.amend(&mut report);
         self.tally.add(&report);
-        self.print(&Record::of_request(report, id, None))
+        let (line, route) = (request.line, request.route.recorded);
+        let write = move |output: &Collected, out: &mut dyn Write| {
+            let mut record = Record::of_request(output.fill(&report, 0)?, &line.0, None);
+            record.route.clone_from(&route);
+            Ok(serde_json::to_writer(out, &record)?)
+        };
+        // A slow reader puts off new requests, and holds up none that is running.
+        let holds = (self.queues.hold(), request.share);
+        self.printer.print(request.output, write, holds);
     }
 
-    /// Returns whether it could be written.
-    pub fn bad_line(&mut self, id: &Id, host: &str, number: u64, why: &str) -> bool {
+    pub fn bad_line(&mut self, id: Id, host: &str, number: u64, why: &str, share: Share) {
         self.had_bad_line = true;
         let failure = Failure::new(ErrorKind::InvalidRequest, format!("line {number}: {why}"));
         let report = Report::new(host, Outcome::NotStarted, Some(failure));
-        self.print(&Record::of_request(report, id, Some(number)))
-    }
-
-    fn print(&mut self, record: &Record) -> bool {
-        let Err(error) = self.stdout.write(record.to_line()) else {
-            return true;
+        let write = move |_: &Collected, out: &mut dyn Write| {
+            let record = Record::of_request(report.clone(), &id, Some(number));
+            Ok(serde_json::to_writer(out, &record)?)
         };
-        interrupt::for_lost_output(&self.canceller, &error);
-        self.error.get_or_insert(error);
-        false
+        self.printer.print(Collected::default(), write, share);
     }
 
-    pub fn exit_code(&mut self) -> Result<u8> {
-        let usage = if self.had_bad_line { 2 } else { 0 };
-        let code = interrupt::exit_code(self.tally.exit_code().max(usage), &self.canceller);
-        self.error.take().map_or(Ok(code), Err)
+    /// Waits until every result has been printed, and gives the exit code.
+    pub fn finish(&mut self) -> Result<u8> {
+        self.printer.finish()?;
+        let code = self.tally.exit_code().max(2 * u8::from(self.had_bad_line));
+        self.read_error.take().map_or(Ok(code), Err)
     }
 }

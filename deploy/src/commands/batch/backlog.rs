@@ -1,6 +1,8 @@
-//! A bound on the memory of requests that have been read and not yet answered.
+//! A bound on the memory of requests that have been read, and whose results have not been printed.
 
 use std::sync::{Arc, Condvar, Mutex};
+
+use crate::lock;
 
 const MAX_BYTES: usize = 128 << 20;
 /// What a request costs beyond its line.
@@ -18,16 +20,22 @@ pub struct Share(Arc<Backlog>, usize);
 impl Backlog {
     /// Waits until the backlog is within its bound, and adds a line of `size` bytes to it.
     pub fn admit(self: &Arc<Self>, size: usize) -> Share {
-        let bytes = self.bytes.lock().unwrap();
+        let bytes = lock(&self.bytes);
         let waited = self.has_room.wait_while(bytes, |bytes| *bytes > MAX_BYTES);
         *waited.unwrap() += size + OVERHEAD_BYTES;
         Share(Arc::clone(self), size + OVERHEAD_BYTES)
     }
 }
 
+impl Share {
+    pub fn is_alone(&self) -> bool {
+        *lock(&self.0.bytes) == self.1
+    }
+}
+
 impl Drop for Share {
     fn drop(&mut self) {
-        let mut bytes = self.0.bytes.lock().unwrap();
+        let mut bytes = lock(&self.0.bytes);
         if *bytes > MAX_BYTES {
             self.0.has_room.notify_one();
         }

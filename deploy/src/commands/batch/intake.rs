@@ -4,25 +4,30 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bsup_host::Host;
 use bsup_host::fleet::{Chain, HostQueues, Queued};
+use bsup_host::{Host, OutputStream};
 
 use super::answers::Answers;
 use super::backlog::{Backlog, Share};
 use super::routes::{Route, Routes};
 use crate::error::{Error, Result};
 use crate::input::{self, Input};
+use crate::lock;
 use crate::request::{self, Id, Line, RequestFlags, Step};
+use crate::show::collected::{Collected, policies};
+
+pub type Queues = HostQueues<usize, Request>;
 
 /// A line's request, for one of its hosts.
 pub struct Request {
     /// Its id, and what to run.
     pub line: Arc<(Id, Step)>,
-    route: Route,
+    pub route: Route,
     after_success: bool,
     /// The number of a bad line that it depends on.
     blocked_by: Option<u64>,
-    _share: Share,
+    pub output: Collected,
+    pub share: Share,
 }
 
 impl Queued for Request {
@@ -37,6 +42,8 @@ impl Queued for Request {
     }
 
     fn add_to(&self, chain: &mut Chain, host: &Host) {
+        // Live output can spill to disk. One request's fits in memory, which saves it a wake-up.
+        *chain = std::mem::take(chain).live(!self.share.is_alone());
         let command = self.line.1.on(host);
         match self.blocked_by {
             Some(number) => {
@@ -46,10 +53,15 @@ impl Queued for Request {
             None => chain.push(command, self.after_success),
         }
     }
+
+    fn output(&mut self, stream: OutputStream, bytes: &[u8]) {
+        // What can't be kept is counted, and the result says so.
+        _ = (self.output).add(stream, bytes, &[policies(&self.line.1.request)]);
+    }
 }
 
 pub struct Intake {
-    pub queues: Arc<HostQueues<usize, Request>>,
+    pub queues: Arc<Queues>,
     pub answers: Arc<Mutex<Answers>>,
     pub routes: Routes,
     pub options: RequestFlags,
@@ -57,7 +69,7 @@ pub struct Intake {
 }
 
 impl Intake {
-    /// Reads until the input ends, the queues close or stdout fails.
+    /// Reads until the input ends or the queues close.
     pub fn read_all(&mut self) -> Result<()> {
         let (stdin, backlog) = (Path::new("-"), Arc::<Backlog>::default());
         let mut bad_lines = BadLines::default();
@@ -87,7 +99,8 @@ impl Intake {
                             route,
                             after_success,
                             blocked_by: bad_lines.before(machine, number).filter(|_| after_success),
-                            _share: backlog.admit(size),
+                            output: Collected::default(),
+                            share: backlog.admit(size),
                         };
                         self.queues.push(machine, request).is_ok()
                     })
@@ -98,8 +111,9 @@ impl Intake {
                         [only] => &only.target.name,
                         _ => "",
                     };
-                    let mut answers = self.answers.lock().unwrap();
-                    answers.bad_line(&id, host, number, &why)
+                    let share = backlog.admit(size);
+                    lock(&self.answers).bad_line(id, host, number, &why, share);
+                    true
                 }
             };
             if !goes_on {

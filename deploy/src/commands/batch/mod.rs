@@ -19,9 +19,10 @@ use crate::flags::pace::Fanout;
 use crate::flags::targets::TargetFlags;
 use crate::input::{self, Input, Readers};
 use crate::request::{Defaults, RequestFlags};
-use crate::{descriptors, interrupt};
+use crate::show::printer::Printer;
+use crate::{descriptors, interrupt, lock};
 use answers::Answers;
-use intake::Intake;
+use intake::{Intake, Queues};
 use routes::Routes;
 
 #[derive(Args)]
@@ -63,13 +64,13 @@ impl Batch {
         };
         // Flags that clash are refused now, and not on every line.
         _ = self.options.program(&["true"])?;
-        let routes = Routes::new(&self.targets, self.transport, &self.passwords)?;
-        let fanout = self.fanout.fitted(usize::MAX);
-        let canceller = Canceller::new();
-        let answers = Arc::new(Mutex::new(Answers::new(&canceller)));
-        let queues = Arc::new(HostQueues::new(fanout, Pool::new(descriptors::room_for)));
-        let interrupted = Arc::clone(&queues);
+        let routes = Routes::new(self.targets, self.transport, &self.passwords)?;
+        let pool = Pool::new(descriptors::room_for);
+        let queues = Arc::new(HostQueues::new(self.fanout.fitted(usize::MAX), pool));
+        let (canceller, interrupted) = (Canceller::new(), Arc::clone(&queues));
         interrupt::watch(&canceller, move || interrupted.close())?;
+        let answers = Answers::new(printer(&queues, &canceller), &queues);
+        let answers = Arc::new(Mutex::new(answers));
         let mut intake = Intake {
             queues: Arc::clone(&queues),
             answers: Arc::clone(&answers),
@@ -78,19 +79,30 @@ impl Batch {
             input,
         };
         // A read can't be interrupted, so this thread may be left waiting when we end.
-        let reading = std::thread::Builder::new().spawn(move || {
-            if let Err(error) = intake.read_all() {
-                intake.answers.lock().unwrap().error.get_or_insert(error);
-            }
-            intake.queues.close();
-        });
+        let reading = std::thread::Builder::new()
+            .name("requests".into())
+            .spawn(move || {
+                let read = intake.read_all();
+                lock(&intake.answers).read_error = read.err();
+                intake.queues.close();
+            });
         reading.map_err(|error| Error::Local(format!("can't start a thread: {error}")))?;
-        let new_chain = || Chain::new().cancel_on(&canceller);
-        block_on(queues.serve(new_chain, |request, report| {
-            if !answers.lock().unwrap().result(&request.line.0, report) {
-                queues.close();
-            }
-        }));
-        answers.lock().unwrap().exit_code()
+        block_on(queues.serve(
+            || Chain::new().cancel_on(&canceller),
+            |request, report| lock(&answers).result(request, report),
+        ));
+        let code = lock(&answers).finish()?;
+        Ok(interrupt::exit_code(code, &canceller))
     }
+}
+
+/// Once a result can't be written, nothing more is sent. Only a closed stdout stops what runs.
+fn printer(queues: &Arc<Queues>, canceller: &Canceller) -> Printer {
+    let (queues, canceller) = (Arc::clone(queues), canceller.clone());
+    Printer::new(move |error| {
+        queues.abandon();
+        if let Error::OutputClosed = error {
+            canceller.cancel();
+        }
+    })
 }

@@ -17,9 +17,12 @@ pub struct Route {
     /// The number of the connector.
     pub transport: usize,
     pub connector: Arc<Connector>,
+    /// What its results say of it.
+    pub recorded: crate::flags::route::Route,
 }
 
 pub struct Routes {
+    flags: TargetFlags,
     default_targets: Vec<Target>,
     default_transport: Defaults<TransportFlags>,
     /// Knows the inventory and the exclusions.
@@ -31,16 +34,18 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(
-        targets: &TargetFlags,
+        flags: TargetFlags,
         transport: Defaults<TransportFlags>,
         passwords: &PasswordFlags,
     ) -> Result<Self> {
-        let (selection, default_targets) = targets.select_if_given()?;
+        let (selection, default_targets) = flags.select_if_given()?;
+        flags.check_retried_routes(&default_targets, &transport)?;
         transport.check_reaches(&default_targets)?;
         let passwords = passwords.obtain()?;
         let connector = Arc::new(transport.connector(&passwords)?);
         let connectors = HashMap::from([((*transport).clone(), (0, connector))]);
         Ok(Self {
+            flags,
             default_targets,
             default_transport: transport,
             selection,
@@ -82,7 +87,7 @@ impl Routes {
         transport
             .check_reaches(&targets)
             .map_err(|it| it.to_string())?;
-        let (transport, connector) = &self.connectors[&transport];
+        let (number, connector) = &self.connectors[&transport];
         let route = |target: Target| {
             let mut key = (target.name.clone(), target.destination.to_string());
             // Letter case tells no two addresses apart, but it may tell a wrapper's hosts apart.
@@ -92,8 +97,9 @@ impl Routes {
             let count = self.machines.len();
             Route {
                 machine: *self.machines.entry(key).or_insert(count),
+                recorded: self.flags.route_of(&target, &transport),
                 target,
-                transport: *transport,
+                transport: *number,
                 connector: Arc::clone(connector),
             }
         };
