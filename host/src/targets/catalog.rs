@@ -25,6 +25,9 @@ pub(super) trait Catalog: Debug + Send + Sync + RefUnwindSafe {
     /// The hosts of a group and then those of its children, or `None` if there is no such group.
     fn members(&self, group: &str) -> Option<Vec<&str>>;
 
+    /// The hosts that are in any of `groups`, each once.
+    fn members_of_any(&self, groups: &[&str]) -> Vec<&str>;
+
     /// Where to log in for `named`, whose own user and port come before the inventory's.
     fn resolve(&self, named: &Destination) -> Result<Destination>;
 

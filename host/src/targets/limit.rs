@@ -208,7 +208,7 @@ impl<'a> Scope<'a> {
         for limit in limits {
             let mut hosts = HashSet::new();
             for term in &limit.terms {
-                let found = self.find(&term.names);
+                let found = self.find(term);
                 if found.is_none() {
                     matches.unmatched.push(term.written.clone());
                 }
@@ -225,9 +225,9 @@ impl<'a> Scope<'a> {
         Ok(matches)
     }
 
-    /// The hosts that `names` stand for, in Ansible's order, or `None` if they name nothing.
-    fn find<'s>(&'s self, names: &'s Names) -> Option<Vec<&'s str>> {
-        let (groups, hosts): (Vec<&str>, Vec<&str>) = match names {
+    /// The hosts that `term` names, or `None` if it names no host and no group.
+    fn find<'s>(&'s self, term: &'s Term) -> Option<Vec<&'s str>> {
+        let (groups, hosts): (Vec<&str>, Vec<&str>) = match &term.names {
             Names::Host(name) => (vec![], vec![name]),
             Names::GroupOrHost(name) => {
                 let is_group = self.members(name).is_some();
@@ -247,9 +247,20 @@ impl<'a> Scope<'a> {
                 }
             }
         };
-        let names_something = !groups.is_empty() || !hosts.is_empty();
-        let members = groups.into_iter().filter_map(|group| self.members(group));
-        names_something.then(|| members.flatten().chain(hosts).collect())
+        if groups.is_empty() && hosts.is_empty() {
+            return None;
+        }
+        let mut found = match self {
+            Self::Inventory(it) if term.positions.is_none() => it.members_of_any(&groups),
+            // Ansible counts positions group by group, with any repeats.
+            _ => groups
+                .iter()
+                .filter_map(|group| self.members(group))
+                .flatten()
+                .collect(),
+        };
+        found.extend(hosts);
+        Some(found)
     }
 
     fn has_host(&self, name: &str) -> bool {

@@ -146,24 +146,18 @@ impl Selection {
                 patterns.join(" with ")
             )));
         }
-        let mut seen = std::collections::HashMap::new();
-        let mut targets = Vec::new();
-        for named in within_limits {
-            if self.exclusions.covers(named) {
-                continue;
-            }
-            match seen.insert((named.host.to_lowercase(), &named.user, named.port), named) {
-                None => targets.push(self.target(named)?),
-                // To Ansible they are two hosts, and in results they would be one.
-                Some(twin) if twin != named && self.inventory.is_some() => {
-                    return Err(TargetError::new(format!(
-                        "{twin} and {named} differ only in letter case; rename one, or choose one at a time"
-                    )));
-                }
-                Some(_) => {}
-            }
-        }
-        Ok(targets)
+        let mut seen = HashSet::new();
+        let is_first = |named: &&Destination| {
+            // Only an inventory's names have letter case.
+            let host = match self.inventory {
+                Some(_) => named.host.clone(),
+                None => named.host.to_lowercase(),
+            };
+            seen.insert((host, named.user.clone(), named.port))
+        };
+        let chosen = within_limits.into_iter().filter(is_first);
+        let chosen = chosen.filter(|named| !self.exclusions.covers(named));
+        chosen.map(|named| self.target(named)).collect()
     }
 
     /// One host, `[user@]host[:port]`, whether or not it was chosen. One that is excluded or outside

@@ -83,3 +83,31 @@ fn ansibles_defaults_and_variables_come_from_where_it_would_be_run() {
         assert_eq!(listed["user"], json!(null));
     });
 }
+
+#[test]
+fn each_name_of_an_inventory_keeps_its_own_files_and_results() {
+    in_world(|_| {
+        let names = ["db", "DB", "Web server", "dc1/web1", "../up"];
+        let hosts = names.iter().zip(1..);
+        let lines = hosts.map(|(name, n)| format!("'{name}' ansible_host=h{n}\n"));
+        fs::write("inventory", lines.collect::<String>()).unwrap();
+        let run = "bsupctl run --inventory inventory --via 'env AT={host}' -n";
+        sh(&format!("{run} --outdir out -c 'echo $AT'")).exits(0);
+        for (file, n) in ["db", "DB", "Web server", "dc1%2Fweb1", "%2E.%2Fup"]
+            .iter()
+            .zip(1..)
+        {
+            let output = fs::read_to_string(format!("out/{file}.stdout")).unwrap();
+            assert_eq!(output, format!("h{n}\n"));
+        }
+
+        sh(&format!(
+            "{run} --json -c '[ $AT = h1 ] || [ $AT = h5 ]' >results"
+        ))
+        .exits(1);
+        let retry = "bsupctl hosts --inventory inventory --retry results";
+        let failed = sh(&format!("{retry} | LC_ALL=C sort"));
+        failed.prints("DB\nWeb server\ndc1/web1\n");
+        sh(&format!("{retry} --limit 'd*'")).prints("dc1/web1\n");
+    });
+}

@@ -143,3 +143,24 @@ fn podman_that_is_set_to_add_a_mount_or_a_device_runs_nothing() {
         assert_record(&seen, json!({"status": "observed"}), "a mount at \"/keys\"");
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn podman_judges_the_code_by_the_ids_that_its_user_has_on_the_target() {
+    with_podman(|world, _| {
+        let mapping =
+            "#!/bin/bash\nexec /usr/bin/podman \"${@/--workdir=*/--uidmap=0:100000:70000}\"\n";
+        world.write("/usr/local/bin/podman", mapping, 0o755);
+        // The container's root is no longer the owner of Podman's storage.
+        stdout_of(Command::new("chmod").args(["-R", "a+rX", "/var/tmp/storage", "/run/storage"]));
+        world.write("/opt/code/private", "mine\n", 0o600);
+        let sandbox = Host::local().sandbox("localhost/subject:1", "/opt/code");
+        let run_owned_by = |uid| {
+            std::os::unix::fs::chown("/opt/code/private", Some(uid), None).unwrap();
+            record(&sandbox.run(["cat", "private"]))
+        };
+        let words = "165534 on the target, can't read \"./private\"";
+        assert_record(&run_owned_by(65534), json!({"status": "observed"}), words);
+        assert_record(&run_owned_by(165_534), json!({"stdout_tail": "mine\n"}), "");
+    });
+}

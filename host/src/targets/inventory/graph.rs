@@ -231,10 +231,10 @@ impl Graph {
         self.groups.find(name)
     }
 
-    /// The hosts of a group and then those of its children, each once.
-    pub(super) fn members(&self, group: Id) -> Vec<&str> {
+    /// The hosts of `groups` and then those of their children, each once.
+    pub(super) fn members(&self, groups: &[Id]) -> Vec<&str> {
         let mut seen = HashSet::new();
-        let groups = self.reachable(&[group], |group| &group.children);
+        let groups = self.reachable(groups, |group| &group.children);
         let hosts = groups.into_iter().flat_map(|group| &group.hosts);
         let hosts = hosts.filter(|&&host| seen.insert(host));
         hosts.map(|&host| &*self.hosts.names[host]).collect()

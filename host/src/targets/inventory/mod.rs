@@ -133,7 +133,12 @@ impl Catalog for Inventory {
     }
 
     fn members(&self, group: &str) -> Option<Vec<&str>> {
-        Some(self.graph.members(self.graph.group(group)?))
+        Some(self.graph.members(&[self.graph.group(group)?]))
+    }
+
+    fn members_of_any(&self, groups: &[&str]) -> Vec<&str> {
+        let groups = groups.iter().filter_map(|group| self.graph.group(group));
+        self.graph.members(&groups.collect::<Vec<_>>())
     }
 
     fn resolve(&self, named: &Destination) -> Result<Destination> {

@@ -63,6 +63,8 @@ fn a_login_is_read_as_ansible_and_then_ssh_read_it() {
     assert_logins(&[
         ("me@m\nme@n ansible_user=you", "me@m you@n"),
         ("q ansible_host=u@r", "u@r"),
+        ("dc1/web1 ansible_user=svc$", "svc$@dc1/web1"),
+        ("all: {hosts: {web2#x: }}", "web2#x"),
         ("web2#x ansible_host=zz", "web2"),
         ("k ansible_user=a#b", "a@k"),
         ("m ansible_port=22.0\nn ansible_port=0x16", "m:22 n:22"),

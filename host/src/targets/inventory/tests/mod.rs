@@ -325,13 +325,9 @@ fn a_misspelt_exclusion_is_noted() {
 }
 
 #[test]
-fn names_that_differ_only_in_case_cannot_be_chosen_together() {
+fn names_that_differ_only_in_case_are_two_hosts() {
     let text = "db ansible_host=10.0.0.1\nDB ansible_host=10.0.0.2";
-    let error = logins(&[("i", text)], "all").unwrap_err().to_string();
-    assert!(
-        error.contains("db and DB differ only in letter case"),
-        "{error}"
-    );
+    assert_eq!(logins(&[("i", text)], "all").unwrap(), "10.0.0.1 10.0.0.2");
 }
 
 #[test]
