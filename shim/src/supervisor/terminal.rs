@@ -1,10 +1,10 @@
-//! The modes of a pseudo-terminal through which bytes pass unchanged.
+//! The size of a pseudo-terminal, and the modes in which bytes pass through it unchanged.
 
 use rustix::fd::OwnedFd;
 use rustix::io::Result;
 use rustix::termios::{
-    InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code, tcgetattr,
-    tcsetattr,
+    InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code, Winsize,
+    tcgetattr, tcsetattr, tcsetwinsize,
 };
 
 /// On an input terminal, this byte hands over the line so far. On an empty line it ends the input.
@@ -36,4 +36,16 @@ pub fn make_transparent(terminal: &OwnedFd, input: bool) -> Result<()> {
     modes.special_codes[Code::VEOF] = END;
     modes.special_codes[Code::VLNEXT] = ESCAPE;
     tcsetattr(terminal, OptionalActions::Now, &modes)
+}
+
+/// Sets the size that programs are told, in characters.
+#[expect(dead_code)]
+pub fn set_size(terminal: &OwnedFd, rows: u16, columns: u16) -> Result<()> {
+    let size = Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    tcsetwinsize(terminal, size)
 }

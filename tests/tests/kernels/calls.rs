@@ -67,12 +67,8 @@ fn under(lacks: impl IntoIterator<Item = Lack> + Send, test: impl FnOnce(&Host) 
 }
 
 /// Every call added since has a number from that of `pidfd_send_signal` up, on every CPU.
-fn linux_4_18() -> [Lack; 2] {
-    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
-    [
-        lack(libc::SYS_pidfd_send_signal..512, ENOSYS),
-        lack([libc::SYS_seccomp], EINVAL).when(1, listener, listener),
-    ]
+fn linux_4_18() -> [Lack; 1] {
+    [lack(libc::SYS_pidfd_send_signal..512, ENOSYS)]
 }
 
 fn no_unnamed_files() -> Lack {
@@ -105,41 +101,28 @@ fn linux_4_18_passes_on_no_inherited_descriptor() {
     });
 }
 
-#[test]
-fn linux_4_18_turns_down_a_process_limit() {
-    on_a_kernel_with(linux_4_18(), |host| {
-        assert_turned_down(host, |command| _ = command.max_procs(5), "Linux 5.5");
-    });
-}
-
-#[test]
-fn linux_5_4_turns_down_a_process_limit() {
-    // It has listeners, which can't let a call go on.
-    const NOTIF_SEND: u32 = 0xc018_2101;
-    let lacks = [lack([libc::SYS_ioctl], EINVAL).when(1, u32::MAX, NOTIF_SEND)];
-    on_a_kernel_with(lacks, |host| {
-        assert_turned_down(host, |command| _ = command.max_procs(5), "Linux 5.5");
-    });
-}
-
-#[test]
-fn linux_5_18_enforces_a_process_limit() {
-    let flag = libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV as u32;
-    on_a_kernel_with(
-        [lack([libc::SYS_seccomp], EINVAL).when(1, flag, flag)],
-        |host| {
-            let report = report_of(sh(host, "sleep 100 | sleep 100").max_procs(2));
-            assert_eq!(report.limit, Some(Limit::Procs), "{report:?}");
-        },
+#[track_caller]
+fn assert_limits_processes(host: &Host) {
+    assert!(report_of(sh(host, "true | true").max_procs(3)).ok());
+    let report = report_of(sh(host, "sleep 100 | sleep 100").max_procs(2));
+    assert_eq!(
+        (report.limit, report.survivors),
+        (Some(Limit::Procs), Some(0)),
+        "{report:?}"
     );
 }
 
 #[test]
-fn without_seccomp_only_a_process_limit_is_turned_down() {
-    on_a_kernel_with([lack([libc::SYS_seccomp], ENOSYS)], |host| {
-        assert_turned_down(host, |command| _ = command.max_procs(5), "seccomp");
-        assert_supervises(host);
-    });
+fn linux_4_18_enforces_a_process_limit() {
+    on_a_kernel_with(linux_4_18(), assert_limits_processes);
+}
+
+#[test]
+fn a_process_limit_holds_with_no_priority_and_no_sight_of_other_limits() {
+    // Only a call about another process fails, and its id has one of these bits.
+    let others = (0..22).map(|bit| lack([libc::SYS_prlimit64], EPERM).when(0, 1 << bit, 1 << bit));
+    let lacks = others.chain([lack([libc::SYS_sched_setattr], EPERM)]);
+    on_a_kernel_with(lacks, assert_limits_processes);
 }
 
 #[test]
@@ -209,11 +192,9 @@ fn without_unnamed_files_a_saved_output_is_still_all_or_nothing() {
 #[ignore = "needs tests/run"]
 fn where_memory_may_not_be_executed_the_local_shim_is_cached() {
     Rig::real().run(|world| {
-        // From Linux 6.3, and only for this world's PID namespace.
+        // The setting is only for this world's PID namespace.
         let forbidden = world.as_root(|| fs::write("/proc/sys/vm/memfd_noexec", "2"));
-        if forbidden.is_err() {
-            return println!("skipped: this kernel can't forbid it");
-        }
+        forbidden.expect("this test needs Linux 6.3 or later");
         under([], assert_supervises);
         assert_eq!(
             fs::read_dir("/home/operator/.cache/bsup").unwrap().count(),

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use bsup_host::{ErrorKind, Host, Limit, Outcome, Timeout};
-use bsup_tests::{Process, Rig, World, wait_until};
+use bsup_host::{ErrorKind, Host, Limit, Timeout};
+use bsup_tests::{Process, Rig, World};
 use rustix::mount::{MountFlags, mount_remount};
 use rustix::process::Signal;
 
@@ -54,30 +54,13 @@ fn without_lists_of_children_it_supervises() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn memory_that_never_answers_puts_off_no_deadline() {
-    Rig::real().root().run(|_| {
-        // The shim's only `pwrite` is to a command's memory, when dash sets its action for SIGCHLD.
-        let strace = "strace -f -qq -o /tmp/trace -e trace=pwrite64 -e inject=pwrite64:signal=STOP";
-        let host = Host::via(strace.split(' '));
-        let mut command = host.command("dash", Timeout::after(Duration::from_millis(500)));
-        let report = report_of(command.args(["-c", "sleep 100"]).max_procs(5));
-        assert_eq!(
-            (report.outcome, report.killed, report.survivors),
-            (Outcome::TimedOut, Some(0), Some(0)),
-        );
-        wait_until("only the server to be left", || {
-            Process::named("bsup")
-                .iter()
-                .filter(|it| it.state != 'Z')
-                .count()
-                == 1
-        });
+fn without_loadavg_a_process_limit_holds() {
+    Rig::real().root().run(|world| {
+        world.bind("/dev/null", "/proc/loadavg");
+        let host = Host::local();
+        let report = report_of(sh(&host, "sleep 100 | sleep 100").max_procs(2));
+        assert_eq!(report.limit, Some(Limit::Procs), "{report:?}");
         host.close();
-        assert!(
-            fs::read_to_string("/tmp/trace")
-                .unwrap()
-                .contains("stopped by SIGSTOP")
-        );
     });
 }
 

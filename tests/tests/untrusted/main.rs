@@ -1,13 +1,14 @@
 //! Programs that loop, flood, crash and fork: the run options, and the harness on top of them.
 
 mod harness;
+mod limits;
 mod options;
 mod trees;
 
 use std::fs::{self, File};
 use std::process::{Command, Output};
 
-use bsup_tests::stdout_of;
+use bsup_tests::{Rig, stdout_of};
 
 /// Where [`build`] puts the subject. `/opt` is also the jail.
 const SUBJECT: &str = "/opt/subject";
@@ -23,6 +24,13 @@ fn build(world: &bsup_tests::World, linking: &str) {
         "/tmp/subject.c",
     ]));
     world.write(SUBJECT, fs::read("/tmp/built").unwrap(), 0o755);
+}
+
+fn with_subject(test: impl FnOnce()) {
+    Rig::stub().bsupctl().run(|world| {
+        build(world, "-static");
+        test();
+    });
 }
 
 /// Runs `bsupctl` with these words, which hold no spaces, and this input.

@@ -118,19 +118,3 @@ fn the_options_hold_over_ssh2() {
 fn the_options_hold_over_openssh() {
     assert_options_hold_over_ssh("openssh");
 }
-
-#[test]
-fn a_limit_on_processes_that_the_kernel_cannot_enforce_starts_nothing() {
-    Rig::stub().bsupctl().run(|world| {
-        build(world, "-static");
-        // A process can have only one listener for its system calls, and the outer run takes it.
-        let inner = format!("bsupctl saferun {SUBJECT} say ran");
-        let output = bsupctl(&format!("run --local --max-procs 50 -- {inner}"), b"");
-        assert_eq!(
-            (output.status.code(), text(&output.stdout)),
-            (Some(180), ""),
-            "{output:?}"
-        );
-        assert!(text(&output.stderr).contains("can't enforce a limit on processes"));
-    });
-}

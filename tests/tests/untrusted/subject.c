@@ -1,5 +1,7 @@
 /* A program that misbehaves to order. Its arguments are steps, which it takes in turn. */
 #define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <pthread.h>
 #include <sched.h>
@@ -7,12 +9,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void *rest(void *unused) {
+static _Noreturn void *rest(void *unused) {
     (void)unused;
     for (;;) pause();
 }
@@ -44,21 +51,114 @@ static void bomb(void) {
     rest(NULL);
 }
 
+/* Every process forks as fast as it can, in a session of its own and deaf to SIGTERM, until this
+   many have been made. */
+static void swarm(int most) {
+    int *made = mmap(NULL, sizeof *made, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    signal(SIGTERM, SIG_IGN);
+    while (__atomic_fetch_add(made, 1, __ATOMIC_RELAXED) < most)
+        if (fork() == 0) setsid();
+    rest(NULL);
+}
+
+static void ignore(int signal) { (void)signal; }
+
+/* Handles a signal without SA_RESTART, so that it interrupts whatever call can be interrupted. */
+static void interrupt_on(int signal) {
+    sigaction(signal, &(struct sigaction){.sa_handler = ignore}, NULL);
+}
+
+static void start_timer(void) {
+    interrupt_on(SIGALRM);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+}
+
+/* Makes children one after another, and aborts if a fork fails. */
+static void serial(int count) {
+    while (count--) {
+        pid_t child = fork();
+        if (child == 0) _exit(0);
+        if (child < 0) abort();
+        while (wait(NULL) < 0 && errno == EINTR) {}
+    }
+}
+
+static void wait_for_state(pid_t process, char wanted) {
+    char path[64], state = 0;
+    sprintf(path, "/proc/%d/stat", process);
+    while (state != wanted) {
+        FILE *stat = fopen(path, "r");
+        if (fscanf(stat, "%*d %*s %c", &state) != 1) abort();
+        fclose(stat);
+    }
+}
+
+/* Blocks in a read that only the end of a child can interrupt. */
+static void interrupted_read(void) {
+    int silent[2];
+    char byte;
+    interrupt_on(SIGCHLD);
+    if (pipe(silent)) abort();
+    if (fork() == 0) {
+        wait_for_state(getppid(), 'S');
+        _exit(0);
+    }
+    if (read(silent[0], &byte, 1) != -1 || errno != EINTR) abort();
+    wait(NULL);
+}
+
+/* Takes the first steps of a debugger. */
+static void debug(void) {
+    int status;
+    pid_t child = fork();
+    if (child == 0) rest(NULL);
+    if (ptrace(PTRACE_ATTACH, child, 0, 0) || wait(&status) != child || !WIFSTOPPED(status)) abort();
+    kill(child, SIGKILL);
+    wait(NULL);
+}
+
+/* Leaves a child that has exited, and does not wait for it. */
+static void zombie(void) {
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    wait_for_state(child, 'Z');
+}
+
+/* Threads have small stacks, so that there can be thousands. */
+static void threads(int count) {
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 256 << 10);
+    while (count--)
+        if (pthread_create(&thread, &small, rest, NULL)) abort();
+}
+
+/* Writes numbered lines to stdout and stderr in turn. */
+static void alternate(int lines) {
+    for (int line = 0; line < lines; line++) dprintf(1 + line % 2, "%d\n", line);
+}
+
+/* Asks a question on /dev/tty, and prints the answer and the size of the window. */
+static void ask(void) {
+    char answer[64];
+    struct winsize size;
+    int terminal = open("/dev/tty", O_RDWR);
+    if (terminal < 0 || tcgetpgrp(terminal) != getpgrp() || ioctl(1, TIOCGWINSZ, &size)) abort();
+    dprintf(terminal, "Name? ");
+    int len = read(terminal, answer, sizeof answer);
+    printf("%d by %d, %.*s", size.ws_row, size.ws_col, len, answer);
+}
+
 /* Leaves a process that holds the output, and whose first thread has exited. */
 static void headless(void) {
     pthread_t thread;
-    char path[64], state = 0;
     pid_t child = fork();
     if (child == 0) {
         if (pthread_create(&thread, NULL, rest, NULL)) abort();
         syscall(SYS_exit, 0);
     }
-    sprintf(path, "/proc/%d/stat", child);
-    while (state != 'Z') {
-        FILE *stat = fopen(path, "r");
-        if (fscanf(stat, "%*d %*s %c", &state) != 1) abort();
-        fclose(stat);
-    }
+    wait_for_state(child, 'Z');
 }
 
 static pid_t fork_sibling(void) {
@@ -117,11 +217,18 @@ int main(int argc, char **argv) {
         STEP("headless") headless();
         STEP("storm") storm();
         STEP("crowd") for (int left = atoi(*++word); left > 0; left--) fork() ? NULL : rest(NULL);
-        STEP("serial") for (int left = atoi(*++word); left > 0; left--) fork() ? (void)wait(NULL) : _exit(0);
-        STEP("threads") for (int left = atoi(*++word); left > 0; left--) {
-            pthread_t thread;
-            if (pthread_create(&thread, NULL, rest, NULL)) abort();
-        }
+        STEP("swarm") swarm(atoi(*++word));
+        STEP("serial") serial(atoi(*++word));
+        STEP("threads") threads(atoi(*++word));
+        STEP("timer") start_timer();
+        STEP("interrupted-read") interrupted_read();
+        STEP("debug") debug();
+        STEP("zombie") zombie();
+        STEP("alternate") alternate(atoi(*++word));
+        STEP("ask") ask();
+        STEP("read-past-end") for (int left = atoi(*++word); left > 0; left--) take(1);
+        STEP("unmark") setrlimit(RLIMIT_LOCKS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
+        STEP("euid") printf("%d\n", geteuid());
         STEP("confinement") describe_confinement();
         STEP("see") puts(access(*++word, F_OK) ? "hidden" : "seen");
         else abort();

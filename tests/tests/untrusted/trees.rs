@@ -1,17 +1,9 @@
 //! Trees of processes that no shell can make.
 
 use bsup_host::{ErrorKind, Outcome};
-use bsup_tests::Rig;
 
-use crate::build;
 use crate::options::run;
-
-fn with_subject(test: impl FnOnce()) {
-    Rig::stub().bsupctl().run(|world| {
-        build(world, "-static");
-        test();
-    });
-}
+use crate::with_subject;
 
 #[test]
 fn a_holder_whose_first_thread_has_exited_is_no_daemon() {

@@ -1,16 +1,31 @@
 //! The steps that a run's first process takes, whether it is a command or a transfer.
 
 use bsup::{Field, Step};
-use rustix::process::{Signal, chdir, chroot, set_parent_process_death_signal, setsid};
+use rustix::fd::BorrowedFd;
+use rustix::process::{
+    Signal, chdir, chroot, getpid, set_parent_process_death_signal, setpgid, setsid,
+};
+use rustix::termios::tcsetpgrp;
 
 use crate::failure::{During, Failure};
 use crate::request_text::RequestText;
 use crate::sys::{self, SharedRunState};
 
-/// Starts the run's session, and enters its root directory.
-pub fn enter_run(text: RequestText, shared: &SharedRunState) -> Result<(), Failure> {
+/// Starts the run's process group, and enters its root directory. The group is in the foreground of
+/// the keeper's controlling `terminal` if there is one, and otherwise in a session of its own.
+pub fn enter_run(
+    text: RequestText,
+    shared: &SharedRunState,
+    terminal: Option<BorrowedFd>,
+) -> Result<(), Failure> {
+    let leader = getpid();
+    match terminal {
+        Some(terminal) => setpgid(None, None).and_then(|()| tcsetpgrp(terminal, leader)),
+        None => setsid().map(drop),
+    }
+    .during(Step::Fork)?;
     // The child records its own id, because its program could kill the keeper before that did so.
-    shared.set_leader(Some(setsid().during(Step::Fork)?));
+    shared.set_leader(Some(leader));
     let Some(root) = text.first(Field::Root) else {
         return Ok(());
     };

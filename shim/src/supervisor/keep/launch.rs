@@ -9,6 +9,8 @@ use rustix::io::Errno;
 use rustix::process::{Gid, Pid, Uid};
 use rustix::thread::{set_no_new_privs, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
+use super::controlling_terminal::ControllingTerminal;
+use super::limits::CommandSetup;
 use super::{Context, child};
 use crate::failure::{During, Failure};
 use crate::orders::RunFiles;
@@ -17,7 +19,7 @@ use crate::sys::{
     self, MappedVec, Mapping, SharedRunState, Streams, StringPointer, stderr, stdin, stdout,
 };
 use crate::text::{Path, number};
-use crate::{packets, transfer};
+use crate::transfer;
 
 const BASIC_VARIABLES: &[u8] = b"PATH HOME USER LOGNAME SHELL LANG TMPDIR TERM";
 
@@ -48,6 +50,9 @@ struct Command<'a> {
     arguments: &'a [StringPointer],
     search_path: &'a [u8],
     groups: &'a [Gid],
+    limit_setup: Option<CommandSetup>,
+    /// Its stdin is the keeper's controlling terminal.
+    has_terminal: bool,
 }
 
 impl Launcher {
@@ -73,11 +78,11 @@ impl Launcher {
         &mut self,
         request: &Request,
         files: RunFiles<OwnedFd>,
-        courier: Option<OwnedFd>,
+        limit_setup: Option<CommandSetup>,
         watch: &mut dyn FnMut(Pid),
     ) -> Result<(), Failure> {
         if request.action == Action::Execute {
-            return self.launch_command(request, files, courier, watch);
+            return self.launch_command(request, files, limit_setup, watch);
         }
         let data = (*request, self.context.shared);
         let leader = sys::fork_with_file(
@@ -94,7 +99,7 @@ impl Launcher {
         &mut self,
         request: &Request,
         files: RunFiles<OwnedFd>,
-        courier: Option<OwnedFd>,
+        limit_setup: Option<CommandSetup>,
         watch: &mut dyn FnMut(Pid),
     ) -> Result<(), Failure> {
         let text = RequestText::read(request, &files.text, &mut self.text)?;
@@ -128,6 +133,10 @@ impl Launcher {
         )?;
         let groups = parse_groups(strings(Field::Group)).during(Step::Account)?;
         self.stack.fit(STACK_SIZE).during(Step::Request)?;
+        let terminal = match request.pty_input {
+            true => ControllingTerminal::take(files.streams.borrow()).during(Step::Streams)?,
+            false => None,
+        };
 
         let command = Command {
             request,
@@ -137,27 +146,14 @@ impl Launcher {
             arguments: &self.arguments,
             search_path,
             groups: &groups,
+            limit_setup,
+            has_terminal: terminal.is_some(),
         };
-        let Streams {
-            stdin,
-            stdout,
-            stderr,
-        } = files.streams;
-        let files = [Some(stdin), Some(stdout), Some(stderr), courier];
-        let child = |files: [Option<BorrowedFd>; 4]| {
-            if let [Some(stdin), Some(stdout), Some(stderr), courier] = files {
-                let Err(failure) = command.run(
-                    Streams {
-                        stdin,
-                        stdout,
-                        stderr,
-                    },
-                    courier,
-                );
-                child::exit_with(failure, command.shared);
-            }
+        let child = |streams: Streams<BorrowedFd>| {
+            let Err(failure) = command.run(streams);
+            child::exit_with(failure, command.shared);
         };
-        sys::with_child(&mut self.stack, files, &child, watch).during(Step::Fork)
+        sys::with_child(&mut self.stack, files.streams, &child, watch).during(Step::Fork)
     }
 }
 
@@ -165,7 +161,7 @@ impl Launcher {
 fn run_transfer(text_file: OwnedFd, (request, shared): (Request, &SharedRunState)) {
     let mut memory = Mapping::EMPTY;
     let transferred = RequestText::read(&request, &text_file, &mut memory).and_then(|text| {
-        child::enter_run(text, shared)?;
+        child::enter_run(text, shared, None)?;
         child::finish_setup(text)?;
         transfer::run(&request, text, shared)
     });
@@ -204,15 +200,12 @@ fn parse_groups<'a>(ids: impl Iterator<Item = &'a CStr>) -> Result<MappedVec<Gid
 
 impl Command<'_> {
     /// Sets up the command's process, in which it is called, and executes the program.
-    fn run(
-        &self,
-        streams: Streams<BorrowedFd>,
-        courier: Option<BorrowedFd>,
-    ) -> Result<Infallible, Failure> {
-        child::enter_run(self.text, self.shared)?;
-        if let Some(courier) = courier {
-            limit_forks(courier).during(Step::ProcessLimit)?;
+    fn run(&self, streams: Streams<BorrowedFd>) -> Result<Infallible, Failure> {
+        if let Some(setup) = self.limit_setup {
+            setup.apply().during(Step::ProcessLimit)?;
         }
+        let terminal = self.has_terminal.then_some(streams.stdin);
+        child::enter_run(self.text, self.shared, terminal)?;
         // Every other descriptor closes on exec.
         streams.install().during(Step::Streams)?;
         if self.request.uid.or(self.request.gid).is_some() {
@@ -281,13 +274,4 @@ fn is_inherited(name: &[u8], request: &Request, text: RequestText) -> bool {
         }
     };
     (by_default || named_as(Field::Passed)) && !named_as(Field::Variable)
-}
-
-fn limit_forks(courier: BorrowedFd) -> Result<(), Errno> {
-    let listener = match sys::seccomp::intercept_forks() {
-        // Without CAP_SYS_ADMIN, a filter is only for a process that can gain no privilege.
-        Err(Errno::ACCESS) => set_no_new_privs(true).and_then(|()| sys::seccomp::intercept_forks()),
-        intercepted => intercepted,
-    }?;
-    packets::send(courier, b".", &[listener.as_fd()])
 }

@@ -4,14 +4,13 @@
 //! guard sleeps until the keeper is killed or stopped, and then ends the run in its place.
 
 mod child;
-mod forks;
+mod controlling_terminal;
 mod launch;
+mod limits;
 mod process;
 mod sweep;
 mod tree;
 mod watch;
-
-use core::sync::atomic::Ordering::Relaxed;
 
 use bsup::{Ending, Finished, Request, Step, Stop};
 use rustix::event::PollFlags;
@@ -55,7 +54,6 @@ struct Supervisor {
 enum Wakeup {
     Signal,
     Order,
-    Fork,
 }
 
 /// The main function of a guard, which the server has just forked.
@@ -156,7 +154,7 @@ impl Supervisor {
                         return Some((request, files));
                     }
                 }
-                _ => {}
+                None => {}
             }
         }
         None
@@ -173,8 +171,7 @@ impl Supervisor {
         shared.set_leader(None);
         let childless = sys::reap(WaitOptions::NOHANG).is_err();
         let lost = result.ending == Ending::Stopped(Stop::SupervisorLost);
-        let aided = shared.aides.load(Relaxed) > 0;
-        let reusable = childless && !lost && !aided && self.parent_lives();
+        let reusable = childless && !lost && self.parent_lives();
         if self.context.options.emulated {
             result.survivors = None;
         }

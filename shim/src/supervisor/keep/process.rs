@@ -16,13 +16,13 @@ const PF_EXITING: u32 = 0x4;
 
 /// Identifies an open file across processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct FileId {
+pub struct FileId {
     device: (u32, u32),
     inode: u64,
 }
 
 impl FileId {
-    fn of(at: BorrowedFd, path: &CStr) -> Option<Self> {
+    pub fn of(at: BorrowedFd, path: &CStr) -> Option<Self> {
         // Asking a dead file server would hang.
         let file = files::status(at, path, AtFlags::STATX_DONT_SYNC).ok()?;
         Some(Self {
@@ -66,6 +66,8 @@ pub struct Process {
     pub exiting: bool,
     /// [`search`](Self::search) found one of the outputs open.
     pub holds: bool,
+    /// It has waited for a child of its own.
+    pub has_reaped: bool,
     pub name: heapless::Vec<u8, 16>,
     /// The one thread that has this id has begun to exit.
     thread_exiting: bool,
@@ -88,7 +90,10 @@ impl Process {
         let mut fields = line.get(name_end + 2..)?.split(|&byte| byte == b' ');
         let zombie = matches!(fields.next()?, b"Z" | b"X");
         let mut field = |skip| fields.nth(skip).and_then(number);
-        let (parent, group, flags, threads) = (field(0)?, field(0)?, field(3)?, field(10)?);
+        let (parent, group, flags) = (field(0)?, field(0)?, field(3)?);
+        // Every child takes some page faults, and its parent adds them up when it waits.
+        let has_reaped = field(1) != Some(0);
+        let threads = field(8)?;
         let (thread_exiting, threaded) = (flags & PF_EXITING != 0, threads > 1);
         Some(Self {
             pid,
@@ -99,6 +104,7 @@ impl Process {
             alive: !zombie || threaded,
             exiting: thread_exiting && !threaded,
             holds: false,
+            has_reaped,
             name: heapless::Vec::from_slice(line.get(name_start..name_end)?).unwrap_or_default(),
             thread_exiting,
             threaded,

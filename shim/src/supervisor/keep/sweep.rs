@@ -9,6 +9,9 @@ use super::tree::{Tree, WalkOptions};
 /// How many processes are counted before they are killed. More would delay the killing.
 const COUNTED_AHEAD: usize = 64;
 
+/// How many walks try to freeze a tree. One that we may not signal could grow through all of them.
+const FREEZING_WALKS: usize = 8;
+
 /// Whom a stop is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -48,6 +51,28 @@ pub fn count_ahead(tree: &mut Tree, leader: Option<Pid>) -> u32 {
     tree.walk_with(options, &mut |process| {
         victims += u32::from(is_victim(process, leader))
     });
+    victims
+}
+
+/// Stops every process with SIGSTOP before a kill, and counts the victims.
+///
+/// This is how a fork bomb is caught. A killed process makes room for a new one, and hands its
+/// children to us to be found again, while a stopped one does neither.
+pub fn freeze(tree: &mut Tree, leader: Option<Pid>) -> u32 {
+    let mut victims = 0;
+    for _ in 0..FREEZING_WALKS {
+        let before = core::mem::take(&mut victims);
+        let options = WalkOptions {
+            freeze: true,
+            ..WalkOptions::EVERYONE
+        };
+        tree.walk_with(options, &mut |process| {
+            victims += u32::from(is_victim(process, leader))
+        });
+        if victims == before {
+            break;
+        }
+    }
     victims
 }
 

@@ -5,13 +5,14 @@ use rustix::fd::OwnedFd;
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, getpgid, getpgrp, getpid, getppid, kill_process, kill_process_group,
+    Pid, Signal, WaitId, getpgid, getpgrp, getpid, getppid, kill_process, kill_process_group,
+    test_kill_process,
 };
 
 use super::process::{Outputs, Process};
 use crate::failure::{During, Failure};
 use crate::files;
-use crate::sys::MappedVec;
+use crate::sys::{self, MappedVec};
 use crate::text;
 
 /// One walk sees this many processes. Killing repeats until none is left.
@@ -24,6 +25,10 @@ const SECOND_LOOK_BELOW: usize = 2048;
 pub struct WalkOptions<'a> {
     /// It stops after this many processes.
     pub most: usize,
+    /// It also stops once it has heard of more than this many, visited or not.
+    pub most_found: usize,
+    /// Each process gets SIGSTOP before its children are noted, so that it makes no more.
+    pub freeze: bool,
     /// Each process is searched for these.
     pub outputs: Option<&'a Outputs>,
     /// A child that can't be inspected gets this signal in place of a visit.
@@ -33,6 +38,8 @@ pub struct WalkOptions<'a> {
 impl WalkOptions<'_> {
     pub const EVERYONE: Self = Self {
         most: CAPACITY,
+        most_found: CAPACITY,
+        freeze: false,
         outputs: None,
         signal_for_hidden: None,
     };
@@ -101,6 +108,7 @@ impl Tree {
         for second_look in [false, true] {
             self.note_own_children(second_look);
             while next < options.most
+                && self.found.len() <= options.most_found
                 && let Some(&Found { pid, parent }) = self.found.get(next)
             {
                 next += 1;
@@ -115,6 +123,9 @@ impl Tree {
                 process.is_child = process.parent == Some(own);
                 // With any other parent, the id has been reused.
                 if process.parent == Some(parent) || self.is_in_tree(process.parent) {
+                    if options.freeze {
+                        process.signal(Signal::STOP);
+                    }
                     if let Some(outputs) = options.outputs {
                         process.search(outputs);
                     }
@@ -126,6 +137,41 @@ impl Tree {
             }
         }
         unseen
+    }
+
+    /// A number of descendants that have certainly existed at one moment. It may stop counting at
+    /// any number above `enough`.
+    ///
+    /// A zombie holds an id, so it counts. An orphan that waits only for us to reap it does not.
+    pub fn count(&mut self, leader: Option<Pid>, enough: usize) -> usize {
+        let mut most_found = enough;
+        loop {
+            let mut saw_a_parent = false;
+            let options = WalkOptions {
+                most_found,
+                ..WalkOptions::EVERYONE
+            };
+            self.walk_with(options, &mut |process| saw_a_parent |= process.has_reaped);
+            // A walk takes time, so it can list both a process that ended and its successor, or list
+            // one twice as it changes parents. Those that are still there were all there together.
+            self.found
+                .sort_unstable_by_key(|found| found.pid.as_raw_pid());
+            let is_there = |pid| {
+                test_kill_process(pid) != Err(Errno::SRCH)
+                    && (Some(pid) == leader || !sys::has_ended(WaitId::Pid(pid)))
+            };
+            let distinct = self.found.chunk_by(|one, other| one.pid == other.pid);
+            let count = distinct.filter(|same| is_there(same[0].pid)).count();
+            if count > enough || self.found.len() <= most_found {
+                return count.max(if saw_a_parent { 2 } else { 0 });
+            }
+            most_found = most_found.saturating_mul(2);
+        }
+    }
+
+    /// The processes that the last walk heard of. Some may have ended since.
+    pub fn last_found(&self) -> impl Iterator<Item = Pid> {
+        self.found.iter().map(|found| found.pid)
     }
 
     /// Kills each child and its group, and counts them. Their orphans become our children in turn.

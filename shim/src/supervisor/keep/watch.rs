@@ -6,23 +6,22 @@ use bsup::{Ending, Finished, KILL_WAIT, Request, Step, Stop};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitOptions, getpid, kill_process, kill_process_group};
 
-use super::forks::ForkGate;
 use super::launch::Launcher;
+use super::limits::Limits;
 use super::process::Outputs;
 use super::sweep::{self, Scope, Sweep};
 use super::{SERVER, Supervisor, Wakeup, asks_to_stop};
-use crate::failure::{During, Failure, failed};
+use crate::failure::{Failure, failed};
 use crate::orders::{Notice, Order, RunFiles};
-use crate::packets;
 use crate::poll::PollSet;
 use crate::sys::{self, Instant};
 
 /// How often to wake a server that the command may have stopped.
 const CONTINUE_SERVER_MS: u64 = 1000;
 
-/// How often to look at what no event reports: CPU time, and holders that are not our children.
+/// How often to look at holders of the output, since no event reports the end of a grandchild.
 const SAMPLE_MS: u64 = 10;
 
 /// How often killing looks below our children, for a deep tree or a parent that won't die.
@@ -58,7 +57,7 @@ pub struct RunWatcher<'a> {
     stopped: Option<Stop>,
     outputs: Outputs,
     stdin_writer: &'a mut Option<OwnedFd>,
-    forks: Option<ForkGate>,
+    limits: Limits,
     server_alive: bool,
     /// Descendants that were reaped after our SIGKILL.
     reaped_after_kill: u32,
@@ -82,7 +81,7 @@ impl<'a> RunWatcher<'a> {
             stopped: None,
             outputs: Outputs::default(),
             stdin_writer,
-            forks: None,
+            limits: Limits::new(request),
             server_alive: true,
             reaped_after_kill: 0,
             result: Finished::unstarted(Ending::Skipped),
@@ -115,18 +114,9 @@ impl<'a> RunWatcher<'a> {
         if limited && self.supervisor.tree.has_blind_spots {
             return Err((Step::Proc, Errno::PERM));
         }
-        let mut courier = None;
-        if let Some(limit) = self.request.max_procs {
-            let (ours, theirs) = packets::sockets().during(Step::ProcessLimit)?;
-            self.forks = Some(ForkGate::new(ours, limit));
-            courier = Some(theirs);
-        }
-        let request = self.request;
-        launcher.launch(request, files, courier, &mut |leader| {
+        let setup = self.limits.processes.as_ref().map(|limit| limit.setup);
+        launcher.launch(self.request, files, setup, &mut |leader| {
             self.leader = Some(leader);
-            if request.cpu_ms.is_some() {
-                self.sample_at = Instant::now().plus_ms(SAMPLE_MS);
-            }
             self.run();
         })
     }
@@ -154,8 +144,13 @@ impl<'a> RunWatcher<'a> {
                 self.expire();
             } else if now >= self.sample_at {
                 self.sample();
+            } else if now >= self.limits.due() {
+                if let Some(passed) = self.limits.check(&mut self.supervisor.tree, self.leader) {
+                    self.stop(passed, false);
+                }
             } else {
-                self.wait(self.deadline.min(self.sample_at).min(continue_at));
+                let next_look = self.sample_at.min(self.limits.due());
+                self.wait(self.deadline.min(next_look).min(continue_at));
             }
         }
         self.result.killed = self.result.killed.max(self.reaped_after_kill);
@@ -175,6 +170,17 @@ impl<'a> RunWatcher<'a> {
                 let _ = kill_process(getpid(), Signal::CHILD);
                 break;
             }
+            // A run that passes its limit and ends at once is caught by a last count.
+            if let (Some(limit), Some(leader)) = (&self.limits.processes, self.leader) {
+                if !sys::has_ended(WaitId::All) {
+                    break;
+                } else if self.stopped.is_none()
+                    && sys::has_ended(WaitId::Pid(leader))
+                    && limit.check_now(&mut self.supervisor.tree, self.leader)
+                {
+                    self.stop(Stop::Procs, false);
+                }
+            }
             let child = match sys::reap(WaitOptions::NOHANG) {
                 Ok(Some(child)) => child,
                 Ok(None) => break,
@@ -193,8 +199,8 @@ impl<'a> RunWatcher<'a> {
                 self.leader = None;
                 self.supervisor.context.shared.set_leader(None);
                 self.result.ending = ending;
-            } else if let (Phase::Killing(_), Ending::Signaled(9)) = (self.phase, ending) {
-                self.reaped_after_kill += 1;
+            } else {
+                self.note_descendant_end(ending);
             }
         }
         if let (Phase::Running, None) = (self.phase, self.leader) {
@@ -204,8 +210,22 @@ impl<'a> RunWatcher<'a> {
         !matches!(self.phase, Phase::Over)
     }
 
+    fn note_descendant_end(&mut self, ending: Ending) {
+        if let (Phase::Killing(_), Ending::Signaled(9)) = (self.phase, ending) {
+            self.reaped_after_kill += 1;
+        }
+        if self
+            .limits
+            .processes
+            .as_ref()
+            .is_some_and(|limit| limit.forbids_descendants())
+        {
+            self.stop(Stop::Procs, false);
+        }
+    }
+
     fn wait(&mut self, until: Instant) {
-        let mut set = PollSet::<Wakeup, 3>::new();
+        let mut set = PollSet::<Wakeup, 2>::new();
         // Orders come first, since a tree can send signals without pause.
         if self.server_alive {
             set.add(SERVER, PollFlags::IN, Wakeup::Order);
@@ -215,9 +235,6 @@ impl<'a> RunWatcher<'a> {
             PollFlags::IN,
             Wakeup::Signal,
         );
-        if let Some(forks) = &self.forks {
-            set.add(forks.fd(), PollFlags::IN, Wakeup::Fork);
-        }
         // We handle one event at a time, so that the caller reaps in between.
         match set.wait(until).first().copied() {
             None => {}
@@ -230,21 +247,6 @@ impl<'a> RunWatcher<'a> {
             },
             Some((Wakeup::Order, _)) => {
                 self.handle_order(Order::receive(SERVER).map(|(order, _)| order))
-            }
-            Some((Wakeup::Fork, events)) => {
-                let gate = self
-                    .forks
-                    .as_mut()
-                    .filter(|_| events.contains(PollFlags::IN));
-                match gate.and_then(|gate| {
-                    gate.serve(&mut self.supervisor.tree, self.supervisor.context.shared)
-                }) {
-                    None => self.forks = None,
-                    Some(false) => self.stop(Stop::Procs, false),
-                    Some(true) => {
-                        self.sample_at = self.sample_at.min(Instant::now().plus_ms(SAMPLE_MS))
-                    }
-                }
             }
         }
     }
@@ -267,6 +269,8 @@ impl<'a> RunWatcher<'a> {
 
     fn stop(&mut self, why: Stop, now: bool) {
         self.stopped.get_or_insert(why);
+        // A fork bomb would spend its grace forking.
+        let now = now || why == Stop::Procs;
         match self.phase {
             Phase::Killing(Scope::Everyone) | Phase::Over => {}
             Phase::Killing(Scope::Holders) => self.kill(Scope::Everyone),
@@ -310,13 +314,25 @@ impl<'a> RunWatcher<'a> {
     }
 
     fn kill(&mut self, scope: Scope) {
-        self.enter(Phase::Killing(scope), KILL_WAIT.as_millis() as u64);
         self.walk_at = Instant::now().plus_ms(WALK_MS);
         if scope == Scope::Everyone {
-            let counted = sweep::count_ahead(&mut self.supervisor.tree, self.leader);
-            self.result.killed = self.result.killed.max(counted);
+            let tree = &mut self.supervisor.tree;
+            self.limits.stop_checking();
+            let victims = if let Some(limit) = &self.limits.processes {
+                if let Some(leader) = self.leader {
+                    let _ = kill_process_group(leader, Signal::STOP);
+                }
+                limit.freeze_marked(self.leader);
+                // One walk kills all of a frozen tree.
+                self.walk_at = Instant::now();
+                sweep::freeze(tree, self.leader)
+            } else {
+                sweep::count_ahead(tree, self.leader)
+            };
+            self.result.killed = self.result.killed.max(victims);
             self.result.left_running = 0;
         }
+        self.enter(Phase::Killing(scope), KILL_WAIT.as_millis() as u64);
         if let Some(leader) = self.leader {
             // One atomic call stops most trees, however fast they fork.
             let _ = kill_process_group(leader, Signal::KILL);
@@ -333,8 +349,10 @@ impl<'a> RunWatcher<'a> {
 
     fn sample(&mut self) {
         let next_ms = match self.phase {
-            Phase::Running | Phase::Draining => self.check_limits(),
-            Phase::Terminating(Scope::Everyone) | Phase::Over => u64::MAX,
+            Phase::Running
+            | Phase::Draining
+            | Phase::Terminating(Scope::Everyone)
+            | Phase::Over => u64::MAX,
             Phase::Terminating(Scope::Holders) => {
                 self.signal(Scope::Holders, None);
                 SAMPLE_MS
@@ -349,28 +367,6 @@ impl<'a> RunWatcher<'a> {
             }
         };
         self.sample_at = Instant::now().plus_ms(next_ms);
-    }
-
-    /// Enforces the limits that need a look. Returns the milliseconds until the next.
-    fn check_limits(&mut self) -> u64 {
-        let gate = self.forks.as_mut().filter(|gate| gate.needs_audit());
-        if gate.is_some_and(|gate| !gate.audit(&mut self.supervisor.tree)) {
-            self.stop(Stop::Procs, false);
-            return 1;
-        }
-        let Some(limit_ms) = self.request.cpu_ms else {
-            return u64::MAX;
-        };
-        let mut most_us = 0;
-        self.supervisor
-            .tree
-            .walk(&mut |process| most_us = most_us.max(sys::cpu_time_us(process.pid).unwrap_or(0)));
-        let Some(left_ms) = limit_ms.checked_sub(most_us.div_ceil(1000)) else {
-            self.stop(Stop::Cpu, false);
-            return 1;
-        };
-        // Not even 256 busy threads could use up what is left any sooner.
-        (left_ms / 256).max(SAMPLE_MS)
     }
 
     /// Sweeps the tree, and says how many it found. A run is over when no holder is found.

@@ -4,24 +4,15 @@ use core::arch::{asm, naked_asm};
 
 use bsup::Cpu;
 use linux_raw_sys::general::__NR_clone;
-use linux_raw_sys::ptrace;
 
 use super::runtime::start;
 
 /// What a cloned child runs on its new stack.
 pub type Entry = unsafe extern "C" fn(*const ()) -> !;
 
-/// The other word size of a CPU, whose programs the same kernel may run, and its call numbers.
-pub struct Compat {
-    pub audit_arch: u32,
-    pub fork: u32,
-    pub vfork: u32,
-    pub clone: u32,
-}
-
 macro_rules! cpu {
     (
-        $arch:literal, $cpu:ident, $audit:ident, $compat:expr,
+        $arch:literal, $cpu:ident,
         start: $start:literal,
         call: $call:literal, number: $number:tt, result: $result:tt,
         arguments: [$a:tt, $b:tt, $c:tt, $d:tt, $e:tt], clobbers: [$($clobber:tt),*],
@@ -32,8 +23,6 @@ macro_rules! cpu {
             use super::*;
 
             pub const CPU: Cpu = Cpu::$cpu;
-            pub const AUDIT_ARCH: u32 = ptrace::$audit;
-            pub const COMPAT: Option<Compat> = $compat;
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
@@ -75,8 +64,7 @@ macro_rules! cpu {
 }
 
 cpu! {
-    "x86_64", X86_64, AUDIT_ARCH_X86_64,
-    Some(Compat { audit_arch: ptrace::AUDIT_ARCH_I386, fork: 2, vfork: 190, clone: 120 }),
+    "x86_64", X86_64,
     start: "mov rdi, rsp; and rsp, -16; call {start}",
     call: "syscall", number: "rax", result: "rax",
     arguments: ["rdi", "rsi", "rdx", "r10", "r8"], clobbers: ["rcx", "r11"],
@@ -84,8 +72,7 @@ cpu! {
 }
 
 cpu! {
-    "aarch64", Aarch64, AUDIT_ARCH_AARCH64,
-    Some(Compat { audit_arch: ptrace::AUDIT_ARCH_ARM, fork: 2, vfork: 190, clone: 120 }),
+    "aarch64", Aarch64,
     start: "mov x0, sp; bl {start}",
     call: "svc 0", number: "x8", result: "x0",
     arguments: ["x0", "x1", "x2", "x3", "x4"], clobbers: [],
@@ -93,9 +80,7 @@ cpu! {
 }
 
 cpu! {
-    "arm", Armv7, AUDIT_ARCH_ARM,
-    // aarch64 has neither fork nor vfork.
-    Some(Compat { audit_arch: ptrace::AUDIT_ARCH_AARCH64, fork: !0, vfork: !0, clone: 220 }),
+    "arm", Armv7,
     start: "mov r0, sp; bl {start}",
     // The number goes in r7, which in Thumb code is the frame pointer and can't be an operand.
     call: "mov lr, r7; mov r7, r12; svc 0; mov r7, lr", number: "r12", result: "r0",
@@ -104,11 +89,11 @@ cpu! {
 }
 
 cpu! {
-    "riscv64", Riscv64, AUDIT_ARCH_RISCV64, None,
+    "riscv64", Riscv64,
     start: "mv a0, sp; call {start}",
     call: "ecall", number: "a7", result: "a0",
     arguments: ["a0", "a1", "a2", "a3", "a4"], clobbers: [],
     child: "bnez a0, 2f; mv a0, t1; jalr t0", saved: ["t0", "t1"],
 }
 
-pub use this::{AUDIT_ARCH, COMPAT, CPU, clone, syscall};
+pub use this::{CPU, clone, syscall};

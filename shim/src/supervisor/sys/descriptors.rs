@@ -30,6 +30,16 @@ pub struct Streams<Fd> {
     pub stderr: Fd,
 }
 
+impl<Fd> Streams<Fd> {
+    pub fn map<New>(self, convert: impl Fn(Fd) -> New) -> Streams<New> {
+        Streams {
+            stdin: convert(self.stdin),
+            stdout: convert(self.stdout),
+            stderr: convert(self.stderr),
+        }
+    }
+}
+
 impl<'fd> Streams<BorrowedFd<'fd>> {
     /// The same file for all three.
     pub fn all(fd: BorrowedFd<'fd>) -> Self {

@@ -8,7 +8,7 @@ pub mod locks;
 mod memory;
 mod process;
 mod runtime;
-pub mod seccomp;
+mod scheduling;
 mod shared_state;
 mod signals;
 mod spawn;
@@ -22,8 +22,11 @@ pub use clock::wall_clock_ms;
 pub use clock::{Instant, clocks_work, cpu_time_us};
 pub use descriptors::{Streams, stderr, stdin, stdout};
 pub use memory::{MappedVec, Mapping};
-pub use process::{StringPointer, execute, exit, reap};
+pub use process::{
+    StringPointer, execute, exit, give_up_terminal, has_ended, is_process, limit_of, reap,
+};
 pub use runtime::Strings;
+pub use scheduling::Scheduling;
 pub use shared_state::{RunStateMapping, SharedRunState};
 pub use signals::{SignalQueue, send_signal, unblock_signals};
 pub use spawn::{

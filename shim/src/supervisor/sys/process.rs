@@ -1,10 +1,11 @@
-//! Replacing, ending and reaping processes.
+//! Calls on processes: replacing, ending and reaping them, and a few that rustix lacks.
 
 use core::ffi::CStr;
 
 use linux_raw_sys::general as linux;
+use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::io::{Errno, Result};
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, waitid};
 
 use super::memory::Zeroed;
 use super::syscall;
@@ -88,4 +89,43 @@ pub fn reap(options: rustix::process::WaitOptions) -> Result<Option<Reaped>> {
         cpu_us: microseconds(usage.ru_utime) + microseconds(usage.ru_stime),
         max_rss_kib: usage.ru_maxrss as u64,
     }))
+}
+
+/// Whether such a child has ended and waits to be reaped.
+pub fn has_ended(child: WaitId) -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let every_kind = WaitIdOptions::from_bits_retain(linux::__WALL);
+    matches!(waitid(child, peek | every_kind), Ok(Some(_)))
+}
+
+/// Whether `pid` is the id of a process that we may signal, and not only of a thread.
+pub fn is_process(pid: Pid) -> bool {
+    let id = pid.as_raw_pid() as usize;
+    // SAFETY: no memory is involved, and signal 0 is not delivered.
+    unsafe { syscall(linux::__NR_tgkill, [id, id, 0]) }.is_ok()
+}
+
+/// One of another process's limits. rustix reads that only while it sets a new one.
+pub fn limit_of(process: Pid, resource: Resource) -> Result<Rlimit> {
+    let mut limit = linux::rlimit64 {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    let (pid, resource) = (process.as_raw_pid() as usize, resource as usize);
+    let call = [pid, resource, 0, &raw mut limit as usize];
+    // SAFETY: the kernel writes one rlimit64.
+    unsafe { syscall(linux::__NR_prlimit64, call) }?;
+    let finite = |value| (value != u64::MAX).then_some(value);
+    Ok(Rlimit {
+        current: finite(limit.rlim_cur),
+        maximum: finite(limit.rlim_max),
+    })
+}
+
+/// Detaches this process's session from its controlling terminal.
+pub fn give_up_terminal(terminal: BorrowedFd) {
+    let request = linux_raw_sys::ioctl::TIOCNOTTY;
+    let call = [terminal.as_raw_fd() as usize, request as usize];
+    // SAFETY: this request takes no argument.
+    let _ = unsafe { syscall(linux::__NR_ioctl, call) };
 }

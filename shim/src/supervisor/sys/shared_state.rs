@@ -11,7 +11,7 @@ use super::memory::{Mapping, Zeroed};
 use crate::failure::Failure;
 
 /// What the processes behind one run record for each other. Unlike a message, it can still be
-/// read after its writer has been killed. Every field must be an atomic integer.
+/// read after its writer has been killed. Every field must be an atomic.
 pub struct SharedRunState {
     /// The id of the run's first process, or zero.
     leader: AtomicI32,
@@ -19,13 +19,11 @@ pub struct SharedRunState {
     failure: AtomicU32,
     /// The permission bits of the file that a get read.
     pub file_mode: AtomicU32,
-    /// How many of the keeper's aides have yet to finish.
-    pub aides: AtomicI32,
     /// The path of a put's temporary file, ending in a NUL.
     pub temporary_path: [AtomicU8; 4096],
 }
 
-// SAFETY: it holds only atomic integers.
+// SAFETY: it holds only atomics, for which zero is a value.
 unsafe impl Zeroed for SharedRunState {}
 
 impl SharedRunState {

@@ -26,8 +26,6 @@ pub enum CloneMode<'fd> {
     CopyDescriptors,
     /// It gets only these, as its standard streams.
     OnlyStreams(Streams<BorrowedFd<'fd>>),
-    /// The same, but it is a child of this process's parent.
-    Sibling(Streams<BorrowedFd<'fd>>),
 }
 
 /// Runs `child(data)` in a new process, which exits with 0 if that returns.
@@ -71,7 +69,6 @@ unsafe fn fork_into(mode: CloneMode, spared: Option<BorrowedFd>, child: &dyn Fn(
         CloneMode::ShareDescriptors => (linux::CLONE_FILES, None),
         CloneMode::CopyDescriptors => (0, None),
         CloneMode::OnlyStreams(streams) => (0, Some(streams)),
-        CloneMode::Sibling(streams) => (linux::CLONE_PARENT, Some(streams)),
     };
     // SAFETY: there is one thread and no lock, and the child gets its own copy of the memory.
     let pid = unsafe { syscall(linux::__NR_clone, [(linux::SIGCHLD | flags) as usize]) }?;
@@ -92,12 +89,12 @@ unsafe fn fork_into(mode: CloneMode, spared: Option<BorrowedFd>, child: &dyn Fn(
 /// Runs `child` in a process that shares this one's memory, while `parent` runs here.
 ///
 /// This is as cheap as `vfork`, but the parent is not suspended: it keeps its deadline while the
-/// child hangs on a dead file system or is stopped. The child is lent its own copies of `files`,
+/// child hangs on a dead file system or is stopped. The child is lent its own copies of `streams`,
 /// and ours are closed before `parent` runs.
-pub fn with_child<const N: usize>(
+pub fn with_child(
     stack: &mut Mapping<u8>,
-    files: [Option<OwnedFd>; N],
-    child: &(dyn Fn([Option<BorrowedFd>; N]) + Sync),
+    streams: Streams<OwnedFd>,
+    child: &(dyn Fn(Streams<BorrowedFd>) + Sync),
     parent: &mut dyn FnMut(Pid),
 ) -> Result<()> {
     unsafe extern "C" fn entry(child: *const ()) -> ! {
@@ -105,12 +102,10 @@ pub fn with_child<const N: usize>(
         unsafe { child.cast::<&(dyn Fn() + Sync)>().read()() };
         exit(SETUP_FAILED)
     }
-    let numbers = files
-        .each_ref()
-        .map(|fd| fd.as_ref().map(AsRawFd::as_raw_fd));
+    let numbers = streams.borrow().map(|fd| fd.as_raw_fd());
     // SAFETY: only the child calls this, and nothing closes these in its table of descriptors.
     let borrow = |number| unsafe { BorrowedFd::borrow_raw(number) };
-    let run_child: &(dyn Fn() + Sync) = &|| child(numbers.map(|number| number.map(borrow)));
+    let run_child: &(dyn Fn() + Sync) = &|| child(numbers.map(borrow));
     let top = stack.as_mut_ptr_range().end as usize & !15;
     let data = (&raw const run_child).cast();
     // SAFETY: the stack is borrowed and `child` is `Sync`. Both last until this function returns,
@@ -123,7 +118,7 @@ pub fn with_child<const N: usize>(
         started => started,
     };
     let pid = Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)?;
-    drop(files);
+    drop(streams);
     parent(pid);
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     if waitid(WaitId::Pid(pid), peek).is_ok() {
