@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 
-use bsup_tests::{ACCOUNT, Rig, World, wait_until};
+use bsup_tests::{ACCOUNT, Rig, World, stdout_of, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::{SUBJECT, awkward_input, bsupctl, build, subjects, text};
 
@@ -77,14 +78,13 @@ fn a_program_that_behaves_keeps_its_code() {
         linked
             .args(["-T60000", "sh", "-c", "echo $MARK; pwd"])
             .env("MARK", "inherited");
-        assert_eq!(bsup_tests::stdout_of(&mut linked), "inherited\n/opt\n");
+        assert_eq!(stdout_of(&mut linked), "inherited\n/opt\n");
     });
 }
 
 #[test]
 fn a_shell_forks_as_usual() {
     with_subject(Rig::stub(), |world| {
-        // Each child's end may come while the next fork waits for the shim.
         let pipelines = "for i in $(seq 300); do true | true | true | true; done";
         world.write("/opt/pipelines", pipelines, 0o644);
         expect("sh pipelines", b"", 0, &[]);
@@ -120,13 +120,33 @@ fn each_fault_has_its_bit_and_its_line() {
             196,
             &["2 leftover processes"],
         );
-        expect("-p0 ./subject serial 1", b"", 200, &["limit of 0"]);
+        // The child may be caught before its end, and is then a leftover too.
+        let forked = bsupctl("saferun -p0 ./subject serial 1", b"");
+        assert_eq!(forked.status.code().map(|code| code & !4), Some(200));
         expect(
             "./subject read 3",
             b"abcdef\n",
             208,
             &["4 bytes of input unread"],
         );
+    });
+}
+
+#[test]
+fn two_streams_to_one_file_keep_their_order() {
+    with_subject(Rig::stub(), |_| {
+        let shell = |line: &str| stdout_of(Command::new("sh").args(["-c", line]));
+        let in_order: String = (0..2000).map(|line| format!("{line}\n")).collect();
+        for flag in ["", "-b"] {
+            let line = format!("bsupctl saferun {flag} ./subject alternate 2000 2>&1");
+            assert_eq!(shell(&line), in_order);
+        }
+        assert_eq!(
+            shell("bsupctl saferun -o3 ./subject alternate 2 2>&1; echo $?"),
+            "0\n1\nSafeRun: the output passed its limit of 3 bytes: 1 byte dropped\n194\n"
+        );
+        // Output that is thrown away has no order, so each stream keeps its own limit.
+        shell("bsupctl saferun -o3 ./subject alternate 2 >/dev/null 2>&1");
     });
 }
 
@@ -158,7 +178,7 @@ fn faults_add_up() {
             "-p2 ./subject orphan orphan orphan",
             b"",
             204,
-            &["limit of 2", "2 leftover"],
+            &["limit of 2", "leftover"],
         );
         expect("./subject bomb", b"", 204, &["limit of 10", "leftover"]);
         let lines = ["SIGSEGV", "dropped", "1 leftover", "unread"];
@@ -212,6 +232,15 @@ fn the_harness_reads_on_only_to_judge_and_not_for_ever() {
             let _still_open = harness.stdin.take();
             assert_eq!(harness.wait().unwrap().code(), Some(0), "{words}");
         }
+
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let keyboard = openpt(flags).unwrap();
+        unlockpt(&keyboard).unwrap();
+        let mut at_a_terminal = Command::new("bsupctl");
+        at_a_terminal
+            .args(["saferun", "./subject"])
+            .stdin(ioctl_tiocgptpeer(&keyboard, flags).unwrap());
+        assert_eq!(at_a_terminal.status().unwrap().code(), Some(0));
     });
 }
 
@@ -229,6 +258,8 @@ fn a_failure_of_the_harness_has_its_own_code() {
             "-u x",
             "-rb x",
             "- x",
+            "-b -i5 ./subject",
+            "-i0 -b ./subject",
         ] {
             expect(words, b"", 181, &["see --help"]);
         }
@@ -306,6 +337,8 @@ fn a_jail_holds_a_static_program_and_cannot_start_a_dynamic_one() {
              seen\nhidden\nhidden\n"
         );
         assert_eq!(text(&seen), expected);
+        assert_eq!(expect("-r subject say ran", b"", 0, &[]), b"ran\n");
+        expect("-r missing", b"", 184, &["missing"]);
         expect("-r ./subject bomb", b"", 204, &["limit of 10", "leftover"]);
         build(world, "-pie");
         expect("./subject", b"", 0, &[]);

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use bsup_host::{ChildStdin, Control};
 
-use super::verdict::{Breakdown, Trouble};
+use super::verdict::{HarnessCode, HarnessError};
 use crate::input;
 
 /// Time to count input that is already there, even when the program has used all of its own.
-const LEAST_PATIENCE: Duration = Duration::from_millis(100);
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Feed {
     /// Bytes that we read and the run would no longer take.
@@ -20,7 +20,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn start(mut program: ChildStdin, control: &Control) -> Result<Self, Trouble> {
+    pub fn start(mut program: ChildStdin, control: &Control) -> Result<Self, HarnessError> {
         let (end, ended) = mpsc::channel();
         let unsent = Arc::<AtomicU64>::default();
         let (count, control) = (Arc::clone(&unsent), control.clone());
@@ -39,10 +39,10 @@ impl Feed {
     }
 
     /// Reads on until our input ends or the time is up, and gives the count. `None` does not wait.
-    pub fn unsent(self, patience: Option<Duration>) -> Result<u64, Trouble> {
-        let patience = patience.map_or(Duration::ZERO, |time| time.max(LEAST_PATIENCE));
-        match self.ended.recv_timeout(patience) {
-            Ok(Err(error)) => Err(Breakdown::Poll.because(format!(
+    pub fn unsent(self, wait: Option<Duration>) -> Result<u64, HarnessError> {
+        let wait = wait.map_or(Duration::ZERO, |time| time.max(SHORTEST_WAIT));
+        match self.ended.recv_timeout(wait) {
+            Ok(Err(error)) => Err(HarnessCode::Poll.because(format!(
                 "can't read the input: {error}; give it a file, a pipe or /dev/null"
             ))),
             _ => Ok(self.unsent.load(Ordering::Relaxed)),
@@ -53,16 +53,16 @@ impl Feed {
 fn copy(program: &mut ChildStdin, unsent: &AtomicU64) -> io::Result<()> {
     let ours = input::lines_of("-".as_ref());
     let mut ours = ours.map_err(|error| io::Error::other(error.to_string()))?;
-    io::copy(&mut ours, &mut Overflow { program, unsent }).map(drop)
+    io::copy(&mut ours, &mut WriteOrCount { program, unsent }).map(drop)
 }
 
 /// Writes to the program, and only counts once the run has ended.
-struct Overflow<'a> {
+struct WriteOrCount<'a> {
     program: &'a mut ChildStdin,
     unsent: &'a AtomicU64,
 }
 
-impl Write for Overflow<'_> {
+impl Write for WriteOrCount<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.program.write(bytes).or_else(|_| {
             self.unsent.fetch_add(bytes.len() as u64, Ordering::Relaxed);

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::verdict::{Breakdown, Trouble};
+use super::verdict::{HarnessCode, HarnessError};
 
 pub const HELP: &str = "\
 Run an untrusted program within limits, and say by the exit code how it behaved
@@ -16,7 +16,8 @@ Options, each with its value joined on, as in -T1000:
   -TMS    Wall time [default: 1000000]
   -tMS    CPU time of each process [default: 10000]
   -pN     Descendants at once [default: 10]
-  -oN     Bytes each of stdout and stderr; the rest is dropped [default: 1000000]
+  -oN     Bytes each of stdout and stderr, or of both if they are one file; the rest is
+          dropped [default: 1000000]
   -uNAME  Run as this account; needs root
   -r      Chroot to the current directory; needs root
   -i      Unread input is no fault; -iN requires exactly N unread bytes
@@ -45,7 +46,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn parse(words: Vec<OsString>) -> Result<Self, Trouble> {
+    pub fn parse(words: Vec<OsString>) -> Result<Self, HarnessError> {
         let mut options = Self {
             wall: Duration::from_secs(1000),
             cpu: Duration::from_secs(10),
@@ -58,7 +59,8 @@ impl Options {
             program: OsString::new(),
             arguments: Vec::new(),
         };
-        let bad = |why: String| Breakdown::Options.because(format!("{why}; see --help"));
+        let bad = |why: String| HarnessCode::Options.because(format!("{why}; see --help"));
+        let mut has_i_option = false;
         let mut words = words.into_iter().peekable();
         while let Some(word) = words.next_if(|word| word.as_encoded_bytes().starts_with(b"-")) {
             if word == "--" {
@@ -66,12 +68,17 @@ impl Options {
             }
             let set = options.set(word.to_str().unwrap_or_default());
             set.map_err(|why| bad(format!("{word:?} {why}")))?;
+            has_i_option |= word.as_encoded_bytes().starts_with(b"-i");
         }
         options.program = words
             .next()
             .ok_or_else(|| bad("there is no program to run".into()))?;
         options.arguments = words.collect();
-        options.unread = options.unread.filter(|_| !options.binary);
+        if options.binary && options.unread.take().is_some() && has_i_option {
+            return Err(bad(
+                "-b does not judge the input, so -iN would do nothing; drop one".into(),
+            ));
+        }
         Ok(options)
     }
 

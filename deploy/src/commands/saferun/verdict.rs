@@ -8,14 +8,14 @@ use super::options::Options;
 use crate::show::wording;
 
 /// The highest code that is the program's own.
-const MOST: u8 = 179;
+const HIGHEST_OWN_CODE: u8 = 179;
 
 /// What faults are added to.
-const FAULTY: u8 = 192;
+const FAULT_BASE: u8 = 192;
 
 /// A failure of the harness, by its exit code.
 #[derive(Clone, Copy, Debug)]
-pub enum Breakdown {
+pub enum HarnessCode {
     Fork = 180,
     Options = 181,
     Wait = 182,
@@ -37,11 +37,11 @@ enum Fault {
 }
 
 #[derive(Debug)]
-pub struct Trouble(Breakdown, String);
+pub struct HarnessError(HarnessCode, String);
 
-impl Breakdown {
-    pub fn because(self, reason: impl Display) -> Trouble {
-        Trouble(self, reason.to_string())
+impl HarnessCode {
+    pub fn because(self, reason: impl Display) -> HarnessError {
+        HarnessError(self, reason.to_string())
     }
 
     fn of(report: &Report) -> Option<Self> {
@@ -50,7 +50,7 @@ impl Breakdown {
 
         match (report.outcome, report.error_kind()) {
             (Exited | Signaled | TimedOut | OverLimit, _) => None,
-            // The program did this, or it could hide its faults behind a failure of ours.
+            // We blame the program, which could otherwise hide its faults by killing its supervisor.
             (Outcome::Cancelled, Some(SupervisorLost | ShimSignaled)) => None,
             (_, Some(NotFound | Execute | InvalidRequest)) => Some(Self::Exec),
             (_, Some(Chroot)) => Some(Self::Chroot),
@@ -67,27 +67,36 @@ pub struct Verdict {
     pub lines: Vec<String>,
 }
 
-impl From<Trouble> for Verdict {
-    fn from(Trouble(breakdown, reason): Trouble) -> Self {
+impl From<HarnessError> for Verdict {
+    fn from(HarnessError(code, reason): HarnessError) -> Self {
         Self {
-            code: breakdown as u8,
+            code: code as u8,
             lines: vec![reason],
         }
     }
 }
 
 impl Verdict {
-    /// `unsent` is the input that came too late to be offered to the program.
-    pub fn of(options: &Options, report: &Report, unsent: u64) -> Result<Self, Trouble> {
-        if let Some(breakdown) = Breakdown::of(report) {
-            return Err(breakdown.because(wording::reason(report).unwrap_or_default()));
+    /// `unsent` is the input that came too late to be offered to the program, and `merged` says that
+    /// its stdout also carried its stderr.
+    pub fn of(
+        options: &Options,
+        report: &Report,
+        unsent: u64,
+        merged: bool,
+    ) -> Result<Self, HarnessError> {
+        if let Some(code) = HarnessCode::of(report) {
+            return Err(code.because(wording::reason(report).unwrap_or_default()));
         }
         let mut verdict = Self::default();
         if let Some((fault, line)) = ending(options, report) {
             verdict.add(fault, line);
         }
         for (name, dropped) in [
-            ("stdout", report.stdout_dropped),
+            (
+                if merged { "the output" } else { "stdout" },
+                report.stdout_dropped,
+            ),
             ("stderr", report.stderr_dropped),
         ] {
             if dropped > 0 {
@@ -123,13 +132,13 @@ impl Verdict {
             verdict
                 .lines
                 .push(format!("the program exited with code {code}"));
-            verdict.code = verdict.code.max(code.min(MOST.into()) as u8);
+            verdict.code = verdict.code.max(code.min(HIGHEST_OWN_CODE.into()) as u8);
         }
         Ok(verdict)
     }
 
     fn add(&mut self, fault: Fault, line: String) {
-        self.code |= FAULTY | fault as u8;
+        self.code |= FAULT_BASE | fault as u8;
         self.lines.push(line);
     }
 }
