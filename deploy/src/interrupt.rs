@@ -19,15 +19,6 @@ pub fn exit_code(code: u8, canceller: &Canceller) -> u8 {
     }
 }
 
-/// Stops `canceller`'s runs, because their output or results could not be written.
-pub fn for_lost_output(canceller: &Canceller, error: &Error) {
-    match error {
-        Error::OutputClosed => canceller.cancel(),
-        // It may be a terminal that has hung up.
-        _ => canceller.disconnect(),
-    }
-}
-
 /// Stops `canceller`'s runs on a signal, and then calls `wake`.
 pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Result<()> {
     let failed = |error| Error::Local(format!("can't watch for Ctrl-C: {error}"));

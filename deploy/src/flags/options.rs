@@ -113,7 +113,7 @@ pub struct ProgramFlags {
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     cpu_time: Option<Duration>,
 
-    /// Stop the run when it would have more processes than this
+    /// Kill the run once it has more processes than this
     #[arg(long, value_name = "N", value_parser = units::count::<u32>)]
     max_procs: Option<u32>,
 

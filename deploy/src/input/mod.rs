@@ -133,18 +133,6 @@ impl Input {
         command
     }
 
-    /// This input as a stream, for work on `host` that is not a command.
-    pub fn reader(&self, host: &str) -> io::Result<Box<dyn Read + Send>> {
-        Ok(match self {
-            Self::Empty => Box::new(io::empty()),
-            Self::Bytes(bytes) => Box::new(io::Cursor::new(Arc::clone(bytes))),
-            Self::File(path, _) | Self::Stream(path) => Box::new(File::open(path)?),
-            Self::Stdin => Box::new(Stdin),
-            Self::Redirected(file) => Box::new(file.clone()),
-            Self::Shared(stream) => Box::new(stream.reader(host)),
-        })
-    }
-
     /// Notes that a host will read no more.
     pub fn release(&self, host: &str) {
         if let Self::Shared(stream) = self {

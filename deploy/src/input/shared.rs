@@ -37,16 +37,14 @@ struct State {
 
 struct Place {
     host: String,
-    /// It is `None` until the first read.
-    offset: Option<u64>,
+    offset: u64,
 }
 
 impl State {
-    /// The offset of the slowest reader, unless a run has yet to begin reading.
+    /// The offset of the slowest reader, unless one has yet to be made.
     fn slowest(&self) -> Option<u64> {
         let offsets = self.readers.values().map(|place| place.offset);
-        let slowest = offsets.min().unwrap_or(Some(self.spool.len()));
-        slowest.filter(|_| self.readers_to_come == Some(0))
+        (self.readers_to_come == Some(0)).then(|| offsets.min().unwrap_or(self.spool.len()))
     }
 
     fn should_read(&self) -> bool {
@@ -82,7 +80,7 @@ impl SharedStream {
         state.readers_to_come = state.readers_to_come.map(|count| count.saturating_sub(1));
         state.readers_made += 1;
         let (id, host) = (state.readers_made, host.into());
-        state.readers.insert(id, Place { host, offset: None });
+        state.readers.insert(id, Place { host, offset: 0 });
         let stream = Arc::clone(self);
         Reader { stream, id }
     }
@@ -133,11 +131,28 @@ impl SharedStream {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 read => read?,
             };
-            let mut state = lock(&self.state);
-            state.spool.append(&buffer[..count])?;
-            state.more_is_wanted = false;
-            self.arrived.notify_all();
+            self.keep(&buffer[..count])?;
         }
+    }
+
+    /// Where there is no room for `bytes`, it waits for slower readers to make some, if they can.
+    fn keep(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut state = lock(&self.state);
+        let start = state.spool.len();
+        loop {
+            let kept = (state.spool.len() - start) as usize;
+            let appended = state.spool.append(&bytes[kept..]);
+            self.arrived.notify_all();
+            match appended {
+                Ok(()) => break,
+                Err(_) if state.slowest().is_some_and(|it| it < state.spool.len()) => {
+                    state = (self.wanted.wait(state)).unwrap_or_else(PoisonError::into_inner);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        state.more_is_wanted = false;
+        Ok(())
     }
 }
 
@@ -154,7 +169,7 @@ impl Read for Reader {
             let state = &mut *guard;
             let place = state.readers.get_mut(&self.id);
             let place = place.ok_or_else(|| io::Error::other("the run is over"))?;
-            let offset = place.offset.get_or_insert(0);
+            let offset = &mut place.offset;
             if *offset < state.spool.len() {
                 let count = state.spool.read_at(buffer, *offset)?;
                 *offset += count as u64;

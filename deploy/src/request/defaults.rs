@@ -18,7 +18,7 @@ use super::{Keys, Result};
 pub struct Defaults<T> {
     flags: T,
     /// Knows only this group's flags.
-    parser: Command,
+    parser: Box<Command>,
     given: Vec<Setting>,
 }
 
@@ -158,7 +158,7 @@ impl<T: Args> Args for Defaults<T> {
 
 impl<T: Args> FromArgMatches for Defaults<T> {
     fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
-        let (parser, mut given) = (parser_of::<T>(), Vec::new());
+        let (parser, mut given) = (Box::new(parser_of::<T>()), Vec::new());
         for flag in parser.get_arguments() {
             let id = flag.get_id().as_str();
             if matches.value_source(id) == Some(ValueSource::CommandLine) {

@@ -1,6 +1,7 @@
 //! The lines of a file of requests, and the keys of each.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 use std::io::{self, BufRead, Read};
 
@@ -213,10 +214,10 @@ impl<'de> Visitor<'de> for Object {
         while let Some((key, value)) = map.next_entry()? {
             if self.values.len() == MAX_ITEMS {
                 return Err(de::Error::custom("it has too many keys"));
-            } else if self.values.contains_key(&key) {
-                self.repeated = Some(key);
-            } else {
-                self.values.insert(key, value);
+            }
+            match self.values.entry(key) {
+                Entry::Vacant(free) => _ = free.insert(value),
+                Entry::Occupied(taken) => self.repeated = Some(taken.remove_entry().0),
             }
         }
         Ok(self)

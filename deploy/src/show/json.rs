@@ -31,10 +31,4 @@ impl<'a> Record<'a> {
             route,
         }
     }
-
-    pub fn to_line(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("every key is a string");
-        line.push(b'\n');
-        line
-    }
 }

@@ -62,6 +62,10 @@ fn an_endless_pipe_is_kept_only_while_a_host_needs_it() {
         sh(&format!("{run} -f 1 -- head -1")).prints("a: y\nb: y\n");
         let count = "-c 'test $LC_HOST = a || head -c 60M | wc -c'";
         sh(&format!("{run} -f 1 {count}")).prints("b: 62914560\n");
+        let one_is_slow =
+            "test $LC_HOST = a || for i in $(seq 400); do head -c 1 /dev/zero; done >/dev/null";
+        let both = sh(&format!("{run} -c '{one_is_slow}; head -c 99M | wc -c'")).exits(0);
+        assert_eq!(both.sorted_lines(), ["a: 103809024", "b: 103809024"]);
 
         let ran = sh(&format!(
             "{run} -f 1 --json -c 'cat >/dev/null; touch done'"

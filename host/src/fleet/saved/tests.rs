@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn line(host: &str, outcome: Outcome, more_keys: &str) -> String {
