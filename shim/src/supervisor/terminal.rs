@@ -1,11 +1,11 @@
 //! The size of a pseudo-terminal, and the modes in which bytes pass through it unchanged.
 
-use rustix::fd::OwnedFd;
+use linux_raw_sys::general::{B38400, CREAD, CS8, ICANON, IEXTEN, VEOF, VLNEXT, VMIN, termios};
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Result;
-use rustix::termios::{
-    InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code, Winsize,
-    tcgetattr, tcsetattr, tcsetwinsize,
-};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use crate::sys;
 
 /// On an input terminal, this byte hands over the line so far. On an empty line it ends the input.
 pub const END: u8 = 0x04;
@@ -20,22 +20,20 @@ const DISABLED: u8 = 0;
 ///
 /// Only a terminal in line mode can say that input has ended, so one for `input` stays in it.
 pub fn make_transparent(terminal: &OwnedFd, input: bool) -> Result<()> {
-    let mut modes = tcgetattr(terminal)?;
-    modes.input_modes = InputModes::empty();
-    modes.output_modes = OutputModes::empty();
-    modes.local_modes = match input {
-        true => LocalModes::ICANON | LocalModes::IEXTEN,
-        false => LocalModes::empty(),
+    let mut characters = [DISABLED; _];
+    characters[VEOF as usize] = END;
+    characters[VLNEXT as usize] = ESCAPE;
+    // Outside line mode, a read waits for this many bytes.
+    characters[VMIN as usize] = 1;
+    let modes = termios {
+        c_iflag: 0,
+        c_oflag: 0,
+        c_cflag: B38400 | CS8 | CREAD,
+        c_lflag: if input { ICANON | IEXTEN } else { 0 },
+        c_line: 0,
+        c_cc: characters,
     };
-    let editing = [Code::VERASE, Code::VWERASE, Code::VKILL, Code::VREPRINT];
-    let signals = [Code::VINTR, Code::VQUIT, Code::VSUSP];
-    let flow = [Code::VSTART, Code::VSTOP, Code::VDISCARD];
-    for code in editing.into_iter().chain(signals).chain(flow) {
-        modes.special_codes[code] = DISABLED;
-    }
-    modes.special_codes[Code::VEOF] = END;
-    modes.special_codes[Code::VLNEXT] = ESCAPE;
-    tcsetattr(terminal, OptionalActions::Now, &modes)
+    sys::set_terminal_modes(terminal.as_fd(), &modes)
 }
 
 /// Sets the size that programs are told, in characters.

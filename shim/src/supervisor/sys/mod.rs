@@ -12,6 +12,7 @@ mod scheduling;
 mod shared_state;
 mod signals;
 mod spawn;
+mod terminal;
 
 use rustix::fd::{FromRawFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
@@ -22,9 +23,7 @@ pub use clock::wall_clock_ms;
 pub use clock::{Instant, clocks_work, cpu_time_us};
 pub use descriptors::{Streams, stderr, stdin, stdout};
 pub use memory::{MappedVec, Mapping};
-pub use process::{
-    StringPointer, execute, exit, give_up_terminal, has_ended, is_process, limit_of, reap,
-};
+pub use process::{StringPointer, execute, exit, has_ended, is_process, limit_of, reap};
 pub use runtime::Strings;
 pub use scheduling::Scheduling;
 pub use shared_state::{RunStateMapping, SharedRunState};
@@ -32,6 +31,7 @@ pub use signals::{SignalQueue, send_signal, unblock_signals};
 pub use spawn::{
     CloneMode, SETUP_FAILED, fork, fork_with_file, fork_with_shared_state, with_child,
 };
+pub use terminal::{give_up_terminal, set_terminal_modes};
 
 /// Makes a system call. Missing arguments are zero.
 ///

@@ -3,7 +3,6 @@
 use core::ffi::CStr;
 
 use linux_raw_sys::general as linux;
-use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, waitid};
 
@@ -120,12 +119,4 @@ pub fn limit_of(process: Pid, resource: Resource) -> Result<Rlimit> {
         current: finite(limit.rlim_cur),
         maximum: finite(limit.rlim_max),
     })
-}
-
-/// Detaches this process's session from its controlling terminal.
-pub fn give_up_terminal(terminal: BorrowedFd) {
-    let request = linux_raw_sys::ioctl::TIOCNOTTY;
-    let call = [terminal.as_raw_fd() as usize, request as usize];
-    // SAFETY: this request takes no argument.
-    let _ = unsafe { syscall(linux::__NR_ioctl, call) };
 }
