@@ -6,8 +6,6 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sha2::{Digest, Sha256};
-
 /// Each CPU's name in `bsup::Cpu`, and the targets that can build its shim. No libc is linked.
 const TARGETS: [(&str, [&str; 2]); 4] = [
     (
@@ -58,11 +56,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             // A release archive takes the shims from here, under the names that `--shim-dir` reads.
             let shim = out.join(format!("bsup-{}", cpu.to_lowercase()));
             std::fs::copy(build_shim(&rustc, &sources, target, &out)?, &shim)?;
-            let hash = Sha256::digest(std::fs::read(&shim)?);
-            write!(
-                table,
-                "(Cpu::{cpu}, \"{hash:x}\", include_bytes!({shim:?})),"
-            )?;
+            let hash = hmac_sha256::Hash::hash(&std::fs::read(&shim)?)
+                .map(|byte| format!("{byte:02x}"))
+                .concat();
+            write!(table, "(Cpu::{cpu}, \"{hash}\", include_bytes!({shim:?})),")?;
         }
     }
     Ok(std::fs::write(out.join("shims.rs"), table + "]")?)

@@ -27,9 +27,12 @@
 //! | copy a file | [`Host::put`], [`Host::get`] |
 //! | run untrusted code in a container, for evidence | [`Host::sandbox`] |
 //! | write deploy code that can be tested without a host | [`Executor`] |
+//!
+//! The features `ssh2` and `inventory` are on by default. `tokio` and `test-support` are not.
 #![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod engine;
+mod driver;
 mod executor;
 pub mod fleet;
 #[cfg(feature = "fuzzing")]
@@ -40,8 +43,10 @@ mod launch;
 mod report;
 pub mod request;
 pub mod sandbox;
+mod session;
 pub mod ssh;
 pub mod targets;
+mod time;
 mod transport;
 
 pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError};
@@ -49,13 +54,14 @@ pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInp
 pub use executor::{RecordedCall, RecordingExecutor, ScriptedRun};
 pub use fleet::run_chain::{run_chain, run_chain_async};
 pub use handles::{
-    Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM,
+    Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM, Receipt,
+    UnchangedFile,
 };
 pub use launch::{Connected, Shims};
 pub use report::{Check, Error, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report};
 #[doc(inline)]
 pub use request::{
-    Capture, Identity, Leftovers, OnDisconnect, OutputStream, Pty, Request, Timeout,
+    Capture, Identity, Job, Leftovers, OnDisconnect, OutputStream, Pty, Request, Timeout,
 };
 pub use secrecy::SecretString;
 

@@ -1,7 +1,7 @@
 //! A run's final frame.
 
-use crate::words::{numbered, optional};
-use crate::{Malformed, Reader, Words};
+use crate::Malformed;
+use crate::tagged::{number_value, numbered, tagged};
 
 numbered! {
     /// Why the shim stopped a run.
@@ -22,10 +22,12 @@ numbered! {
         Signal = 6,
         /// The controller was silent for longer than the lease.
         Lease = 7,
-        /// The shim's input ended, or it got SIGHUP.
+        /// The connection ended, and no controller came back in time.
         Disconnect = 8,
         /// One of the shim's processes was killed or stopped.
         SupervisorLost = 9,
+        /// The machine has restarted since the run began.
+        Reboot = 10,
     }
 }
 
@@ -64,6 +66,41 @@ numbered! {
         Replace = 14,
         /// Making the rename durable.
         Sync = 15,
+        /// Reading the request, which has a field that this shim does not know. The error number
+        /// is its tag.
+        UnknownField = 16,
+        /// Claiming a named job's run, which another request has claimed.
+        Claim = 17,
+        /// Finding a required variable.
+        Variable = 18,
+    }
+}
+
+numbered! {
+    /// Why the target can't say how a run ended.
+    Doubt {
+        /// It has no receipt, and no proof that the run never started.
+        NoReceipt = 0,
+        /// The receipt is damaged, or of another version.
+        Unreadable = 1,
+        /// The run started, and its shim was killed before it could record a result.
+        ShimLost = 2,
+        /// The shim that followed it was told to end, and the run goes on.
+        StillRunning = 3,
+    }
+}
+
+numbered! {
+    /// What a put did to its file.
+    FileChange {
+        /// Nothing.
+        Untouched = 0,
+        /// It made a new file.
+        Created = 1,
+        /// It replaced an old one.
+        Replaced = 2,
+        /// It began to overwrite the file in place, and did not finish.
+        Torn = 3,
     }
 }
 
@@ -81,38 +118,85 @@ pub enum Ending {
     /// The run before it was not ok, or the shim was closing before its turn came.
     #[default]
     Skipped,
+    /// It may have run, and the target can't say.
+    Unknown(Doubt),
 }
+
+/// On the wire, the low byte is the kind of ending, the next is its detail, and the rest an error
+/// number.
+impl TryFrom<u64> for Ending {
+    type Error = Malformed;
+
+    fn try_from(number: u64) -> Result<Self, Malformed> {
+        let errno = u16::try_from(number >> 16).map_err(|_| Malformed)?;
+        Ok(match (number as u8, (number >> 8) as u8, errno) {
+            (0, 0, 0) => Self::Skipped,
+            (1, code, 0) => Self::Exited(code),
+            (2, signal @ 1..=127, 0) => Self::Signaled(signal),
+            (3, stop, 0) => Self::Stopped(u64::from(stop).try_into()?),
+            (4, step, errno) => Self::Failed(u64::from(step).try_into()?, errno),
+            (5, doubt, 0) => Self::Unknown(u64::from(doubt).try_into()?),
+            _ => return Err(Malformed),
+        })
+    }
+}
+
+number_value!(Ending, |ending| {
+    let (kind, detail, errno) = match ending {
+        Ending::Skipped => (0, 0, 0),
+        Ending::Exited(code) => (1, code, 0),
+        Ending::Signaled(signal) => (2, signal, 0),
+        Ending::Stopped(stop) => (3, stop as u8, 0),
+        Ending::Failed(step, errno) => (4, step as u8, errno),
+        Ending::Unknown(doubt) => (5, doubt as u8, 0),
+    };
+    kind | u64::from(detail) << 8 | u64::from(errno) << 16
+});
 
 /// The names of some stopped descendants, each followed by a NUL.
 pub type Names = heapless::Vec<u8, 96>;
 
-/// The result of a run.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Finished {
-    /// How it ended.
-    pub ending: Ending,
-    /// Descendants were stopped unasked, because they held the output past the drain.
-    pub evicted: bool,
-    /// Microseconds from its start to its end.
-    pub wall_us: u64,
-    /// Microseconds of CPU time, over the processes that were waited for.
-    pub cpu_us: u64,
-    /// The largest resident size among them.
-    pub max_rss_kib: u64,
-    /// Descendants that the shim stopped.
-    pub killed: u32,
-    /// Descendants that it left running on purpose.
-    pub left_running: u32,
-    /// Processes that it could not kill, where it can tell.
-    pub survivors: Option<u32>,
-    /// Bytes of stdout and of stderr that were not sent.
-    pub dropped: [u64; 2],
-    /// Bytes of input that the command read.
-    pub input_read: u64,
-    /// For a get, the file's permission bits.
-    pub file_mode: u32,
-    /// Who was evicted.
-    pub names: Names,
+tagged! {
+    /// The result of a run.
+    Finished {
+        /// How it ended.
+        1 ending: Ending,
+        /// Descendants were stopped unasked, because they held the output past the drain.
+        2 evicted: bool,
+        /// When it started, in milliseconds since 1970.
+        3 started_at_ms: Option<u64>,
+        /// Microseconds from its start to its end.
+        4 wall_us: u64,
+        /// Microseconds of CPU time, over the processes that were waited for.
+        5 cpu_us: u64,
+        /// The largest resident size among them.
+        6 max_rss_kib: u64,
+        /// Descendants that the shim stopped.
+        7 killed: u32,
+        /// Descendants that it left running on purpose.
+        8 left_running: u32,
+        /// Processes that it could not kill, where it can tell.
+        9 survivors: Option<u32>,
+        /// The lengths of stdout and of stderr, after their policies.
+        10 lengths: [u64; 2],
+        /// Bytes of each that its policy dropped.
+        11 dropped: [u64; 2],
+        /// Bytes of input that the command read.
+        12 input_read: u64,
+        /// For a get, the file's permission bits.
+        13 file_mode: u32,
+        /// For a put, what became of the file, where the shim can tell.
+        14 file: Option<FileChange>,
+        /// Who was evicted.
+        15 names: Names,
+        /// This result comes from a receipt.
+        16 followed: bool,
+        /// The run has an id, and its receipt could not be written.
+        17 unrecorded: bool,
+        /// Descendants that were reaped after the command itself: those still running when it
+        /// ended, and those that it never waited for.
+        18 outlived: u32,
+    }
 }
 
 impl Finished {
@@ -128,56 +212,5 @@ impl Finished {
     /// Exit code 0, with nothing killed unasked and nothing that would not die.
     pub fn ok(&self) -> bool {
         self.ending == Ending::Exited(0) && !self.evicted && self.survivors.unwrap_or(0) == 0
-    }
-
-    /// Appends the result to a payload, as its last part.
-    pub fn write(&self, words: &mut Words) {
-        words.put(&match self.ending {
-            Ending::Exited(code) => [0, code.into(), 0],
-            Ending::Signaled(signal) => [1, signal.into(), 0],
-            Ending::Stopped(stop) => [2, stop as u64, 0],
-            Ending::Failed(step, errno) => [3, step as u64, errno.into()],
-            Ending::Skipped => [4, 0, 0],
-        });
-        words.put(&[
-            self.evicted.into(),
-            self.wall_us,
-            self.cpu_us,
-            self.max_rss_kib,
-            self.killed.into(),
-            self.left_running.into(),
-            optional(self.survivors),
-            self.dropped[0],
-            self.dropped[1],
-            self.input_read,
-            self.file_mode.into(),
-        ]);
-        words.put_bytes(&self.names);
-    }
-
-    /// Reads what [`write`](Self::write) wrote.
-    pub fn read(words: &mut Reader) -> Result<Self, Malformed> {
-        let ending = match (words.word()?, words.value::<u8>()?, words.value()?) {
-            (0, code, 0) => Ending::Exited(code),
-            (1, signal @ 1..=127, 0) => Ending::Signaled(signal),
-            (2, stop, 0) => Ending::Stopped(u64::from(stop).try_into()?),
-            (3, step, errno) => Ending::Failed(u64::from(step).try_into()?, errno),
-            (4, 0, 0) => Ending::Skipped,
-            _ => return Err(Malformed),
-        };
-        Ok(Self {
-            ending,
-            evicted: words.flag()?,
-            wall_us: words.word()?,
-            cpu_us: words.word()?,
-            max_rss_kib: words.word()?,
-            killed: words.value()?,
-            left_running: words.value()?,
-            survivors: words.optional()?,
-            dropped: [words.word()?, words.word()?],
-            input_read: words.word()?,
-            file_mode: words.value()?,
-            names: Names::from_slice(core::mem::take(&mut words.0)).map_err(|_| Malformed)?,
-        })
     }
 }

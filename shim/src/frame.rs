@@ -1,6 +1,6 @@
 //! Cutting a byte stream into frames.
 
-use crate::words::numbered;
+use crate::tagged::{number_value, numbered};
 use crate::{MAX_CONTROL, MAX_DATA, MAX_RUNS, Malformed};
 
 /// A header is a 32-bit length, a 16-bit slot and a 16-bit kind, all little-endian.
@@ -25,6 +25,13 @@ numbered! {
         StdinCredit = 13,
         Finished = 14,
         Closing = 15,
+        Welcome = 16,
+        Started = 17,
+        Held = 18,
+        Skip = 19,
+        StdinFrom = 20,
+        Release = 21,
+        Goodbye = 22,
     }
 }
 
@@ -59,6 +66,8 @@ impl TryFrom<u64> for Slot {
         valid.then_some(Self(number as u8)).ok_or(Malformed)
     }
 }
+
+number_value!(Slot, |slot| slot.0.into());
 
 /// The header of a frame with `len` bytes of payload.
 pub fn header(kind: Kind, slot: Slot, len: usize) -> [u8; HEADER_LEN] {

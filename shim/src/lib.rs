@@ -8,19 +8,21 @@
 mod finished;
 mod frame;
 mod message;
+mod receipt;
 mod request;
 mod sentinel;
-mod words;
+mod tagged;
 
-pub use finished::{Ending, Finished, Names, Step, Stop};
+pub use finished::{Doubt, Ending, FileChange, Finished, Names, Step, Stop};
 pub use frame::{Decoder, HEADER_LEN, Kind, Piece, Slot, header};
-pub use message::{Stream, ToController, ToShim};
-pub use request::{Action, Environment, Field, Keep, Request, fields};
-pub use sentinel::{Cpu, Nonce, Sentinel};
-pub use words::{Malformed, Reader, Words};
+pub use message::{Hello, Stream, ToController, ToShim};
+pub use receipt::{JobName, Label, Receipt};
+pub use request::{Action, Digest, Environment, Field, JobId, Keep, Request, RunId, fields};
+pub use sentinel::{Cpu, Nonce, Sentinel, ShimId};
+pub use tagged::{Malformed, Reader, Value, Writer};
 
 /// The version of the protocol. Both ends must have the same.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 
 /// How many runs a connection carries at once.
 pub const MAX_RUNS: usize = 128;
@@ -29,7 +31,7 @@ pub const MAX_RUNS: usize = 128;
 pub const MAX_DATA: usize = 1 << 20;
 
 /// The longest payload of any other frame.
-pub const MAX_CONTROL: usize = 256;
+pub const MAX_CONTROL: usize = 1000;
 
 /// The most that a request's text may take. Linux's own limit for a command line is 6 MiB.
 pub const MAX_TEXT: usize = 8 << 20;
@@ -43,8 +45,14 @@ pub const WINDOW: u64 = 2 << 20;
 /// Credit that each output stream gains when the run ends, so that a slow reader delays no result.
 pub const FINAL_CREDIT: u64 = 2 << 20;
 
+/// How much of a stream the target keeps for a controller that is away.
+pub const KEPT_OUTPUT: u64 = 16 << 20;
+
 /// How long the shim goes on killing before it counts what is left as survivors.
 pub const KILL_WAIT: core::time::Duration = core::time::Duration::from_secs(2);
 
-/// Each end sends at least this many frames in each lease.
-pub const HEARTBEATS_PER_LEASE: u32 = 4;
+/// How often each end sends something: four times a lease, and at least every 3 s while the shim has
+/// runs, so that a silent connection is soon suspected.
+pub fn heartbeat_ms(lease_ms: u64, busy: bool) -> u64 {
+    (lease_ms / 4).clamp(1, if busy { 3000 } else { u64::MAX })
+}

@@ -1,12 +1,17 @@
 //! What frames mean, in each direction.
 
-use crate::words::{numbered, optional};
-use crate::{Finished, HEADER_LEN, Kind, Malformed, Piece, Reader, Request, Slot, Words, header};
+use crate::tagged::{numbered, tagged};
+use crate::{
+    Finished, HEADER_LEN, Kind, Malformed, Nonce, Piece, Reader, Request, Slot, Value, Writer,
+    header,
+};
 
 numbered! {
     /// One of a command's two outputs.
+    #[derive(Default)]
     Stream {
         /// Standard output.
+        #[default]
         Stdout = 0,
         /// Standard error.
         Stderr = 1,
@@ -23,30 +28,44 @@ impl Stream {
     }
 }
 
+tagged! {
+    /// The controller's first frame.
+    #[derive(Copy)]
+    Hello {
+        /// The controller's protocol version.
+        1 version: u16,
+        /// How long a silence either end will bear.
+        2 lease_ms: Option<u64>,
+        /// How long the controller will try to come back after a loss. No output is dropped
+        /// before then.
+        3 return_ms: u64,
+        /// The nonce of the shim that had this controller's runs. That shim takes this connection
+        /// over if it still lives. The controller sends nothing more until it is welcomed.
+        4 resume: Option<Nonce>,
+    }
+}
+
 /// A message from the controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ToShim<'a> {
     /// The first frame.
-    Hello {
-        /// The controller's protocol version.
-        version: u16,
-        /// How long a silence either end will bear.
-        lease_ms: Option<u64>,
-    },
+    Hello(Hello),
     /// Renews the lease.
     Heartbeat,
     /// Asks for a heartbeat now.
     Ping,
-    /// Claims a free slot. The run starts once its text has followed.
+    /// Takes a slot for a run, which starts once its text has followed.
     Open(Request),
+    /// An `Open` with a field that this version does not know, by its tag.
+    OpenUnknown(u8),
     /// Part of the request's text.
     Text(&'a [u8]),
     /// Input for the command, against credit.
     Stdin(&'a [u8]),
     /// The input is complete.
     StdinEnd,
-    /// Allows this many more bytes of a stream.
-    Credit(Stream, u32),
+    /// A stream has been dealt with up to this offset, and may go a window further.
+    Credit(Stream, u64),
     /// Stops the run.
     Cancel {
         /// Skips the grace.
@@ -54,6 +73,10 @@ pub enum ToShim<'a> {
     },
     /// Sends a signal to the command's first process.
     Signal(u8),
+    /// The run's result has arrived, so its output need not be kept.
+    Release,
+    /// The controller is leaving on purpose, and will not come back.
+    Goodbye,
 }
 
 /// A message from the shim.
@@ -61,11 +84,27 @@ pub enum ToShim<'a> {
 pub enum ToController<'a> {
     /// Renews the lease.
     Heartbeat,
+    /// Answers a [`Hello`] that asked to resume.
+    Welcome {
+        /// This is the shim that was asked for, and not a new one in its place.
+        resumed: bool,
+    },
+    /// The command started at this many milliseconds since 1970. A brief run goes without.
+    Started(u64),
+    /// The target has all that a detached run needs.
+    Held {
+        /// Its receipt could not be written.
+        unrecorded: bool,
+    },
     /// The command's output, against credit.
     Output(Stream, &'a [u8]),
-    /// Allows this many more bytes of input.
-    StdinCredit(u32),
-    /// The run's last frame, which frees its slot.
+    /// The stream goes on at this offset, because what comes before it was not kept.
+    Skip(Stream, u64),
+    /// The input has been passed on up to this offset, and may go a window further.
+    StdinCredit(u64),
+    /// Answers a request that was sent again: its input is to go on from this offset.
+    StdinFrom(u64),
+    /// The run's last frame.
     Finished(Finished),
     /// The shim will start no more runs, and exits once it has reported those that it has.
     Closing,
@@ -81,93 +120,92 @@ fn emit(kind: Kind, slot: Slot, payload: &[u8], sink: Sink) {
 impl<'a> ToShim<'a> {
     /// Hands the frame to `sink`. Data must be from 1 to [`MAX_DATA`](crate::MAX_DATA) bytes.
     pub fn encode(&self, slot: Slot, sink: Sink) {
-        let mut words = Words::default();
-        let (kind, plain): (_, &[u64]) = match *self {
+        let to = &mut Writer::default();
+        let (kind, ()) = match self {
             Self::Text(data) => return emit(Kind::Text, slot, data, sink),
             Self::Stdin(data) => return emit(Kind::Stdin, slot, data, sink),
-            Self::Hello { version, lease_ms } => {
-                (Kind::Hello, &[version.into(), optional(lease_ms)])
-            }
-            Self::Heartbeat => (Kind::Heartbeat, &[]),
-            Self::Ping => (Kind::Ping, &[]),
-            Self::StdinEnd => (Kind::StdinEnd, &[]),
-            Self::Credit(stream, bytes) => (Kind::Credit, &[stream as u64, bytes.into()]),
-            Self::Cancel { now } => (Kind::Cancel, &[now.into()]),
-            Self::Signal(number) => (Kind::Signal, &[number.into()]),
-            Self::Open(request) => {
-                request.write(&mut words);
-                (Kind::Open, &[])
-            }
+            Self::Hello(hello) => (Kind::Hello, hello.write(to)),
+            Self::Heartbeat => (Kind::Heartbeat, ()),
+            Self::Ping => (Kind::Ping, ()),
+            Self::Open(request) => (Kind::Open, request.write(to)),
+            Self::OpenUnknown(tag) => (Kind::Open, _ = to.field(*tag, &true)),
+            Self::StdinEnd => (Kind::StdinEnd, ()),
+            Self::Credit(stream, at) => (Kind::Credit, _ = to.field(1, stream).field(2, at)),
+            Self::Cancel { now } => (Kind::Cancel, _ = to.field(1, now)),
+            Self::Signal(number) => (Kind::Signal, _ = to.field(1, number)),
+            Self::Release => (Kind::Release, ()),
+            Self::Goodbye => (Kind::Goodbye, ()),
         };
-        words.put(plain);
-        emit(kind, slot, words.as_bytes(), sink);
+        emit(kind, slot, to.as_bytes(), sink);
     }
 
     /// The message in a piece of a frame.
     pub fn decode(piece: Piece<'a>) -> Result<Self, Malformed> {
-        let mut words = Reader(piece.payload);
+        let from = &mut Reader(piece.payload);
         let message = match piece.kind {
             Kind::Text => return Ok(Self::Text(piece.payload)),
             Kind::Stdin => return Ok(Self::Stdin(piece.payload)),
-            Kind::Hello => Self::Hello {
-                version: words.value()?,
-                lease_ms: words.optional()?,
-            },
+            Kind::Hello => Self::Hello(Hello::take(from)?),
             Kind::Heartbeat => Self::Heartbeat,
             Kind::Ping => Self::Ping,
-            Kind::Open => Self::Open(Request::read(&mut words)?),
+            Kind::Open => match (Request::take(from)?, from.0) {
+                (_, [tag, ..]) => return Ok(Self::OpenUnknown(*tag)),
+                (request, []) => Self::Open(request.checked()?),
+            },
             Kind::StdinEnd => Self::StdinEnd,
-            Kind::Credit => Self::Credit(words.value()?, words.value()?),
-            Kind::Cancel => Self::Cancel { now: words.flag()? },
-            Kind::Signal => Self::Signal(words.value()?),
-            Kind::Stdout | Kind::Stderr | Kind::StdinCredit | Kind::Finished | Kind::Closing => {
-                return Err(Malformed);
-            }
+            Kind::Credit => Self::Credit(from.field(1)?, from.field(2)?),
+            Kind::Cancel => Self::Cancel {
+                now: from.field(1)?,
+            },
+            Kind::Signal => Self::Signal(from.field(1)?),
+            Kind::Release => Self::Release,
+            Kind::Goodbye => Self::Goodbye,
+            _ => return Err(Malformed),
         };
-        words.finish(message)
+        from.finish(message)
     }
 }
 
 impl<'a> ToController<'a> {
     /// Hands the frame to `sink`. Data must be from 1 to [`MAX_DATA`](crate::MAX_DATA) bytes.
     pub fn encode(&self, slot: Slot, sink: Sink) {
-        let mut words = Words::default();
-        let kind = match self {
+        let to = &mut Writer::default();
+        let (kind, ()) = match self {
             Self::Output(stream, data) => return emit(stream.kind(), slot, data, sink),
-            Self::Heartbeat => Kind::Heartbeat,
-            Self::Closing => Kind::Closing,
-            Self::StdinCredit(bytes) => {
-                words.put(&[(*bytes).into()]);
-                Kind::StdinCredit
-            }
-            Self::Finished(finished) => {
-                finished.write(&mut words);
-                Kind::Finished
-            }
+            Self::Heartbeat => (Kind::Heartbeat, ()),
+            Self::Welcome { resumed } => (Kind::Welcome, _ = to.field(1, resumed)),
+            Self::Started(at_ms) => (Kind::Started, _ = to.field(1, at_ms)),
+            Self::Held { unrecorded } => (Kind::Held, _ = to.field(1, unrecorded)),
+            Self::Skip(stream, at) => (Kind::Skip, _ = to.field(1, stream).field(2, at)),
+            Self::StdinCredit(at) => (Kind::StdinCredit, _ = to.field(1, at)),
+            Self::StdinFrom(at) => (Kind::StdinFrom, _ = to.field(1, at)),
+            Self::Finished(finished) => (Kind::Finished, finished.write(to)),
+            Self::Closing => (Kind::Closing, ()),
         };
-        emit(kind, slot, words.as_bytes(), sink);
+        emit(kind, slot, to.as_bytes(), sink);
     }
 
     /// The message in a piece of a frame.
     pub fn decode(piece: Piece<'a>) -> Result<Self, Malformed> {
-        let mut words = Reader(piece.payload);
+        let from = &mut Reader(piece.payload);
         let message = match piece.kind {
             Kind::Stdout => return Ok(Self::Output(Stream::Stdout, piece.payload)),
             Kind::Stderr => return Ok(Self::Output(Stream::Stderr, piece.payload)),
             Kind::Heartbeat => Self::Heartbeat,
+            Kind::Welcome => Self::Welcome {
+                resumed: from.field(1)?,
+            },
+            Kind::Started => Self::Started(from.field(1)?),
+            Kind::Held => Self::Held {
+                unrecorded: from.field(1)?,
+            },
+            Kind::Skip => Self::Skip(from.field(1)?, from.field(2)?),
+            Kind::StdinCredit => Self::StdinCredit(from.field(1)?),
+            Kind::StdinFrom => Self::StdinFrom(from.field(1)?),
+            Kind::Finished => Self::Finished(Finished::take(from)?),
             Kind::Closing => Self::Closing,
-            Kind::StdinCredit => Self::StdinCredit(words.value()?),
-            Kind::Finished => Self::Finished(Finished::read(&mut words)?),
-            Kind::Hello
-            | Kind::Ping
-            | Kind::Open
-            | Kind::Text
-            | Kind::Stdin
-            | Kind::StdinEnd
-            | Kind::Credit
-            | Kind::Cancel
-            | Kind::Signal => return Err(Malformed),
+            _ => return Err(Malformed),
         };
-        words.finish(message)
+        from.finish(message)
     }
 }

@@ -2,8 +2,8 @@
 
 use core::ffi::CStr;
 
-use crate::words::{numbered, optional};
-use crate::{MAX_TAIL, MAX_TEXT, Malformed, Reader, Slot, Words};
+use crate::tagged::{number_value, numbered, tagged};
+use crate::{MAX_TAIL, MAX_TEXT, Malformed, ShimId, Slot};
 
 numbered! {
     /// What a run does.
@@ -16,6 +16,12 @@ numbered! {
         Put = 1,
         /// Writes the file that the first argument names to stdout.
         Get = 2,
+        /// Sends the kept output and the result of the run with this id, once it has them.
+        Follow = 3,
+        /// As `Follow`, after cancelling that run.
+        Stop = 4,
+        /// Writes receipts to stdout: each as it is stored, with no result only while it lives.
+        List = 5,
     }
 }
 
@@ -55,18 +61,14 @@ impl Keep {
             Self::Limit(bytes) | Self::Head(bytes) | Self::Tail(bytes) => bytes,
         }
     }
+}
 
-    fn words(self) -> [u64; 2] {
-        match self {
-            Self::All => [0, 0],
-            Self::Limit(bytes) => [1, bytes],
-            Self::Head(bytes) => [2, bytes],
-            Self::Tail(bytes) => [3, bytes],
-        }
-    }
+/// On the wire, the two low bits are the policy and the rest are its bytes.
+impl TryFrom<u64> for Keep {
+    type Error = Malformed;
 
-    fn read(words: &mut Reader) -> Result<Self, Malformed> {
-        match (words.word()?, words.word()?) {
+    fn try_from(number: u64) -> Result<Self, Malformed> {
+        match (number & 3, number >> 2) {
             (0, 0) => Ok(Self::All),
             (1, bytes) => Ok(Self::Limit(bytes)),
             (2, bytes) => Ok(Self::Head(bytes)),
@@ -76,109 +78,126 @@ impl Keep {
     }
 }
 
-/// All of a request but its text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Request {
-    /// What to do.
-    pub action: Action,
-    /// How many bytes of text follow.
-    pub text_len: u32,
-    /// A run that must finish first.
-    pub after: Option<Slot>,
-    /// Skip this run unless the one in `after` was ok.
-    pub after_success: bool,
-    /// The deadline, counted from the command's start.
-    pub timeout_ms: Option<u64>,
-    /// The time between SIGTERM and SIGKILL.
-    pub grace_ms: u64,
-    /// How long descendants may hold the output after the command has ended.
-    pub drain_ms: u64,
-    /// Stop every descendant when the command ends.
-    pub kill_leftovers: bool,
-    /// Go on without the controller, if the input is complete.
-    pub finish_on_disconnect: bool,
-    /// The environment that the text adds to.
-    pub environment: Environment,
-    /// What to send of stdout and of stderr.
-    pub keep: [Keep; 2],
-    /// Stderr is the same pipe as stdout.
-    pub merge: bool,
-    /// Stdin is a pseudo-terminal.
-    pub pty_input: bool,
-    /// Stdout and stderr are pseudo-terminals.
-    pub pty_output: bool,
-    /// The CPU time that any one process may use.
-    pub cpu_ms: Option<u64>,
-    /// How many processes may exist at once, the command included.
-    pub max_procs: Option<u32>,
-    /// The user to become or, for a put, the file's owner.
-    pub uid: Option<u32>,
-    /// The group to become or, for a put, the file's group.
-    pub gid: Option<u32>,
-    /// For a put, the file's mode.
-    pub mode: Option<u32>,
+number_value!(Keep, |keep| {
+    let bytes = keep.most().min(u64::MAX >> 2) << 2;
+    match keep {
+        Keep::All => 0,
+        Keep::Limit(_) => bytes | 1,
+        Keep::Head(_) => bytes | 2,
+        Keep::Tail(_) => bytes | 3,
+    }
+});
+
+/// A hash of a job's name.
+pub type JobId = [u8; 16];
+
+/// A hash of all that a request would do.
+pub type Digest = [u8; 16];
+
+tagged! {
+    /// What a run is known by on its target, across connections and controllers.
+    #[derive(Copy)]
+    RunId {
+        /// Its job.
+        1 job: JobId,
+        /// Its number within the job.
+        2 number: u64,
+    }
+}
+
+tagged! {
+    /// All of a request but its text.
+    #[derive(Copy)]
+    Request {
+        /// What to do.
+        1 action: Action,
+        /// How many bytes of text follow.
+        2 text_len: u32,
+        /// Tells this request from the controller's others, when it is sent again.
+        3 ticket: u64,
+        /// The shim that the request was first sent to, if this is not the first time.
+        4 first_sent_to: Option<ShimId>,
+        /// How much of stdout and of stderr the controller has already.
+        5 received: [u64; 2],
+        /// With an id, the run is claimed before it starts, and has a receipt.
+        6 id: Option<RunId>,
+        /// The job is named: its receipt is made durable, its output is kept, and a request with
+        /// another digest is refused.
+        7 digest: Option<Digest>,
+        /// The controller wants no output, and will leave once the run is held.
+        8 detached: bool,
+        /// How long the run goes on with no controller.
+        9 unattended_ms: u64,
+        /// A run that must finish first.
+        10 after: Option<Slot>,
+        /// Skip this run unless the one in `after` was ok.
+        11 after_success: bool,
+        /// The deadline, counted from the command's start.
+        12 timeout_ms: Option<u64>,
+        /// The time between SIGTERM and SIGKILL.
+        13 grace_ms: u64,
+        /// How long descendants may hold the output after the command has ended.
+        14 drain_ms: u64,
+        /// Stop every descendant when the command ends.
+        15 kill_leftovers: bool,
+        /// The environment that the text adds to.
+        16 environment: Environment,
+        /// What to send of stdout.
+        17 stdout: Keep,
+        /// What to send of stderr.
+        18 stderr: Keep,
+        /// Stderr is the same pipe as stdout.
+        19 merge: bool,
+        /// Stdin is a pseudo-terminal.
+        20 pty_input: bool,
+        /// Stdout and stderr are pseudo-terminals.
+        21 pty_output: bool,
+        /// The height of those terminals.
+        22 terminal_rows: u16,
+        /// Their width.
+        23 terminal_columns: u16,
+        /// The CPU time that any one process may use.
+        24 cpu_ms: Option<u64>,
+        /// How many processes may exist at once, the command included.
+        25 max_procs: Option<u32>,
+        /// The user to become or, for a put, the file's owner.
+        26 uid: Option<u32>,
+        /// The group to become or, for a put, the file's group.
+        27 gid: Option<u32>,
+        /// For a put, the file's mode.
+        28 mode: Option<u32>,
+        /// For a put, the permission bits that a new file gets before the umask, if not 0666.
+        29 source_mode: Option<u32>,
+        /// For a put, overwrite the file once the input is whole, and do not rename over it.
+        30 in_place: bool,
+        /// The run that this one was to follow has failed, so it must not start now.
+        31 skip: bool,
+        /// It changes nothing, so it may start again if it was sent before and left no trace.
+        32 repeatable: bool,
+        /// For a follow: the shim that the run's own request was sent to, with no answer. If that
+        /// left no receipt, the run is recorded as skipped, so that it can never start.
+        33 lost_on: Option<ShimId>,
+        /// For a list: the only job that is wanted.
+        34 only_job: Option<JobId>,
+    }
 }
 
 impl Request {
-    /// Appends the request to a payload.
-    pub fn write(&self, words: &mut Words) {
-        words.put(&[
-            self.action as u64,
-            self.text_len.into(),
-            optional(self.after.map(|slot| slot.index() as u64)),
-            self.after_success.into(),
-            optional(self.timeout_ms),
-            self.grace_ms,
-            self.drain_ms,
-            self.kill_leftovers.into(),
-            self.finish_on_disconnect.into(),
-            self.environment as u64,
-        ]);
-        words.put(self.keep.map(Keep::words).as_flattened());
-        words.put(&[
-            self.merge.into(),
-            self.pty_input.into(),
-            self.pty_output.into(),
-            optional(self.cpu_ms),
-            optional(self.max_procs),
-            optional(self.uid),
-            optional(self.gid),
-            optional(self.mode),
-        ]);
+    /// What to send of a stream.
+    pub fn keep(&self, stream: crate::Stream) -> Keep {
+        [self.stdout, self.stderr][stream as usize]
     }
 
-    /// Reads what [`write`](Self::write) wrote.
-    pub fn read(words: &mut Reader) -> Result<Self, Malformed> {
-        let request = Self {
-            action: words.value()?,
-            text_len: words.value()?,
-            after: words.optional()?,
-            after_success: words.flag()?,
-            timeout_ms: words.optional()?,
-            grace_ms: words.word()?,
-            drain_ms: words.word()?,
-            kill_leftovers: words.flag()?,
-            finish_on_disconnect: words.flag()?,
-            environment: words.value()?,
-            keep: [Keep::read(words)?, Keep::read(words)?],
-            merge: words.flag()?,
-            pty_input: words.flag()?,
-            pty_output: words.flag()?,
-            cpu_ms: words.optional()?,
-            max_procs: words.optional()?,
-            uid: words.optional()?,
-            gid: words.optional()?,
-            mode: words.optional()?,
-        };
+    pub(crate) fn checked(self) -> Result<Self, Malformed> {
         // To Linux, an id of all ones means "leave it as it is".
-        let real_ids = request.uid != Some(u32::MAX) && request.gid != Some(u32::MAX);
-        let valid = real_ids && request.text_len as usize <= MAX_TEXT;
-        valid.then_some(request).ok_or(Malformed)
+        let real_ids = self.uid != Some(u32::MAX) && self.gid != Some(u32::MAX);
+        let valid = real_ids && self.text_len as usize <= MAX_TEXT;
+        valid.then_some(self).ok_or(Malformed)
     }
 }
 
 numbered! {
-    /// The first byte of each NUL-terminated string in a request's text. Tags 7 and 8 come last.
+    /// The first byte of each NUL-terminated string in a request's text. Arguments come last.
     Field {
         /// `NAME=value` to set, or `NAME` to remove.
         Variable = 1,
@@ -194,8 +213,12 @@ numbered! {
         PreferredDirectory = 6,
         /// The program, then each argument.
         Argument = 7,
-        /// After the file of a put: the permission bits of its source, in decimal.
-        SourceMode = 8,
+        /// As `Passed`, and the run does not start if the shim lacks the variable.
+        Required = 8,
+        /// The job's name, for the receipt and the audit line.
+        Job = 9,
+        /// The receipt's [label](crate::Label).
+        Label = 10,
     }
 }
 

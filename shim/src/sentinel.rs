@@ -1,9 +1,28 @@
 //! The first bytes that the shim writes. Their layout is the same in every version.
 
-use crate::words::numbered;
+use crate::tagged::{number_value, numbered};
 
 /// The random value that the controller echoes before its first frame.
 pub type Nonce = [u8; 16];
+
+/// A shim's public name, which is the first half of its nonce. The whole nonce stays a secret.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShimId(pub u64);
+
+impl ShimId {
+    /// The name of the shim that has this nonce.
+    pub fn of(nonce: Nonce) -> Self {
+        Self(u128::from_le_bytes(nonce) as u64)
+    }
+}
+
+impl From<u64> for ShimId {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+number_value!(ShimId, |id| id.0);
 
 numbered! {
     /// A CPU that the shim can be built for.

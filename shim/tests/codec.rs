@@ -16,18 +16,22 @@ fn slot() -> impl Strategy<Value = Slot> {
     select(Vec::from_iter(Slot::all()))
 }
 
-/// Any word but the one that means "none", with the edges as likely as the middle.
+/// Any number, with the edges as likely as the middle.
 fn number() -> impl Strategy<Value = u64> {
-    prop_oneof![0..3_u64, 0..u64::MAX, Just(u64::MAX - 1)]
+    prop_oneof![0..3_u64, 0..u64::MAX, Just(u64::MAX)]
 }
 
 fn keep() -> impl Strategy<Value = Keep> {
     prop_oneof![
         Just(Keep::All),
-        number().prop_map(Keep::Limit),
-        number().prop_map(Keep::Head),
+        (0..1_u64 << 62).prop_map(Keep::Limit),
+        (0..1_u64 << 62).prop_map(Keep::Head),
         (0..=MAX_TAIL).prop_map(Keep::Tail),
     ]
+}
+
+fn run_id() -> impl Strategy<Value = RunId> {
+    (any::<JobId>(), number()).prop_map(|(job, number)| RunId { job, number })
 }
 
 prop_compose! {
@@ -37,16 +41,16 @@ prop_compose! {
         after in option::of(slot()),
         [timeout_ms, cpu_ms] in [option::of(number()), option::of(number())],
         [grace_ms, drain_ms] in [number(), number()],
-        keep in [keep(), keep()],
+        ([stdout, stderr], id, digest) in ([keep(), keep()], option::of(run_id()), any::<Option<Digest>>()),
         [max_procs, mode] in any::<[Option<u32>; 2]>(),
         [uid, gid] in [option::of(0..u32::MAX), option::of(0..u32::MAX)],
-        [after_success, kill_leftovers, finish_on_disconnect] in any::<[bool; 3]>(),
+        [after_success, kill_leftovers, detached] in any::<[bool; 3]>(),
         [merge, pty_input, pty_output] in any::<[bool; 3]>(),
     ) -> Request {
         Request {
             action, text_len, after, after_success, timeout_ms, grace_ms, drain_ms, kill_leftovers,
-            finish_on_disconnect, environment, keep, merge, pty_input, pty_output, cpu_ms,
-            max_procs, uid, gid, mode,
+            detached, environment, stdout, stderr, id, digest, merge, pty_input, pty_output, cpu_ms,
+            max_procs, uid, gid, mode, ..Request::default()
         }
     }
 }
@@ -58,6 +62,7 @@ fn ending() -> impl Strategy<Value = Ending> {
         select(Stop::ALL).prop_map(Ending::Stopped),
         (select(Step::ALL), any::<u16>()).prop_map(|(step, errno)| Ending::Failed(step, errno)),
         Just(Ending::Skipped),
+        select(Doubt::ALL).prop_map(Ending::Unknown),
     ]
 }
 
@@ -72,6 +77,7 @@ prop_compose! {
         Finished {
             ending, evicted, wall_us, cpu_us, max_rss_kib, killed, left_running, survivors,
             dropped, input_read, file_mode, names: Names::from_slice(&names).unwrap(),
+            ..Finished::default()
         }
     }
 }
@@ -84,14 +90,32 @@ fn data() -> impl Strategy<Value = &'static [u8]> {
 
 fn to_shim() -> impl Strategy<Value = ToShim<'static>> {
     prop_oneof![
-        (any::<u16>(), option::of(number()))
-            .prop_map(|(version, lease_ms)| ToShim::Hello { version, lease_ms }),
-        select(&[ToShim::Heartbeat, ToShim::Ping, ToShim::StdinEnd][..]),
+        (
+            any::<(u16, Option<Nonce>)>(),
+            option::of(number()),
+            number()
+        )
+            .prop_map(
+                |((version, resume), lease_ms, return_ms)| ToShim::Hello(Hello {
+                    version,
+                    lease_ms,
+                    return_ms,
+                    resume
+                })
+            ),
+        select(
+            &[
+                ToShim::Heartbeat,
+                ToShim::Ping,
+                ToShim::StdinEnd,
+                ToShim::Release,
+                ToShim::Goodbye
+            ][..]
+        ),
         request().prop_map(ToShim::Open),
         data().prop_map(ToShim::Text),
         data().prop_map(ToShim::Stdin),
-        (select(Stream::ALL), any::<u32>())
-            .prop_map(|(stream, bytes)| ToShim::Credit(stream, bytes)),
+        (select(Stream::ALL), number()).prop_map(|(stream, bytes)| ToShim::Credit(stream, bytes)),
         any::<bool>().prop_map(|now| ToShim::Cancel { now }),
         any::<u8>().prop_map(ToShim::Signal),
     ]
@@ -101,7 +125,12 @@ fn to_controller() -> impl Strategy<Value = ToController<'static>> {
     prop_oneof![
         select(vec![ToController::Heartbeat, ToController::Closing]),
         (select(Stream::ALL), data()).prop_map(|(stream, data)| ToController::Output(stream, data)),
-        any::<u32>().prop_map(ToController::StdinCredit),
+        number().prop_map(ToController::StdinCredit),
+        number().prop_map(ToController::StdinFrom),
+        number().prop_map(ToController::Started),
+        (select(Stream::ALL), number()).prop_map(|(stream, at)| ToController::Skip(stream, at)),
+        any::<bool>().prop_map(|resumed| ToController::Welcome { resumed }),
+        any::<bool>().prop_map(|unrecorded| ToController::Held { unrecorded }),
         finished().prop_map(ToController::Finished),
     ]
 }
@@ -190,18 +219,18 @@ proptest! {
 
     #[test]
     fn a_header_is_refused_as_soon_as_it_passes_a_bound(
-        len in prop_oneof![0..2_u32, 255..259_u32, (1_u32 << 20) - 1..(1 << 20) + 2, any::<u32>()],
+        len in prop_oneof![0..2_u32, 999..1003_u32, (1_u32 << 20) - 1..(1 << 20) + 2, any::<u32>()],
         slot in prop_oneof![0..130_u16, any::<u16>()],
-        kind in prop_oneof![0..17_u16, any::<u16>()],
+        kind in prop_oneof![0..24_u16, any::<u16>()],
     ) {
         let header = [&len.to_le_bytes()[..], &slot.to_le_bytes(), &kind.to_le_bytes()].concat();
-        let lengths = if [5, 6, 11, 12].contains(&kind) { 1..=1 << 20 } else { 0..=256 };
-        let sound = lengths.contains(&len) && slot < 128 && (1..=15).contains(&kind);
+        let lengths = if [5, 6, 11, 12].contains(&kind) { 1..=1 << 20 } else { 0..=1000 };
+        let sound = lengths.contains(&len) && slot < 128 && (1..=22).contains(&kind);
         prop_assert_eq!(decode([&header[..]]).1, sound);
     }
 
     #[test]
-    fn a_damaged_payload_is_refused_or_means_exactly_what_it_says(
+    fn a_damaged_payload_is_refused_or_means_something_that_can_be_said(
         frame in frame(),
         (at, byte) in any::<(Index, u8)>(),
         longer_by in -9..9_isize,
@@ -213,14 +242,46 @@ proptest! {
         payload[at] = byte;
         for len in [whole.payload.len(), whole.payload.len().saturating_add_signed(longer_by)] {
             let piece = Piece { payload: &payload[..len], ..whole };
-            let sent = [&header(piece.kind, piece.slot, len), piece.payload].concat();
             if let Ok(message) = ToShim::decode(piece) {
-                prop_assert_eq!(&encoded(|sink| message.encode(piece.slot, sink)), &sent);
+                let again = encoded(|sink| message.encode(piece.slot, sink));
+                let read = ToShim::decode(Piece { payload: &again[HEADER_LEN..], ..piece });
+                prop_assert!(matches!(message, ToShim::OpenUnknown(_)) || read == Ok(message));
             }
             if let Ok(message) = ToController::decode(piece) {
-                prop_assert_eq!(&encoded(|sink| message.encode(piece.slot, sink)), &sent);
+                let again = encoded(|sink| message.encode(piece.slot, sink));
+                prop_assert_eq!(ToController::decode(Piece { payload: &again[HEADER_LEN..], ..piece }), Ok(message));
             }
         }
+    }
+
+    #[test]
+    fn a_field_that_is_not_known_is_never_skipped(frame in frame(), tag in 200..=u8::MAX) {
+        let mut decoder = Decoder::default();
+        let whole = decoder.next(&mut &frame[..]).unwrap().unwrap();
+        prop_assume!(!DATA.contains(&whole.kind));
+        let payload = [whole.payload, &[tag, 1, 0, 1]].concat();
+        let piece = Piece { payload: &payload, ..whole };
+        let refusal = if whole.kind == Kind::Open { Ok(ToShim::OpenUnknown(tag)) } else { Err(Malformed) };
+        prop_assert_eq!((ToShim::decode(piece), ToController::decode(piece)), (refusal, Err(Malformed)));
+    }
+
+    #[test]
+    fn the_largest_receipt_fits_and_any_damage_to_it_is_noticed(id in run_id(), result in finished(), at in any::<Index>()) {
+        let most = Some(u64::MAX);
+        let result = Finished {
+            started_at_ms: most, lengths: [u64::MAX; 2], file: Some(FileChange::Torn), followed: true,
+            unrecorded: true, outlived: u32::MAX, ..result
+        };
+        let receipt = Receipt {
+            id, job: [b'j'; 64].into(), label: [b'l'; 512].into(), digest: Some([1; 16]), boot: [2; 16],
+            shim: ShimId(u64::MAX), started_at_ms: most, result: Some(result),
+        };
+        let mut bytes = receipt.encode();
+        prop_assert_eq!(Receipt::decode(&bytes), Ok(receipt));
+        let at = at.index(12 + usize::from(u16::from_le_bytes([bytes[6], bytes[7]])));
+        prop_assert_eq!(Receipt::decode(&bytes[..at]), Err(Malformed));
+        bytes[at] ^= 1;
+        prop_assert_eq!(Receipt::decode(&bytes), Err(Malformed));
     }
 
     #[test]

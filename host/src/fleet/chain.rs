@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use super::connect::{Login, unless_cancelled};
 use super::{may_go_on, skipped};
-use crate::engine::AFTER_FAILURE;
+use crate::driver::AFTER_FAILURE;
 use crate::request::Action;
 use crate::{Canceller, Child, Command, Control, Error, OutputStream, Report};
 

@@ -1,7 +1,5 @@
 //! Connecting ahead of a command, so that trying again can't repeat anything.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
@@ -34,8 +32,7 @@ impl Login {
     }
 
     pub(super) fn serves(&self, command: &Command) -> bool {
-        std::ptr::eq(self.host.settings(), command.host.settings())
-            && self.identity == *command.request.identities().0
+        self.host == command.host && self.identity == *command.request.identities().0
     }
 
     /// Connects, trying again with growing pauses after a failure that may pass.
@@ -48,9 +45,7 @@ impl Login {
                 Err(error)
                     if deserves_another(error.kind(), attempts, started.elapsed(), timeout) =>
                 {
-                    // The pause varies, so that hosts which were dropped together don't come back together.
-                    let share = 50 + (RandomState::new().hash_one(()) % 51) as u32;
-                    let pause = pause_after(attempts) * share / 100;
+                    let pause = crate::time::jittered(pause_after(attempts));
                     tracing::info!(%error, ?pause, "connecting again");
                     sleep(pause).await;
                 }
@@ -61,15 +56,7 @@ impl Login {
 
     /// Closes the connection, and waits until its shim has gone.
     pub(super) async fn close(self) {
-        let closed = Arc::new(event_listener::Event::new());
-        let listener = closed.listen();
-        let close = move || {
-            self.host.close_as(&self.identity);
-            closed.notify(1);
-        };
-        if std::thread::Builder::new().spawn(close).is_ok() {
-            listener.await;
-        }
+        self.host.release_as(&self.identity).await;
     }
 }
 

@@ -1,12 +1,13 @@
 //! Stopping many runs with one call.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use event_listener::{Event, Listener};
 
-use crate::engine::{Run, Urgency};
+use crate::driver::{RunHandle, WeakRunHandle};
 use crate::lock;
+use crate::session::Urgency;
 
 /// Stops every run that was started with [`Command::cancel_on`](crate::Command::cancel_on), and
 /// keeps later ones from starting. Clones are the same canceller.
@@ -22,7 +23,7 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Roster {
     fired: Option<Urgency>,
-    runs: Vec<Weak<Run>>,
+    runs: Vec<WeakRunHandle>,
 }
 
 impl Canceller {
@@ -41,14 +42,17 @@ impl Canceller {
         self.fire(Urgency::Now);
     }
 
-    /// Like [`cancel`](Self::cancel), for a controller that is about to go away.
+    /// Lets go of the runs, for a controller that is about to go away.
+    ///
+    /// Those that would [go on](crate::OnDisconnect) without it have their connections closed, and
+    /// are `unknown`, as is any other run on those connections. The rest are cancelled.
     pub fn disconnect(&self) {
         let runs = self.mark(Urgency::Graceful);
-        let (finishing, others): (Vec<_>, _) = runs.into_iter().partition(|run| run.is_to_finish());
+        let (going_on, others): (Vec<_>, _) = runs.into_iter().partition(RunHandle::would_go_on);
         others
             .iter()
             .for_each(|run| run.cancel(Urgency::Graceful, None));
-        finishing.iter().for_each(|run| run.disconnect());
+        going_on.iter().for_each(RunHandle::hang_up);
     }
 
     /// Whether any of these has been called.
@@ -78,24 +82,29 @@ impl Canceller {
 
     /// Returns the runs so far. The latest is first, so that none starts because the one before it
     /// was stopped.
-    fn mark(&self, urgency: Urgency) -> Vec<Arc<Run>> {
+    fn mark(&self, urgency: Urgency) -> Vec<RunHandle> {
         let mut roster = lock(&self.0.roster);
         roster.fired = roster.fired.max(Some(urgency));
-        let runs = roster.runs.iter().rev().filter_map(Weak::upgrade).collect();
+        let runs = roster
+            .runs
+            .iter()
+            .rev()
+            .filter_map(WeakRunHandle::upgrade)
+            .collect();
         drop(roster);
         self.0.fired.notify(usize::MAX);
         runs
     }
 
-    pub(crate) fn enrol(&self, run: &Arc<Run>) {
+    pub(crate) fn enrol(&self, run: &RunHandle) {
         let mut roster = lock(&self.0.roster);
         if roster.runs.len() == roster.runs.capacity() {
-            roster.runs.retain(|run| run.strong_count() > 0);
+            roster.runs.retain(WeakRunHandle::is_alive);
             // Room for as many again keeps the sweeps rare.
             let live = roster.runs.len();
             roster.runs.reserve(live);
         }
-        roster.runs.push(Arc::downgrade(run));
+        roster.runs.push(run.downgrade());
         let fired = roster.fired;
         drop(roster);
         if let Some(urgency) = fired {

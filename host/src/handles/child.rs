@@ -1,23 +1,16 @@
 //! A run that has been started.
 
 use std::fmt;
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use bsup::Stream;
 use futures_lite::future::block_on;
 
-use crate::engine::Input;
-use crate::engine::{Link, Lookup, Plan, Run, Urgency};
-use crate::request::{Action, Context, Encoded, invalid};
-use crate::{ChildOutput, ChildStdin, Command, Error, Failure, Outcome, Report};
-
-/// Where a run's output goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Delivery {
-    Collected,
-    Live,
-}
+use super::start::Delivery;
+use super::{ChildOutput, ChildStdin, Command};
+use crate::driver::{Reading, RunHandle};
+use crate::report::{Error, Report};
+use crate::request::{Action, Capture};
+use crate::session::Urgency;
 
 /// A run in progress. Dropping it stops the whole tree, and does not block.
 ///
@@ -38,6 +31,7 @@ pub(crate) enum Delivery {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "dropping a child stops its run"]
 pub struct Child {
     /// The command's input, if it was spawned and given no other.
     pub stdin: Option<ChildStdin>,
@@ -46,85 +40,43 @@ pub struct Child {
     /// Its stderr, if it was spawned.
     pub stderr: Option<ChildOutput>,
     control: Control,
+    /// Whether stdout, and stderr, go into the report.
+    collected: [bool; 2],
 }
 
 /// Waits for a run, signals it and stops it, from any thread. Dropping this does nothing.
 #[derive(Clone)]
 pub struct Control {
-    pub(crate) run: Arc<Run>,
-    /// Keeps the connection open.
-    _link: Arc<Link>,
-}
-
-fn encode(command: &Command, delivery: Delivery) -> Result<Encoded, Failure> {
-    if command.only_connects {
-        return Ok(Encoded::default());
-    }
-    let collected = delivery == Delivery::Collected;
-    if let Some(what) = command.misfit {
-        return Err(invalid(format!(
-            "this kind of command can't have {what}; leave that out"
-        )));
-    }
-    if matches!(command.request.action, Action::Put(_)) && command.input.is_none() && collected {
-        return Err(invalid(
-            "a put with no input would empty the file; give it input, even if that is empty",
-        ));
-    }
-    command.request.encode(Context {
-        local: command.host.is_local(),
-        collected: [collected && command.save_as.is_none(), collected],
-    })
-}
-
-/// Starts a run that no drop will cancel.
-pub(crate) fn submit(command: &Command, delivery: Delivery) -> Control {
-    let (identity, account) = command.request.identities();
-    let link = command.host.link(identity);
-    let (job, lookup, refusal) = match encode(command, delivery) {
-        Ok(job) => (job, Lookup::start(command, identity, account), None),
-        Err(failure) => (Encoded::default(), None, Some(failure)),
-    };
-    // The caller may change directory before the files' turn comes.
-    let anchored = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
-    let plan = Plan {
-        job,
-        lookup,
-        input: match &command.input {
-            Some(Input::Path(path, first)) => Some(Input::Path(anchored(path), first.clone())),
-            other => other.clone(),
-        },
-        save_as: command.save_as.as_ref().map(anchored),
-        live: delivery == Delivery::Live,
-    };
-    let after = command.after.as_ref();
-    let run = Run::new(
-        &link,
-        plan,
-        after.map(|(before, gated)| (&before.run, *gated)),
-    );
-    if let Some(failure) = refusal {
-        run.refuse(Outcome::NotStarted, failure);
-    }
-    for canceller in &command.cancellers {
-        canceller.enrol(&run);
-    }
-    run.submit();
-    Control { run, _link: link }
+    pub(super) handle: RunHandle,
 }
 
 impl Child {
-    pub(crate) fn start(command: &Command, delivery: Delivery) -> Self {
-        let control = submit(command, delivery);
-        let live = delivery == Delivery::Live;
-        let output = |stream| live.then(|| ChildOutput::new(&control, stream));
+    pub(super) fn start(command: &Command, delivery: Delivery) -> Self {
+        let mut child = Self::without_streams(command.submit(delivery));
+        let (handle, sinks) = (&child.control.handle, command.sinks());
+        let has_no_sink = sinks.map(|sink| sink.is_none());
+        if delivery == Delivery::Collected {
+            child.collected = has_no_sink;
+            return child;
+        }
+        let is_put = matches!(command.request.action, Action::Put(_));
+        let output =
+            |stream: Stream| has_no_sink[stream as usize].then(|| ChildOutput::new(handle, stream));
+        child.stdin = command
+            .input
+            .is_none()
+            .then(|| ChildStdin::new(handle, is_put));
+        (child.stdout, child.stderr) = (output(Stream::Stdout), output(Stream::Stderr));
+        child
+    }
+
+    pub(super) fn without_streams(control: Control) -> Self {
         Self {
-            stdin: (live && command.input.is_none()).then(|| {
-                ChildStdin::new(&control, matches!(command.request.action, Action::Put(_)))
-            }),
-            stdout: output(Stream::Stdout),
-            stderr: output(Stream::Stderr),
+            stdin: None,
+            stdout: None,
+            stderr: None,
             control,
+            collected: [false; 2],
         }
     }
 
@@ -135,7 +87,8 @@ impl Child {
 
     /// Closes [`stdin`](Self::stdin) if it is still here, and waits for the run's end.
     ///
-    /// Collected output is moved into the first report that this returns.
+    /// Collected output is moved into the first report that this returns. A live stream that is still
+    /// here holds nothing up meanwhile: its first 16 MiB are kept, to be read afterwards.
     pub fn wait(&mut self) -> Result<Report, Error> {
         block_on(self.wait_async())
     }
@@ -143,13 +96,22 @@ impl Child {
     /// [`wait`](Self::wait) as a future. Dropping only this future stops nothing.
     pub async fn wait_async(&mut self) -> Result<Report, Error> {
         self.stdin.take().into_iter().for_each(ChildStdin::close);
-        self.control.run.ended().await;
+        let unread = [&self.stdout, &self.stderr].into_iter().flatten();
+        let kept = Reading::Kept(Capture::DEFAULT_LIMIT);
+        let _unpaced: Vec<_> = unread.map(|stream| stream.read_meanwhile(kept)).collect();
+        self.control.handle.ended().await;
         self.try_wait().expect("the run has ended")
     }
 
     /// The result, if the run has ended.
     pub fn try_wait(&mut self) -> Option<Result<Report, Error>> {
-        self.control.run.report(true).map(Report::into_result)
+        let handle = &self.control.handle;
+        let mut report = handle.report()?;
+        let collected =
+            |stream: Stream| self.collected[stream as usize].then(|| handle.take_output(stream));
+        report.stdout = collected(Stream::Stdout).unwrap_or(report.stdout);
+        report.stderr = collected(Stream::Stderr).unwrap_or(report.stderr);
+        Some(report.into_result())
     }
 
     /// See [`Control::signal`].
@@ -182,35 +144,35 @@ impl Control {
 
     /// [`wait`](Self::wait) as a future.
     pub async fn wait_async(&self) -> Result<Report, Error> {
-        self.run.ended().await;
+        self.handle.ended().await;
         self.try_wait().expect("the run has ended")
     }
 
     /// The result, if the run has ended.
     pub fn try_wait(&self) -> Option<Result<Report, Error>> {
-        self.run.report(false).map(Report::into_result)
+        self.handle.report().map(Report::into_result)
     }
 
     /// Sends a signal, by the target's number for it, to the command's own process.
     ///
     /// One sent before the command starts waits for its start.
     pub fn signal(&self, number: u8) {
-        self.run.signal(number);
+        self.handle.signal(number);
     }
 
     /// Stops the run: SIGTERM to the whole tree, then SIGKILL after the grace. It does not wait.
     pub fn cancel(&self) {
-        self.run.cancel(Urgency::Graceful, None);
+        self.handle.cancel(Urgency::Graceful, None);
     }
 
     /// Stops the run with no grace, or cuts short one that has begun. It does not wait.
     pub fn kill(&self) {
-        self.run.cancel(Urgency::Now, None);
+        self.handle.cancel(Urgency::Now, None);
     }
 }
 
 impl fmt::Debug for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.run.fmt(f)
+        self.handle.fmt(f)
     }
 }

@@ -4,18 +4,18 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::child::Delivery;
+use super::start::Delivery;
 use super::{Canceller, Child, Control, Host};
-use crate::engine::Input;
+use crate::driver::{FileVersion, Input};
 use crate::report::{Error, Report};
 use crate::request::{
-    Action, Capture, Environment, Identity, Leftovers, OnDisconnect, Program, Pty, Put, Request,
-    Variable, Word, program_setters,
+    Action, Capture, Environment, Identity, JobStep, Leftovers, OnDisconnect, Program, Pty, Put,
+    Request, Variable, Word, program_setters,
 };
 
 /// A [`Request`] for one [`Host`], with its input and the places for its output. It can be started
@@ -35,7 +35,25 @@ pub struct Command {
     pub(crate) cancellers: Vec<Canceller>,
     /// The first option that was set and does not fit the action.
     pub(crate) misfit: Option<&'static str>,
-    pub(crate) only_connects: bool,
+    pub(crate) job: Option<JobStep>,
+    pub(crate) detached: bool,
+}
+
+/// A file of this machine that every run must find as the first run did. Clones are the same.
+#[derive(Clone, Debug)]
+pub struct UnchangedFile {
+    path: PathBuf,
+    first: Arc<OnceLock<FileVersion>>,
+}
+
+impl UnchangedFile {
+    /// The file at `path`, which is not opened yet.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            first: Arc::default(),
+        }
+    }
 }
 
 impl Command {
@@ -48,7 +66,8 @@ impl Command {
             after: None,
             cancellers: Vec::new(),
             misfit: None,
-            only_connects: false,
+            job: None,
+            detached: false,
         }
     }
 
@@ -124,7 +143,15 @@ impl Command {
     /// Like [`input_file`](Self::input_file), for a fleet that must all get the same content: a run
     /// of this command or of its clones does not start if the file has changed since the first.
     pub fn input_unchanged_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
-        self.input = Some(Input::Path(path.into(), Some(Arc::default())));
+        self.input_unchanged(&UnchangedFile::new(path))
+    }
+
+    /// Like [`input_unchanged_file`](Self::input_unchanged_file), for any commands that share `file`.
+    pub fn input_unchanged(&mut self, file: &UnchangedFile) -> &mut Self {
+        self.input = Some(Input::Path(
+            file.path.clone(),
+            Some(Arc::clone(&file.first)),
+        ));
         self
     }
 
@@ -190,7 +217,7 @@ impl Command {
     }
 
     /// Starts only once `previous` has ended. On the same connection the request is sent ahead,
-    /// so that it costs no round trip. It is skipped if that connection is lost while it waits.
+    /// so that it costs no round trip. It is skipped if nobody knows whether `previous` has ended.
     pub fn after(&mut self, previous: &Control) -> &mut Self {
         self.after = Some((previous.clone(), false));
         self
@@ -199,6 +226,21 @@ impl Command {
     /// Like [`after`](Self::after), and skipped unless `previous` was `ok`.
     pub fn after_success(&mut self, previous: &Control) -> &mut Self {
         self.after = Some((previous.clone(), true));
+        self
+    }
+
+    /// Makes each run a part of a [`Job`](crate::Job), in place of the host's own.
+    pub fn job(&mut self, step: impl Into<JobStep>) -> &mut Self {
+        self.job = Some(step.into());
+        self
+    }
+
+    /// Has the run end here, as [`Running`](crate::Outcome::Running), as soon as the target has
+    /// started it and holds all of its input. A step of a chain need only be held.
+    ///
+    /// The target keeps its output and result for [`Host::attach`].
+    pub fn detach(&mut self, detach: bool) -> &mut Self {
+        self.detached = detach;
         self
     }
 
@@ -211,7 +253,8 @@ impl Command {
     /// Runs the command and collects its output.
     ///
     /// It is `Ok` if the command ended by itself, with any code or signal: see [`Report::ok`].
-    /// With a deadline it returns within deadline + grace + 5 s of the request leaving.
+    /// With a deadline it returns within deadline + grace + 5 s of the command's start, or
+    /// later only while output is still arriving.
     pub fn run(&self) -> Result<Report, Error> {
         self.start().wait()
     }

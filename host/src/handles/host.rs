@@ -1,18 +1,21 @@
 //! A machine to run commands on, and the connections to it.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use futures_lite::future::block_on;
 use secrecy::SecretString;
 
-use crate::engine::{Link, Timing};
-use crate::launch::{Launcher, Route, ShimSource};
-use crate::request::{Get, Program, Put, Request};
-use crate::{Command, Connected, Error, Failure, Identity, Shims, Timeout, lock, ssh};
+use super::links::Links;
+use super::{Child, Command, Control};
+use crate::driver::{HostSettings, Input, Link, RunHandle, Submission};
+use crate::launch::{Connected, Route, ShimSource, Shims};
+use crate::report::{Error, Failure};
+use crate::request::{Get, Identity, Job, Program, Put, Request, Timeout};
+use crate::{lock, ssh};
 
 /// A machine to run commands on.
 ///
@@ -22,52 +25,37 @@ use crate::{Command, Connected, Error, Failure, Identity, Shims, Timeout, lock, 
 ///
 /// The methods that take `self` change a setting, and return a host with no connection yet.
 #[derive(Clone)]
+#[must_use]
 pub struct Host(Arc<Inner>);
 
 struct Inner {
-    settings: Settings,
+    settings: Arc<HostSettings>,
     links: Mutex<Links>,
-}
-
-#[derive(Default)]
-struct Links {
-    current: HashMap<Identity, Arc<Link>>,
-    /// Those that grew old, and last only as long as their runs.
-    replaced: Vec<Weak<Link>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub(crate) name: String,
-    pub(crate) launcher: Launcher,
-    pub(crate) timing: Timing,
+    job: OnceLock<Job>,
 }
 
 impl Host {
-    fn new(name: String, route: Route) -> Self {
-        let timing = Timing::for_route(&route);
-        let launcher = Launcher::new(route);
-        Self::with(Settings {
-            name,
-            launcher,
-            timing,
-        })
+    fn new(route: Route) -> Self {
+        Self::with(HostSettings::new(route.to_string(), route))
     }
 
-    fn with(settings: Settings) -> Self {
-        let links = Mutex::default();
-        Self(Arc::new(Inner { settings, links }))
+    fn with(settings: HostSettings) -> Self {
+        Self(Arc::new(Inner {
+            settings: settings.into(),
+            links: Mutex::default(),
+            job: OnceLock::new(),
+        }))
     }
 
-    pub(crate) fn change(&self, change: impl FnOnce(&mut Settings)) -> Self {
-        let mut settings = self.0.settings.clone();
+    pub(crate) fn change(&self, change: impl FnOnce(&mut HostSettings)) -> Self {
+        let mut settings = self.settings().clone();
         change(&mut settings);
         Self::with(settings)
     }
 
     /// This machine. Its name is `local`.
     pub fn local() -> Self {
-        Self::new("local".into(), Route::Local)
+        Self::new(Route::Local)
     }
 
     /// This machine, for a caller that is already root and has nobody to ask for a password.
@@ -75,7 +63,7 @@ impl Host {
     /// [`Identity::Root`] needs no sudo, an account is reached by `sudo -n -u`, and
     /// [`Identity::Operator`] is refused.
     pub fn in_daemon() -> Self {
-        Self::new("local".into(), Route::InDaemon)
+        Self::new(Route::InDaemon)
     }
 
     /// `[user@]host[:port]`, reached as ssh_config says.
@@ -88,18 +76,14 @@ impl Host {
 
     /// A destination reached through `client`, whose settings and secrets many hosts can share.
     pub fn ssh_with(client: &ssh::Client, destination: ssh::Destination) -> Self {
-        Self::new(
-            destination.to_string(),
-            Route::Ssh(client.clone(), destination),
-        )
+        Self::new(Route::Ssh(client.clone(), destination))
     }
 
     /// Whatever a command such as `docker exec -i web` reaches. `/bin/sh` is added as its last
     /// word, and it must pass stdin and stdout through unchanged.
     pub fn via(argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let argv: Vec<OsString> = argv.into_iter().map(|word| word.as_ref().into()).collect();
-        let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-        Self::new(words.join(" "), Route::Via(argv))
+        Self::new(Route::Via(argv))
     }
 
     /// The name that reports and messages use.
@@ -154,6 +138,17 @@ impl Host {
         self.change(|settings| settings.timing.lease = lease)
     }
 
+    /// How long to go on logging in again when a connection is lost under its runs. The default is
+    /// 5 minutes, and zero is never. A run's deadline may end the wait for it sooner.
+    pub fn reconnect_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.timing.reconnect_timeout = timeout)
+    }
+
+    /// Tells `observer` the cause whenever that begins. It is called on a thread of its own.
+    pub fn on_reconnect(self, observer: impl Fn(&Failure) + Send + Sync + 'static) -> Self {
+        self.change(|settings| settings.on_reconnect = Some(Arc::new(observer)))
+    }
+
     /// How long an unused connection stays open.
     pub fn idle_timeout(self, timeout: Duration) -> Self {
         self.change(|settings| settings.timing.idle_timeout = timeout)
@@ -177,7 +172,7 @@ impl Host {
 
     /// [`connect`](Self::connect), for another identity's commands.
     pub fn connect_as(&self, identity: Identity) -> Result<Connected, Error> {
-        futures_lite::future::block_on(self.connect_async(identity))
+        block_on(self.connect_async(identity))
     }
 
     /// [`connect_as`](Self::connect_as) as a future. The login begins at once, and goes on while
@@ -186,12 +181,23 @@ impl Host {
         &self,
         identity: Identity,
     ) -> impl Future<Output = Result<Connected, Error>> + Send + use<> {
-        let mut command = self.command("bsup", Timeout::NONE);
-        command.identity(identity).only_connects = true;
-        let mut child = command.start();
+        let (link, origin) = (self.link(&identity), self.origin(&identity));
+        let handle = RunHandle::new(link, origin, false, Default::default());
+        handle.submit(Submission {
+            request: None,
+            input: Input::Written,
+            sinks: [None, None],
+            after: None,
+            lookup: None,
+        });
+        let mut child = Child::without_streams(Control { handle });
         async move {
             child.wait_async().await?;
-            Ok(child.control().run.connected())
+            Ok(child
+                .control()
+                .handle
+                .connected()
+                .expect("it has ended well"))
         }
     }
 
@@ -233,45 +239,49 @@ impl Host {
     }
 
     /// Closes every connection, and waits until that is done. Runs in progress become `unknown`,
-    /// and the target treats them as it does any lost controller. A later command reconnects.
+    /// and the target treats them as it does any lost controller's. A later command reconnects.
     pub fn close(&self) {
-        let links = std::mem::take(&mut *lock(&self.0.links));
-        let replaced = links.replaced.iter().filter_map(Weak::upgrade);
-        let threads: Vec<_> = links
-            .current
-            .into_values()
-            .chain(replaced)
-            .filter_map(|link| link.disconnect())
-            .collect();
-        for thread in threads {
-            let _ = thread.join();
+        let links = std::mem::take(&mut *lock(&self.0.links)).into_all();
+        links.iter().for_each(|link| link.close());
+        links.iter().for_each(|link| block_on(link.gone()));
+    }
+
+    /// Closes one identity's connection unless runs are using it. The future waits for its shim to
+    /// exit, as a step that deletes the account needs.
+    pub fn release_as(&self, identity: &Identity) -> impl Future<Output = ()> + Send + use<> {
+        let gone = lock(&self.0.links).remove_idle(identity).map(|link| {
+            link.close();
+            link.gone()
+        });
+        async move {
+            if let Some(gone) = gone {
+                gone.await;
+            }
         }
     }
 
-    /// Closes one identity's connection, and waits until its shim has gone.
-    pub fn close_as(&self, identity: &Identity) {
-        let link = lock(&self.0.links).current.remove(identity);
-        if let Some(thread) = link.and_then(|link| link.disconnect()) {
-            let _ = thread.join();
-        }
+    /// The job of the commands that are given no other.
+    pub fn job(&self) -> &Job {
+        self.0.job.get_or_init(Job::new)
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &HostSettings {
         &self.0.settings
     }
 
-    pub(crate) fn link(&self, identity: &Identity) -> Arc<Link> {
-        let mut links = lock(&self.0.links);
-        let open = || Arc::new(Link::new(self.0.settings.clone(), identity.clone()));
-        let Links { current, replaced } = &mut *links;
-        let link = current.entry(identity.clone()).or_insert_with(open);
-        if link.is_too_old() {
-            replaced.retain(|link| link.strong_count() > 0);
-            replaced.push(Arc::downgrade(&std::mem::replace(link, open())));
-        }
-        Arc::clone(link)
+    pub(super) fn link(&self, identity: &Identity) -> Arc<Link> {
+        lock(&self.0.links).get(&self.0.settings, identity)
     }
 }
+
+/// A host is equal to its clones, which share its connections.
+impl PartialEq for Host {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Host {}
 
 impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

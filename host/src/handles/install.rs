@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::engine::Input;
+use crate::driver::Input;
 use crate::launch::CACHE_FOLDERS;
 use crate::{Command, Host, Identity, Timeout};
 
 /// Where [`Host::install`] puts the shim. The name holds the protocol's version, so that
 /// controllers of two versions can share a fleet.
-pub const INSTALLED_SHIM: &str = "/usr/local/libexec/bsup-1";
-const _: () = assert!(bsup::VERSION == 1);
+pub const INSTALLED_SHIM: &str = "/usr/local/libexec/bsup-2";
+const _: () = assert!(bsup::VERSION == 2);
 
 const INSTALL: &str = r#"set -e; umask 022; folder=${1%/*}; mkdir -p "$folder"
 while :; do

@@ -8,57 +8,56 @@ use std::task::{Context, Poll, ready};
 use bsup::Stream;
 use futures_lite::future::block_on;
 
-use crate::Control;
+use crate::driver::{Reading, RunHandle};
 
 /// A command's input. It implements `Write`, the `AsyncWrite` of futures-io and, with the `tokio`
 /// feature, that of tokio. Writes fail with `BrokenPipe` once the run has ended.
 ///
-/// [`close`](Self::close) ends the input, as does an async shutdown. A plain drop depends on its use:
-///
-/// - After an async write, in a put, or in a panic, it cancels the run. An aborted task must not
-///   make half a file look whole.
-/// - Otherwise it ends the input as soon as anyone waits for the run or its output. If a writer on
-///   another thread fails, have it [cancel](Control::cancel) the run before it drops this.
+/// Once it has been written to, only [`close`](Self::close) or an async shutdown ends the input. A
+/// plain drop cancels the run, so that a writer that gave up can't make half its input look whole.
+/// Dropping it unused gives a program empty input, and cancels a put.
 #[derive(Debug)]
 pub struct ChildStdin {
-    control: Control,
+    handle: RunHandle,
     must_be_closed: bool,
 }
 
 impl ChildStdin {
-    pub(crate) fn new(control: &Control, must_be_closed: bool) -> Self {
+    pub(super) fn new(handle: &RunHandle, must_be_closed: bool) -> Self {
         Self {
-            control: control.clone(),
+            handle: handle.clone(),
             must_be_closed,
         }
     }
 
     /// Ends the input.
     pub fn close(self) {
-        self.control.run.end_input();
+        self.handle.end_input();
+    }
+
+    fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.must_be_closed = true;
+        self.handle.poll_write(context, bytes)
     }
 }
 
 impl Drop for ChildStdin {
     fn drop(&mut self) {
-        let run = &self.control.run;
         if std::thread::panicking() {
-            run.fail_input(&io::Error::other("its writer panicked"));
+            self.handle
+                .fail_input(&io::Error::other("its writer panicked"));
         } else if self.must_be_closed {
-            run.fail_input(&io::Error::other(
-                "its writer was dropped; call close or shutdown once all is written",
-            ));
+            let reason = "its writer was dropped; call close or shutdown once all is written";
+            self.handle.fail_input(&io::Error::other(reason));
         } else {
-            run.drop_input();
+            self.handle.drop_unused_input();
         }
     }
 }
 
 impl Write for ChildStdin {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        block_on(poll_fn(|context| {
-            self.control.run.poll_write(context, bytes)
-        }))
+        block_on(poll_fn(|context| self.poll_write(context, bytes)))
     }
 
     /// What has been written is already on its way.
@@ -72,12 +71,11 @@ macro_rules! async_write {
     ($trait:path, $close:ident) => {
         impl $trait for ChildStdin {
             fn poll_write(
-                mut self: Pin<&mut Self>,
+                self: Pin<&mut Self>,
                 context: &mut Context<'_>,
                 bytes: &[u8],
             ) -> Poll<io::Result<usize>> {
-                self.must_be_closed = true;
-                self.control.run.poll_write(context, bytes)
+                self.get_mut().poll_write(context, bytes)
             }
 
             fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -85,7 +83,7 @@ macro_rules! async_write {
             }
 
             fn $close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-                self.control.run.end_input();
+                self.handle.end_input();
                 Poll::Ready(Ok(()))
             }
         }
@@ -99,36 +97,50 @@ async_write!(tokio::io::AsyncWrite, poll_shutdown);
 /// A command's stdout or stderr. It implements `Read` and `BufRead`, their async forms in
 /// futures-io and, with the `tokio` feature, those in tokio.
 ///
-/// It ends when the run does, however that was: the report says whether the output is whole.
-#[derive(Debug)]
+/// It ends in an error unless the run ended by itself and none of the stream was dropped. So output
+/// that was cut off never looks complete, to the caller or to another run that it is fed to.
 pub struct ChildOutput {
-    control: Control,
+    handle: RunHandle,
     stream: Stream,
     taken: Vec<u8>,
     consumed: usize,
 }
 
 impl ChildOutput {
-    pub(crate) fn new(control: &Control, stream: Stream) -> Self {
+    pub(super) fn new(handle: &RunHandle, stream: Stream) -> Self {
         Self {
-            control: control.clone(),
+            handle: handle.clone(),
             stream,
             taken: Vec::new(),
             consumed: 0,
         }
     }
 
-    fn poll_fill(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    /// Changes who sets the pace, until the result is dropped.
+    pub(super) fn read_meanwhile(&self, reading: Reading) -> impl Send + use<> {
+        struct Restore(RunHandle, Stream, Reading);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                self.0.set_reading(self.1, self.2);
+            }
+        }
+        let before = self.handle.set_reading(self.stream, reading);
+        // A tail has a bound of its own.
+        if before != Reading::Paced {
+            self.handle.set_reading(self.stream, before);
+        }
+        Restore(self.handle.clone(), self.stream, before)
+    }
+
+    fn poll_fill(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.consumed == self.taken.len() {
             self.taken.clear();
             self.consumed = 0;
-            ready!(
-                self.control
-                    .run
-                    .poll_output(context, self.stream, &mut self.taken)
-            );
+            return self
+                .handle
+                .poll_output(context, self.stream, &mut self.taken);
         }
-        Poll::Ready(())
+        Poll::Ready(Ok(()))
     }
 
     fn available(&self) -> &[u8] {
@@ -145,18 +157,24 @@ impl ChildOutput {
         context: &mut Context<'_>,
         most: usize,
         copy: impl FnOnce(&[u8]),
-    ) -> Poll<usize> {
-        ready!(self.poll_fill(context));
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_fill(context))?;
         let count = self.available().len().min(most);
         copy(&self.available()[..count]);
         self.advance(count);
-        Poll::Ready(count)
+        Poll::Ready(Ok(count))
+    }
+}
+
+impl std::fmt::Debug for ChildOutput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} of {:?}", self.stream, self.handle)
     }
 }
 
 impl Drop for ChildOutput {
     fn drop(&mut self) {
-        self.control.run.discard_output(self.stream);
+        self.handle.set_reading(self.stream, Reading::Discarded);
     }
 }
 
@@ -169,7 +187,7 @@ impl Read for ChildOutput {
 impl BufRead for ChildOutput {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.available().is_empty() {
-            block_on(poll_fn(|context| self.poll_fill(context)));
+            block_on(poll_fn(|context| self.poll_fill(context)))?;
         }
         Ok(self.available())
     }
@@ -189,7 +207,6 @@ impl futures_lite::AsyncRead for ChildOutput {
         self.poll_copy(context, most, |bytes| {
             buffer[..bytes.len()].copy_from_slice(bytes)
         })
-        .map(Ok)
     }
 }
 
@@ -201,7 +218,7 @@ impl tokio::io::AsyncRead for ChildOutput {
         buffer: &mut tokio::io::ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         self.poll_copy(context, buffer.remaining(), |bytes| buffer.put_slice(bytes))
-            .map(|_| Ok(()))
+            .map_ok(drop)
     }
 }
 
@@ -213,7 +230,7 @@ macro_rules! async_buf_read {
                 context: &mut Context<'_>,
             ) -> Poll<io::Result<&[u8]>> {
                 let this = self.get_mut();
-                ready!(this.poll_fill(context));
+                ready!(this.poll_fill(context))?;
                 Poll::Ready(Ok(this.available()))
             }
 

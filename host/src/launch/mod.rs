@@ -1,5 +1,6 @@
 //! Getting from nothing to a running shim: transport, then sudo, then placement.
 
+mod caller;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzz;
 mod line;
@@ -16,9 +17,10 @@ use std::time::{Duration, Instant};
 use secrecy::SecretString;
 use secrecy::zeroize::Zeroizing;
 
-use crate::engine::later;
+use crate::time::later;
 use crate::transport::{Bell, Pipe, ProcessPipe};
 use crate::{ErrorKind, Failure, Identity, ssh};
+pub(crate) use caller::CallerState;
 pub(crate) use line::CACHE_FOLDERS;
 use line::Token;
 pub use shims::Shims;
@@ -38,6 +40,16 @@ pub(crate) enum Route {
 impl Route {
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Local | Self::InDaemon)
+    }
+}
+
+impl std::fmt::Display for Route {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Local | Self::InDaemon => f.write_str("local"),
+            Self::Ssh(_, destination) => destination.fmt(f),
+            Self::Via(words) => f.write_str(&words.join(" ".as_ref()).to_string_lossy()),
+        }
     }
 }
 
@@ -74,6 +86,34 @@ struct Opened {
     preamble: String,
 }
 
+/// Whether this host has been reached before.
+#[derive(Clone, Copy)]
+pub(crate) enum Attempt {
+    First,
+    /// A lost connection is being replaced, and no stage may take longer than this.
+    Again(Duration),
+}
+
+/// A launch whose transport is open.
+pub(crate) struct Begun {
+    opened: Opened,
+    startup: Startup,
+    attempt: Attempt,
+    span: tracing::Span,
+    host: String,
+    identity: Identity,
+}
+
+/// A pipe to a shim that has started.
+pub(crate) struct Launched {
+    pub(crate) pipe: Box<dyn Pipe>,
+    pub(crate) greeting: Greeting,
+}
+
+pub(crate) fn cancelled() -> Failure {
+    Failure::new(ErrorKind::Cancelled, "the caller closed the connection")
+}
+
 impl Launcher {
     pub(crate) fn new(route: Route) -> Self {
         Self {
@@ -91,24 +131,53 @@ impl Launcher {
         self.route.is_local()
     }
 
-    /// Starts a shim as `identity`. `interrupt` is asked whether to go on whenever `bell` rings.
-    pub(crate) fn launch(
+    /// Where commands run, for reports.
+    pub(crate) fn destination(&self) -> String {
+        self.route.to_string()
+    }
+
+    /// Opens the transport towards a shim for `identity`. Over SSH that includes the login.
+    pub(crate) fn begin(
         &self,
         host: &str,
         identity: &Identity,
-        bell: &Bell,
-        interrupt: &dyn Fn() -> Result<(), Failure>,
-    ) -> Result<(Box<dyn Pipe>, Greeting), Failure> {
-        let mut span = tracing::info_span!("connect", host).entered();
+        attempt: Attempt,
+    ) -> Result<Begun, Failure> {
+        let span = tracing::info_span!("connect", host);
         let token = Token::new();
         let sudo = self.sudo(identity, &token)?;
         let elevated = !sudo.is_empty();
-        let Opened {
-            mut pipe,
-            announces,
-            preamble,
-        } = self.open(sudo, &token)?;
-        let mut startup = Startup::new(token, announces, elevated);
+        let opened =
+            span.in_scope(|| self.open(sudo, &token, self.patience(Stage::Connecting, attempt)))?;
+        let startup = Startup::new(token, opened.announces, elevated);
+        Ok(Begun {
+            opened,
+            startup,
+            attempt,
+            span,
+            host: host.into(),
+            identity: identity.clone(),
+        })
+    }
+
+    /// Goes on until the shim has started. `wanted` is asked whether to, whenever `bell` rings.
+    pub(crate) fn complete(
+        &self,
+        begun: Begun,
+        bell: &Bell,
+        wanted: &dyn Fn() -> bool,
+    ) -> Result<Launched, Failure> {
+        let Begun {
+            opened: Opened {
+                mut pipe, preamble, ..
+            },
+            mut startup,
+            attempt,
+            span,
+            host,
+            identity,
+        } = begun;
+        let mut span = span.entered();
         // It may hold the password.
         let mut unwritten = Zeroizing::new(preamble.into_bytes());
         let mut buffer = vec![0; 1024];
@@ -116,7 +185,7 @@ impl Launcher {
         let mut deadline = Instant::now();
         loop {
             if stage.replace(startup.stage()) != Some(startup.stage()) {
-                let patience = self.patience(startup.stage());
+                let patience = self.patience(startup.stage(), attempt);
                 deadline = later(Instant::now(), patience);
                 span = match (startup.stage(), span.exit()) {
                     (Stage::Connecting, span) => span,
@@ -135,7 +204,7 @@ impl Launcher {
                     }
                     Event::Started(greeting) => {
                         tracing::info!(shim = %greeting.shim, "started");
-                        return Ok((pipe, greeting));
+                        return Ok(Launched { pipe, greeting });
                     }
                 }
                 continue;
@@ -156,12 +225,20 @@ impl Launcher {
                 _ if complained > 0 => {}
                 Err(error) if error.kind() == WouldBlock => {
                     if Instant::now() >= deadline {
-                        return Err(startup.timed_out(self.patience(startup.stage())));
+                        let mut failure =
+                            startup.timed_out(self.patience(startup.stage(), attempt));
+                        // It has worked before, so the network is the likely cause, and that may pass.
+                        if let Attempt::Again(_) = attempt {
+                            failure.kind = ErrorKind::Connect;
+                        }
+                        return Err(failure);
                     }
                     if let Some(ready) = pipe.readiness(!unwritten.is_empty()) {
                         bell.wait_or(ready, deadline);
                     }
-                    interrupt()?;
+                    if !wanted() {
+                        return Err(cancelled());
+                    }
                 }
                 _ => return Err(self.explain_end(&mut *pipe, &mut startup, &mut buffer)),
             }
@@ -206,14 +283,23 @@ impl Launcher {
         }
     }
 
-    fn patience(&self, stage: Stage) -> Duration {
-        match stage {
+    fn patience(&self, stage: Stage, attempt: Attempt) -> Duration {
+        let chosen = match stage {
             Stage::Connecting => self.connect_timeout,
             Stage::Elevating | Stage::Placing => self.elevate_timeout,
+        };
+        match attempt {
+            Attempt::First => chosen,
+            Attempt::Again(most) => chosen.min(most),
         }
     }
 
-    fn open(&self, mut argv: Vec<OsString>, token: &Token) -> Result<Opened, Failure> {
+    fn open(
+        &self,
+        mut argv: Vec<OsString>,
+        token: &Token,
+        patience: Duration,
+    ) -> Result<Opened, Failure> {
         let direct = argv.is_empty();
         let opened = |pipe, announces, preamble| {
             Ok(Opened {
@@ -248,11 +334,7 @@ impl Launcher {
                 opened(spawn(&argv, kind)?, false, String::new())
             }
             Route::Ssh(client, destination) => {
-                let pipe = client.open(
-                    destination,
-                    &line::for_shell(token, &argv)?,
-                    self.connect_timeout,
-                )?;
+                let pipe = client.open(destination, &line::for_shell(token, &argv)?, patience)?;
                 opened(pipe, true, String::new())
             }
             Route::Via(wrapper) if wrapper.is_empty() => Err(Failure::new(

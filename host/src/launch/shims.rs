@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use bsup::Cpu;
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 
 use crate::{ErrorKind, Failure};
 
@@ -92,7 +91,9 @@ impl Shims {
                     "{path:?} is not a program for {ours}; take it from a release archive"
                 )));
             }
-            let sha256 = format!("{:x}", Sha256::digest(&image));
+            let sha256 = hmac_sha256::Hash::hash(&image)
+                .map(|byte| format!("{byte:02x}"))
+                .concat();
             shims.push(Shim {
                 cpu,
                 sha256,

@@ -51,8 +51,12 @@ pub enum ErrorKind {
     Cancelled,
     /// The shim was told to stop by a signal.
     ShimSignaled,
-    /// The shim heard nothing from the controller for longer than the lease.
+    /// The run had been without a controller for as long as it was allowed.
     Lease,
+    /// The host restarted under the run.
+    Reboot,
+    /// The job's name has been used on this host for different work.
+    JobConflict,
     /// A process that supervised the run was killed or stopped.
     SupervisorLost,
     /// The command's input could not be read to its end.

@@ -43,6 +43,10 @@ struct Json<'a> {
     started_at: Option<String>,
     identity: Option<Cow<'a, str>>,
     destination: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<Cow<'a, str>>,
     check: Option<Check>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     steps: Cow<'a, [Report]>,
@@ -111,6 +115,8 @@ impl Serialize for Report {
             started_at: self.started_at.map(timestamp),
             identity: self.identity.as_deref().map(Cow::Borrowed),
             destination: self.destination.as_deref().map(Cow::Borrowed),
+            receipt: self.receipt.as_deref().map(Cow::Borrowed),
+            warning: self.warning.as_deref().map(Cow::Borrowed),
             check: self.check,
             steps: Cow::Borrowed(&self.steps),
             error: self.error.as_ref().map(Cow::Borrowed),
@@ -158,6 +164,9 @@ impl<'de> Deserialize<'de> for Report {
             started_at: started_at.transpose().map_err(D::Error::custom)?,
             identity: json.identity.map(Cow::into_owned),
             destination: json.destination.map(Cow::into_owned),
+            receipt: json.receipt.map(Cow::into_owned),
+            warning: json.warning.map(Cow::into_owned),
+            outlived: None,
             check: json.check,
             steps: json.steps.into_owned(),
             error: json.error.map(Cow::into_owned),

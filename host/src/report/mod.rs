@@ -142,6 +142,12 @@ pub struct Report {
     pub identity: Option<String>,
     /// Where it ran: `local`, an SSH destination, or the wrapper's command line.
     pub destination: Option<String>,
+    /// For an `unknown` outcome: how to [ask the target](crate::request::Follow::unknown) later.
+    pub receipt: Option<String>,
+    /// Something that the caller should know, and that does not make the run any less `ok`.
+    pub warning: Option<String>,
+    /// Descendants that ended after the command did, or that it never waited for. It is not in JSON.
+    pub outlived: Option<u32>,
     /// The health check's verdict, in a rollout that has one.
     pub check: Option<Check>,
     /// A result for each step, in a rollout of steps.
@@ -176,6 +182,9 @@ impl Report {
             started_at: None,
             identity: None,
             destination: None,
+            receipt: None,
+            warning: None,
+            outlived: None,
             check: None,
             steps: Vec::new(),
             error,
@@ -205,7 +214,11 @@ impl Report {
                 self.steps.iter().any(Self::may_have_run)
             }
             // One that is cancelled while it waits its turn has no duration.
-            Outcome::Cancelled => self.wall.is_some() || self.steps.iter().any(Self::may_have_run),
+            Outcome::Cancelled => {
+                self.wall.is_some()
+                    || self.started_at.is_some()
+                    || self.steps.iter().any(Self::may_have_run)
+            }
             _ => true,
         }
     }

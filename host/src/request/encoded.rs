@@ -15,6 +15,8 @@ use crate::report::Failure;
 pub(crate) struct Context {
     /// The target is this machine.
     pub(crate) local: bool,
+    /// The run outlasts its connection, unless it says otherwise.
+    pub(crate) goes_on: bool,
     /// Whether stdout, and stderr, are held in memory until the run ends.
     pub(crate) collected: [bool; 2],
 }
@@ -30,8 +32,15 @@ pub(crate) struct Encoded {
 
 /// Rounds up, so that no limit comes early.
 pub(crate) fn milliseconds(duration: Duration) -> u64 {
-    let rounded = duration.as_nanos().div_ceil(1_000_000);
-    rounded.min(u128::from(u64::MAX - 1)) as u64
+    duration
+        .as_nanos()
+        .div_ceil(1_000_000)
+        .try_into()
+        .unwrap_or(u64::MAX)
+}
+
+fn too_long() -> Failure {
+    invalid("the arguments and environment take more than 8 MiB; send the data as input")
 }
 
 impl Context {
@@ -59,15 +68,33 @@ impl Encoded {
                 ));
             }
             if self.text.len() + part.len() >= MAX_TEXT {
-                return Err(invalid(
-                    "the arguments and environment take more than 8 MiB; send the data as input",
-                ));
+                return Err(too_long());
             }
             self.text.extend_from_slice(part.as_bytes());
         }
         self.text.push(0);
         self.fields.text_len = self.text.len() as u32;
         Ok(())
+    }
+
+    /// Puts the strings of `added` first, since arguments must come last.
+    pub(crate) fn prepend(&mut self, added: Self) -> Result<(), Failure> {
+        self.text.splice(..0, added.text);
+        self.fields.text_len = self.text.len() as u32;
+        if self.text.len() > MAX_TEXT {
+            Err(too_long())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether the output and the result may be those of a run that another request started.
+    pub(crate) fn may_follow(&self) -> bool {
+        self.fields.digest.is_some()
+            || matches!(
+                self.fields.action,
+                bsup::Action::Follow | bsup::Action::Stop
+            )
     }
 
     /// The strings of one field.
@@ -90,7 +117,7 @@ impl Encoded {
         context: Context,
     ) -> Result<(), Failure> {
         self.bounded_unasked[index] = chosen.is_none() && context.collected[index];
-        self.fields.keep[index] = match chosen {
+        *[&mut self.fields.stdout, &mut self.fields.stderr][index] = match chosen {
             Some(Capture::Tail(bytes)) if bytes > MAX_TAIL => {
                 return Err(invalid(
                     "a tail can't be longer than 1 GiB; ask for less, or stream the output",

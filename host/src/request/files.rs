@@ -56,6 +56,7 @@ impl Put {
         }
         encoded.fields.action = bsup::Action::Put;
         encoded.fields.mode = self.mode;
+        encoded.fields.in_place = self.in_place;
         push_path(&self.path, directory, context, encoded)
     }
 }

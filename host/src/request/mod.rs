@@ -18,8 +18,10 @@
 
 mod encoded;
 mod files;
+mod job;
 mod options;
 mod program;
+mod receipts;
 mod word;
 
 use std::fmt;
@@ -29,11 +31,14 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use encoded::{Context, Encoded, milliseconds};
 pub use files::{Get, Put};
+pub use job::{Job, JobStep};
+pub(crate) use job::{Label, shortened};
 pub use options::{
     Capture, Environment, Identity, Leftovers, OnDisconnect, OutputStream, Pty, Timeout,
 };
 pub(crate) use program::program_setters;
 pub use program::{Program, Variable};
+pub use receipts::{Follow, List, RunReference};
 pub use word::Word;
 
 use crate::report::{ErrorKind, Failure};
@@ -69,10 +74,17 @@ pub enum Action {
     Put(Put),
     /// Sends a file as the run's stdout.
     Get(Get),
+    /// Follows an earlier run.
+    Follow(Follow),
+    /// Lists the receipts of earlier runs.
+    List(List),
 }
 
 impl Request {
     const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+
+    /// How long a run with no deadline goes on when nobody comes back for it.
+    const DEFAULT_UNATTENDED: Duration = Duration::from_secs(60 * 60);
 
     /// A request with every other option at its default.
     pub fn new(action: impl Into<Action>, timeout: impl Into<Timeout>) -> Self {
@@ -91,7 +103,31 @@ impl Request {
         match &self.action {
             Action::Execute(program) => program.argv.first().map_or("".as_ref(), |word| word),
             Action::Put(Put { path, .. }) | Action::Get(Get { path, .. }) => path,
+            Action::Follow(follow) => follow.summary.as_ref(),
+            Action::List(_) => "the receipts".as_ref(),
         }
+    }
+
+    /// One line of at most 300 bytes that says what it does. It has arguments, and no variables.
+    pub fn summary(&self) -> String {
+        const MOST: usize = 300;
+        let (verb, words) = match &self.action {
+            Action::Execute(program) => (None, &program.argv[..]),
+            Action::Put(put) => (Some("put"), std::slice::from_ref(&put.path)),
+            Action::Get(get) => (Some("get"), std::slice::from_ref(&get.path)),
+            Action::Follow(_) | Action::List(_) => return self.subject().to_string_lossy().into(),
+        };
+        let shown = words.iter().take(MOST).map(|word| {
+            let start: String = word.to_string_lossy().chars().take(MOST).collect();
+            let plain = !start.is_empty()
+                && !start.contains(|c: char| c.is_whitespace() || c.is_control() || c == '"');
+            if plain { start } else { format!("{start:?}") }
+        });
+        let mut line = Vec::from_iter(verb.map(String::from).into_iter().chain(shown)).join(" ");
+        if line.len() > MOST {
+            line.replace_range(line.floor_char_boundary(MOST - 3).., "...");
+        }
+        line
     }
 
     /// Finds what would make the request invalid on any host. Starting it checks this too.
@@ -116,7 +152,15 @@ impl Request {
         let mut encoded = Encoded::default();
         encoded.fields.timeout_ms = self.timeout.map(milliseconds);
         encoded.fields.grace_ms = milliseconds(self.grace.unwrap_or(Self::DEFAULT_GRACE));
-        encoded.fields.finish_on_disconnect = self.on_disconnect == Some(OnDisconnect::Finish);
+        encoded.fields.unattended_ms = milliseconds(match self.on_disconnect {
+            Some(OnDisconnect::Stop) => Duration::ZERO,
+            Some(OnDisconnect::Finish) => Duration::MAX,
+            Some(OnDisconnect::StopAfter(time)) => time,
+            None if !context.goes_on => Duration::ZERO,
+            None => self
+                .timeout
+                .map_or(Self::DEFAULT_UNATTENDED, |_| Duration::MAX),
+        });
         let directory = self.directory.as_deref();
         match &self.action {
             Action::Execute(program) => {
@@ -125,6 +169,8 @@ impl Request {
             }
             Action::Put(put) => put.encode(directory, context, &mut encoded),
             Action::Get(get) => get.encode(directory, context, &mut encoded),
+            Action::Follow(follow) => follow.encode(context, &mut encoded),
+            Action::List(list) => list.encode(context, &mut encoded),
         }?;
         Ok(encoded)
     }
@@ -148,6 +194,18 @@ impl From<Get> for Action {
     }
 }
 
+impl From<Follow> for Action {
+    fn from(follow: Follow) -> Self {
+        Self::Follow(follow)
+    }
+}
+
+impl From<List> for Action {
+    fn from(list: List) -> Self {
+        Self::List(list)
+    }
+}
+
 /// Arguments and variables are left out, since they may hold secrets.
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -155,6 +213,8 @@ impl fmt::Debug for Request {
             Action::Execute(_) => "Execute",
             Action::Put(_) => "Put",
             Action::Get(_) => "Get",
+            Action::Follow(_) => "Follow",
+            Action::List(_) => "List",
         };
         f.debug_tuple(name)
             .field(&self.subject())

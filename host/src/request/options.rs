@@ -153,14 +153,18 @@ pub enum Leftovers {
 }
 
 /// What becomes of a run when the controller is lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// With none of these chosen, a remote run goes on to its end or its deadline, or for an hour if it
+/// has no deadline. One on this machine is stopped. No run ever sees a false end of its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnDisconnect {
     /// It is stopped.
-    #[default]
     Stop,
-    /// If its input is complete, it goes on to its end or deadline, with its output dropped.
+    /// It goes on to its end or its deadline, however long that takes.
     Finish,
+    /// It is stopped once it has been without a controller for this long.
+    StopAfter(Duration),
 }
 
 /// Which of a command's streams are pseudo-terminals. Bytes pass through them unchanged.
@@ -170,8 +174,8 @@ pub enum Pty {
     /// None: all three are pipes.
     #[default]
     None,
-    /// Stdout and stderr, each its own.
+    /// Stdout and stderr, each its own. There is no controlling terminal.
     Output,
-    /// Stdin too.
+    /// Stdin and stderr are the command's controlling terminal, and stdout is a second terminal.
     InputAndOutput,
 }

@@ -1,5 +1,6 @@
 //! Running a program. Each option has its field, its encoding and its builder method here.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -114,6 +115,7 @@ impl Program {
         fields.kill_leftovers = limited || self.leftovers == Some(Leftovers::Kill);
         fields.pty_input = self.pty == Pty::InputAndOutput;
         fields.pty_output = self.pty != Pty::None;
+        (fields.terminal_rows, fields.terminal_columns) = self.terminal_size.unwrap_or((24, 80));
         fields.cpu_ms = self.cpu_time.map(milliseconds);
         fields.max_procs = self.max_procs;
 
@@ -123,9 +125,16 @@ impl Program {
         arguments.try_for_each(|argument| encoded.push(Field::Argument, &[argument]))
     }
 
+    /// The change that counts for each name.
+    pub(super) fn latest_variables(&self) -> BTreeMap<&Word, &Variable> {
+        self.variables
+            .iter()
+            .map(|(name, change)| (name, change))
+            .collect()
+    }
+
     fn encode_variables(&self, encoded: &mut Encoded) -> Result<(), Failure> {
-        let latest = self.variables.iter().map(|(name, change)| (name, change));
-        for (name, change) in std::collections::BTreeMap::from_iter(latest) {
+        for (name, change) in self.latest_variables() {
             if name.is_empty() || name.as_bytes().contains(&b'=') {
                 let reason = format!("{name:?} can't name a variable; use a name without =");
                 return Err(invalid(reason));
@@ -133,6 +142,10 @@ impl Program {
             match change {
                 Variable::Set(value) => encoded.push(Field::Variable, &[name, "=".as_ref(), value]),
                 Variable::Removed => encoded.push(Field::Variable, &[name]),
+                // The caller has it, and so may well have meant its own value.
+                Variable::Passed if std::env::var_os(name).is_some() => {
+                    encoded.push(Field::Required, &[name])
+                }
                 Variable::Passed => encoded.push(Field::Passed, &[name]),
             }?;
         }
@@ -291,10 +304,12 @@ macro_rules! program_setters {
             })
         }
 
-        /// Stops the run when it would have more processes at once than this, the command included.
+        /// Kills the run, with no grace, once it has more processes at once than this, the command
+        /// included.
         ///
-        /// Threads and other runs don't count. It needs Linux 5.5 and implies [`Leftovers::Kill`].
-        /// Unless the shim is root, the command can't gain privilege through set-id programs.
+        /// Threads and other runs don't count, and below the limit the command runs as it would
+        /// without one. The count follows the forks by a few milliseconds, so it can miss a shorter
+        /// excess. It implies [`Leftovers::Kill`].
         pub fn max_procs(&mut self, limit: u32) -> &mut Self {
             self.set_program("a limit on processes", |program| {
                 program.max_procs = Some(limit)

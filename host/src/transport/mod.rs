@@ -44,7 +44,7 @@ pub(crate) trait Pipe: Send {
         false
     }
 
-    /// Closes the pipe and lets the program take its time to end, where a drop would not.
+    /// Closes the pipe once what was written has gone through, and lets the program live on.
     fn release(self: Box<Self>) {}
 }
 

@@ -155,7 +155,19 @@ impl Pipe for ProcessPipe {
     }
 
     fn release(mut self: Box<Self>) {
-        self.child.take().into_iter().for_each(reap_later);
+        let _ = shutdown(&self.data, Shutdown::Write);
+        let closed = self.await_close();
+        let Some(mut child) = self.child.take() else {
+            return;
+        };
+        if !closed {
+            // It ends an ssh that is stuck in a dead network, and a shim takes it for the disconnect
+            // that it is.
+            let _ = kill_process_group(Pid::from_child(&child), Signal::HUP);
+        }
+        if !matches!(child.try_wait(), Ok(Some(_))) {
+            reap_later(child);
+        }
     }
 }
 

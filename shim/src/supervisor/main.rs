@@ -2,6 +2,7 @@
 #![no_std]
 #![no_main]
 
+mod audit;
 mod cache;
 mod failure;
 mod files;
@@ -9,7 +10,9 @@ mod keep;
 mod orders;
 mod packets;
 mod poll;
+mod receipts;
 mod request_text;
+mod ring;
 mod serve;
 mod sys;
 mod terminal;
@@ -20,8 +23,8 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior, setsid};
 
 use sys::{SignalQueue, Strings, stderr, stdin, stdout};
 
-const VERSION: &str = concat!("bsup ", env!("CARGO_PKG_VERSION"), " (protocol 1)\n");
-const _: () = assert!(bsup::VERSION == 1);
+const VERSION: &str = concat!("bsup ", env!("CARGO_PKG_VERSION"), " (protocol 2)\n");
+const _: () = assert!(bsup::VERSION == 2);
 
 const HELP: &str = "\
 bsup runs commands for a controller, such as bsupctl, and enforces their limits.
@@ -77,7 +80,7 @@ fn main(mut arguments: Strings, environment: Strings, closed: rustix::io::Result
         exit_with("bsup: clock_gettime failed; allow that system call\n", 1);
     }
     match serve::serve(options) {
-        Ok(()) => sys::exit(0),
+        Ok(code) => sys::exit(code),
         Err(message) => exit_with(message, 1),
     }
 }

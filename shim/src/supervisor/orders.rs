@@ -1,6 +1,6 @@
 //! What the server and a keeper say to each other, one packet at a time.
 
-use bsup::{Finished, MAX_CONTROL, Malformed, Reader, Request, Stop, Words};
+use bsup::{Finished, MAX_CONTROL, Malformed, Reader, Request, Stop, Writer};
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::io::Result;
 
@@ -69,19 +69,16 @@ pub enum Notice {
 
 impl Order {
     pub fn send(&self, socket: BorrowedFd, files: Option<RunFiles<BorrowedFd>>) -> Result<()> {
-        let mut words = Words::default();
-        words.put(&match *self {
-            Self::Start(_) => [0, 0, 0],
-            Self::CloseInput => [1, 0, 0],
-            Self::Stop { why, now } => [2, why as u64, now.into()],
-            Self::Signal(number) => [3, number.into(), 0],
-            Self::EndDrain => [4, 0, 0],
-        });
-        if let Self::Start(request) = self {
-            request.write(&mut words);
-        }
+        let to = &mut Writer::default();
+        match *self {
+            Self::Start(request) => to.field(1, &Some(request)),
+            Self::Stop { why, now } => to.field(2, &Some(why)).field(3, &now),
+            Self::Signal(number) => to.field(4, &Some(number)),
+            Self::CloseInput => to.field(5, &true),
+            Self::EndDrain => to.field(6, &true),
+        };
         let fds = files.map(RunFiles::into_list).unwrap_or_default();
-        send(socket, words.as_bytes(), &fds)
+        send(socket, to.as_bytes(), &fds)
     }
 
     /// `None` means that the server has gone. A start lacks its files if we had no room for them.
@@ -92,44 +89,48 @@ impl Order {
         Some((order, RunFiles::from_list(fds)))
     }
 
-    fn read(words: &mut Reader) -> core::result::Result<Self, Malformed> {
-        Ok(match (words.word()?, words.word()?, words.flag()?) {
-            (0, ..) => Self::Start(Request::read(words)?),
-            (1, ..) => Self::CloseInput,
-            (2, why, now) => Self::Stop {
-                why: why.try_into()?,
-                now,
-            },
-            (3, number, _) => Self::Signal(number as u8),
-            _ => Self::EndDrain,
+    fn read(from: &mut Reader) -> core::result::Result<Self, Malformed> {
+        Ok(if let Some(request) = from.field(1)? {
+            Self::Start(request)
+        } else if let Some(why) = from.field(2)? {
+            Self::Stop {
+                why,
+                now: from.field(3)?,
+            }
+        } else if let Some(number) = from.field(4)? {
+            Self::Signal(number)
+        } else if from.field(5)? {
+            Self::CloseInput
+        } else if from.field(6)? {
+            Self::EndDrain
+        } else {
+            return Err(Malformed);
         })
     }
 }
 
 impl Notice {
     pub fn send(&self, socket: BorrowedFd) {
-        let mut words = Words::default();
+        let to = &mut Writer::default();
         match self {
-            Self::Draining => words.put(&[2]),
-            Self::Done { reusable, result } => {
-                words.put(&[(*reusable).into()]);
-                result.write(&mut words);
-            }
-        }
+            Self::Draining => to.field(1, &true),
+            Self::Done { reusable, result } => to.field(2, &Some(*reusable)).field(3, result),
+        };
         // If the server has gone, the next receive says so.
-        let _ = send(socket, words.as_bytes(), &[]);
+        let _ = send(socket, to.as_bytes(), &[]);
     }
 
     /// `None` means that the keeper and the guard have both gone.
     pub fn receive(socket: BorrowedFd) -> Option<Self> {
         let mut buffer = [0; MAX_CONTROL];
-        let mut words = Reader(receive(socket, &mut buffer).bytes);
-        Some(match words.word().ok()? {
-            2 => Self::Draining,
-            reusable => Self::Done {
-                reusable: reusable == 1,
-                result: Finished::read(&mut words).ok()?,
-            },
+        let from = &mut Reader(receive(socket, &mut buffer).bytes);
+        if from.field(1).ok()? {
+            return Some(Self::Draining);
+        }
+        let reusable = from.field::<Option<bool>>(2).ok()??;
+        Some(Self::Done {
+            reusable,
+            result: from.field(3).ok()?,
         })
     }
 }

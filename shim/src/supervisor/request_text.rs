@@ -29,6 +29,15 @@ impl<'a> RequestText<'a> {
         fields(self.0)
     }
 
+    /// The tag of the first string that this version can't read, if there is one.
+    pub fn unknown_tag(self) -> Option<u8> {
+        let known: usize = self
+            .fields()
+            .map(|(_, string)| string.count_bytes() + 2)
+            .sum();
+        self.0.get(known).copied()
+    }
+
     /// The first string of a field. The search ends at the first argument, since arguments come
     /// last and there may be a great many.
     pub fn first(self, wanted: Field) -> Option<&'a CStr> {

@@ -37,7 +37,6 @@ pub fn make_transparent(terminal: &OwnedFd, input: bool) -> Result<()> {
 }
 
 /// Sets the size that programs are told, in characters.
-#[expect(dead_code)]
 pub fn set_size(terminal: &OwnedFd, rows: u16, columns: u16) -> Result<()> {
     let size = Winsize {
         ws_row: rows,

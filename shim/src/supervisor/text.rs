@@ -6,7 +6,11 @@ use rustix::process::Pid;
 
 /// The value of a string of decimal digits.
 pub fn number(digits: &[u8]) -> Option<u32> {
-    str::from_utf8(digits).ok()?.parse().ok()
+    let add = |sum: u32, digit: &u8| {
+        sum.checked_mul(10)?
+            .checked_add(char::from(*digit).to_digit(10)?)
+    };
+    digits.first().and(digits.iter().try_fold(0, add))
 }
 
 /// The process id that a string of decimal digits names. Zero names none.
@@ -29,11 +33,23 @@ impl Path {
         self
     }
 
-    pub fn push_number(&mut self, number: u32) -> &mut Self {
+    pub fn push_number(&mut self, number: impl Into<u64>) -> &mut Self {
+        let number = number.into();
         if number >= 10 {
             self.push_number(number / 10);
         }
         self.push(&[b'0' + (number % 10) as u8])
+    }
+
+    pub fn push_hex(&mut self, bytes: &[u8]) -> &mut Self {
+        for byte in bytes {
+            self.push(&[byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]));
+        }
+        self
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn push_pid(&mut self, pid: Pid) -> &mut Self {

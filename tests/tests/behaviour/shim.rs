@@ -77,10 +77,10 @@ fn the_shim_refuses_a_controller_of_another_version_and_names_both() {
             .read_exact(&mut greeting)
             .unwrap();
         let mut reply = Sentinel::decode(&greeting).unwrap().nonce.to_vec();
-        let hello = ToShim::Hello {
+        let hello = ToShim::Hello(bsup::Hello {
             version: 77,
-            lease_ms: None,
-        };
+            ..Default::default()
+        });
         hello.encode(Slot::default(), &mut |header, payload| {
             reply.extend([&header, payload].concat())
         });

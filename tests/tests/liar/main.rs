@@ -126,8 +126,13 @@ fn frames_for_other_runs_are_refused() {
 fn frames_that_no_shim_sends_are_refused() {
     in_a_world(|_| {
         assert_breaks_the_protocol(|slot| header(Kind::StdinEnd, slot, 0).into());
-        assert_breaks_the_protocol(|slot| header(Kind::Finished, slot, 0).into());
-        assert_breaks_the_protocol(|slot| frame(slot, &ToController::StdinCredit(u32::MAX)));
+        assert_breaks_the_protocol(|slot| {
+            [&header(Kind::Finished, slot, 3)[..], &[99, 0, 0]].concat()
+        });
+        assert_breaks_the_protocol(|slot| frame(slot, &ToController::Welcome { resumed: true }));
+        assert_breaks_the_protocol(|slot| frame(slot, &ToController::StdinFrom(0)));
+        assert_breaks_the_protocol(|slot| frame(slot, &ToController::Held { unrecorded: false }));
+        assert_breaks_the_protocol(|slot| frame(slot, &ToController::StdinCredit(u64::MAX)));
         assert_breaks_the_protocol(|_| sentinel().into());
     });
 }
@@ -288,8 +293,15 @@ fn output_that_nobody_reads_does_not_pile_up() {
         let lie = mid_run(|liar, slot| flood(&liar.out, &output(slot, Stream::Stdout)));
         let report = against(lie, |host| {
             let mut child = host.command("true", Timeout::NONE).spawn();
-            let report = child.wait().unwrap_or_else(Error::into_report);
-            let held = io::copy(&mut child.stdout.take().unwrap(), &mut io::sink()).unwrap();
+            let report = child.control().wait().unwrap_or_else(Error::into_report);
+            let mut held = Vec::new();
+            child
+                .stdout
+                .take()
+                .unwrap()
+                .read_to_end(&mut held)
+                .unwrap_err();
+            let held = held.len() as u64;
             assert!((WINDOW..=WINDOW + FINAL_CREDIT).contains(&held), "{held}");
             report
         });

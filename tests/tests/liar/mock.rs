@@ -124,7 +124,9 @@ pub fn against(
     let report = thread::scope(|scope| {
         // Most lies end with a write that fails.
         scope.spawn(|| lie(&mut Liar::answer().unwrap()));
-        let host = Host::via(["sh", "-c", WRAPPER]).named("liar");
+        let host = Host::via(["sh", "-c", WRAPPER])
+            .named("liar")
+            .reconnect_timeout(Duration::ZERO);
         contained(|| ask(host))
     });
     assert_eq!(fs::read("/run/liar/calls").unwrap(), b"\n", "{report:?}");

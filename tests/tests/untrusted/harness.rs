@@ -120,6 +120,7 @@ fn each_fault_has_its_bit_and_its_line() {
             196,
             &["2 leftover processes"],
         );
+        expect("./subject zombie", b"", 196, &["never waited for"]);
         // The child may be caught before its end, and is then a leftover too.
         let forked = bsupctl("saferun -p0 ./subject serial 1", b"");
         assert_eq!(forked.status.code().map(|code| code & !4), Some(200));

@@ -3,6 +3,7 @@
 mod harness;
 mod limits;
 mod options;
+mod terminals;
 mod trees;
 
 use std::fs::{self, File};

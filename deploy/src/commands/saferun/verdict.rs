@@ -107,8 +107,12 @@ impl Verdict {
                 );
             }
         }
+        // A child that has exited needs no killing, but is a leftover if nobody waited for it.
+        let killed = report.killed.unwrap_or(0);
+        let ended = report.outlived.map(|count| count.saturating_sub(killed));
         for (count, fate) in [
             (report.killed, "killed"),
+            (ended, "ended, and never waited for"),
             (report.survivors, "still running"),
         ] {
             if let Some(count @ 1..) = count {

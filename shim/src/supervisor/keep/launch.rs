@@ -19,7 +19,7 @@ use crate::sys::{
     self, MappedVec, Mapping, SharedRunState, Streams, StringPointer, stderr, stdin, stdout,
 };
 use crate::text::{Path, number};
-use crate::transfer;
+use crate::{receipts, transfer};
 
 const BASIC_VARIABLES: &[u8] = b"PATH HOME USER LOGNAME SHELL LANG TMPDIR TERM";
 
@@ -84,7 +84,7 @@ impl Launcher {
         if request.action == Action::Execute {
             return self.launch_command(request, files, limit_setup, watch);
         }
-        let data = (*request, self.context.shared);
+        let data = (*request, self.context);
         let leader = sys::fork_with_file(
             files.streams.borrow(),
             files.text.as_fd(),
@@ -108,6 +108,10 @@ impl Launcher {
             text.fields()
                 .filter_map(move |(field, string)| (field == wanted).then_some(string))
         };
+        let environment = self.context.options.environment;
+        if strings(Field::Required).any(|name| environment.value_of(name.to_bytes()).is_none()) {
+            return Err((Step::Variable, Errno::NOENT));
+        }
         let inherited = self
             .context
             .options
@@ -158,12 +162,16 @@ impl Launcher {
 }
 
 /// The main function of a transfer's process.
-fn run_transfer(text_file: OwnedFd, (request, shared): (Request, &SharedRunState)) {
+fn run_transfer(text_file: OwnedFd, (request, context): (Request, Context)) {
+    let shared = context.shared;
     let mut memory = Mapping::EMPTY;
     let transferred = RequestText::read(&request, &text_file, &mut memory).and_then(|text| {
         child::enter_run(text, shared, None)?;
         child::finish_setup(text)?;
-        transfer::run(&request, text, shared)
+        match request.action {
+            Action::List => receipts::list(context.options.environment, request.only_job),
+            _ => transfer::run(&request, text, shared),
+        }
     });
     if let Err(failure) = transferred {
         child::exit_with(failure, shared);
@@ -273,5 +281,6 @@ fn is_inherited(name: &[u8], request: &Request, text: RequestText) -> bool {
             name.starts_with(b"LC_") || BASIC_VARIABLES.split(|&b| b == b' ').any(|b| b == name)
         }
     };
-    (by_default || named_as(Field::Passed)) && !named_as(Field::Variable)
+    (by_default || named_as(Field::Passed) || named_as(Field::Required))
+        && !named_as(Field::Variable)
 }

@@ -211,6 +211,7 @@ impl<'a> RunWatcher<'a> {
     }
 
     fn note_descendant_end(&mut self, ending: Ending) {
+        self.result.outlived += u32::from(self.leader.is_none());
         if let (Phase::Killing(_), Ending::Signaled(9)) = (self.phase, ending) {
             self.reaped_after_kill += 1;
         }

@@ -49,6 +49,12 @@ pub fn open_peer(master: &OwnedFd) -> Result<OwnedFd> {
     )
 }
 
+/// Makes a second pair of ends for a terminal.
+pub fn share_terminal(master: &OwnedFd) -> Result<Ends> {
+    let ours = rustix::io::fcntl_dupfd_cloexec(master, 3)?;
+    open_peer(master).map(|theirs| Ends { ours, theirs })
+}
+
 fn open_terminal(direction: Direction) -> Result<(OwnedFd, OwnedFd)> {
     let master = files::open(CWD, c"/dev/ptmx", OFlags::RDWR)?;
     unlockpt(&master)?;

@@ -14,12 +14,15 @@ pub struct Echo {
     recent: u128,
 }
 
+pub fn new_nonce() -> Result<Nonce, &'static str> {
+    let mut nonce = Nonce::default();
+    getrandom::fill(&mut nonce).map_err(|_| "bsup: getrandom failed; allow that system call\n")?;
+    Ok(nonce)
+}
+
 impl Echo {
     /// Writes the sentinel.
-    pub fn greet(outbox: &mut Outbox) -> Result<Self, &'static str> {
-        let mut nonce = Nonce::default();
-        getrandom::fill(&mut nonce)
-            .map_err(|_| "bsup: getrandom failed; allow that system call\n")?;
+    pub fn greet(nonce: Nonce, outbox: &mut Outbox) -> Result<Self, &'static str> {
         for stream in [stdin(), stdout()] {
             ioctl_fionbio(stream, true).map_err(|_| "bsup: stdin and stdout must be open\n")?;
         }
@@ -54,9 +57,9 @@ impl Echo {
 pub fn name_versions(theirs: u16) {
     let mut line = Path::new();
     line.push(b"bsup: this shim speaks protocol ")
-        .push_number(bsup::VERSION.into());
+        .push_number(bsup::VERSION);
     line.push(b" and the controller protocol ")
-        .push_number(theirs.into());
+        .push_number(theirs);
     line.push(b"; use the shim of the controller's release\n");
     let _ = rustix::io::write(stderr(), line.finish().to_bytes());
 }

@@ -7,14 +7,15 @@ use rustix::io::{Result, ioctl_fionread};
 
 use super::ends::{self, BULK_AFTER, Direction};
 use super::outbox::Outbox;
-use super::ring::Ring;
+use crate::ring::Ring;
 use crate::sys;
 use crate::terminal::{END, ESCAPE};
 
 /// A terminal cuts lines at 4,096 bytes, so input is handed over in smaller parts.
 const TYPED_AT_ONCE: usize = 1024;
 
-/// A terminal's end of input is used up by one read, so it is given this many times.
+/// A terminal's end of input is used up by one read, so this many are typed at a time, and more
+/// whenever the command has used some up.
 const ENDS_TYPED: usize = 256;
 
 pub struct Input {
@@ -29,7 +30,8 @@ pub struct Input {
     may_grow: bool,
     /// The controller has ended the input.
     pub complete: bool,
-    ends_typed: bool,
+    /// The request has been sent again, and the controller waits to hear how much input arrived.
+    pub owes_offset: bool,
     /// Bytes that have been written, or moved to `typed`.
     passed: u64,
     /// How many of those have been credited to the controller.
@@ -46,7 +48,7 @@ impl Input {
             terminal,
             may_grow: may_grow && !terminal,
             complete: false,
-            ends_typed: false,
+            owes_offset: false,
             passed: 0,
             credited: 0,
         }
@@ -74,6 +76,11 @@ impl Input {
 
     pub fn writer(&self) -> Option<BorrowedFd<'_>> {
         self.writer.as_ref().map(AsFd::as_fd)
+    }
+
+    /// The master side of the terminal, if the input is one.
+    pub fn terminal(&self) -> Option<&OwnedFd> {
+        self.writer.as_ref().filter(|_| self.terminal)
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -141,10 +148,9 @@ impl Input {
         }
         let ends = match part.last() {
             Some(&last) => usize::from(last != b'\n'),
-            None if self.complete && !self.ends_typed => ENDS_TYPED,
+            None if self.complete => ENDS_TYPED,
             None => 0,
         };
-        self.ends_typed |= ends == ENDS_TYPED;
         for _ in 0..ends {
             let _ = self.typed.push(&[END]);
         }
@@ -154,14 +160,17 @@ impl Input {
     }
 
     pub fn owes_credit(&self) -> bool {
-        self.passed - self.credited >= WINDOW / 4
+        self.owes_offset || self.passed - self.credited >= WINDOW / 4
     }
 
     pub fn send_credit(&mut self, slot: Slot, outbox: &mut Outbox) {
-        let owed = self.passed - self.credited;
-        if self.owes_credit() && outbox.push(slot, &ToController::StdinCredit(owed as u32)) {
-            self.credited = self.passed;
+        if !self.owes_credit() || !outbox.push(slot, &ToController::StdinCredit(self.passed)) {
+            return;
         }
+        self.credited = self.passed;
+        let received = self.passed + self.pending.len() as u64;
+        self.owes_offset =
+            self.owes_offset && !outbox.push(slot, &ToController::StdinFrom(received));
     }
 
     /// Ends the stream with the run. Returns how many bytes the command read.
@@ -175,7 +184,8 @@ impl Input {
                 // A terminal holds less than this many lines.
                 for _ in 0..1 << 17 {
                     self.write();
-                    let Ok((line, _)) = rustix::io::read(&reader, &mut buffer) else {
+                    // An empty line is the end of the input.
+                    let Ok((line @ [_, ..], _)) = rustix::io::read(&reader, &mut buffer) else {
                         break;
                     };
                     unread += line.len() as u64;

@@ -1,33 +1,44 @@
-//! The server: one loop that does all of the shim's I/O and never blocks on any of it.
+//! The server: one loop that does all of the shim's I/O, and waits on no process or connection.
+//!
+//! It outlives its connection for as long as it has runs. A controller that logs in again starts a
+//! new shim, which hands the new connection over at this server's [`door`].
 
+mod attendance;
+mod backlog;
+mod controller;
+mod door;
+mod drain;
 mod ends;
+mod follower;
 mod handshake;
 mod input;
 mod outbox;
 mod output;
-mod ring;
 mod run;
+mod slots;
 mod workers;
 
-use crate::sys::{stdin, stdout};
 use bsup::{
-    Decoder, HEARTBEATS_PER_LEASE, MAX_RUNS, Malformed, Slot, Stop, Stream, ToController, ToShim,
+    Decoder, Hello, MAX_RUNS, Malformed, Nonce, ShimId, Slot, Stop, Stream, ToController, ToShim,
 };
 use rustix::event::PollFlags;
-use rustix::fd::AsFd;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions, kill_process};
 
+use crate::audit::Audit;
 use crate::poll::{PollSet, wait_for};
-use crate::sys::{self, Instant, MappedVec, Mapping, SignalQueue};
-use crate::{ShimOptions, keep};
+use crate::receipts::Store;
+use crate::sys::{self, Instant, Mapping, SignalQueue, Streams, stderr, stdin, stdout};
+use crate::{ShimOptions, files, keep, packets};
+use controller::{Controller, Presence};
+use door::{Door, Visit};
 use handshake::Echo;
 use outbox::Outbox;
 use run::Run;
+use slots::Slots;
 use workers::Pool;
-
-/// How long the controller has to answer the sentinel.
-const HELLO_WAIT_MS: u64 = 60_000;
 
 /// How long a closing shim with no process left tries to deliver its results.
 const FAREWELL_MS: u64 = 5_000;
@@ -35,292 +46,403 @@ const FAREWELL_MS: u64 = 5_000;
 /// How long it waits for idle guards and keepers to exit.
 const DISMISSAL_MS: u64 = 1_000;
 
+/// What can wake the server.
 #[derive(Clone, Copy)]
-enum Source {
+enum Wakeup {
     Controller,
     Outbox,
     Signals,
+    Door,
+    Logger,
     Worker(Slot),
     Input(Slot),
     Output(Slot, Stream),
 }
 
-struct Server {
-    /// Indexed by slot.
-    runs: MappedVec<Option<Run>>,
-    /// Whether each slot's last run was ok, for a follower that arrives after it has finished.
-    was_ok: [bool; MAX_RUNS],
+/// What every run uses.
+struct Services {
     pool: Pool,
     outbox: Outbox,
-    signals: SignalQueue,
-    /// The controller's input has not ended.
-    listening: bool,
-    greeted: bool,
-    lease_ms: u64,
-    heard_at: Instant,
-    heartbeat_at: Instant,
-    closing: Option<Stop>,
-    closing_announced: bool,
-    leave_at: Instant,
-    complaint: Option<&'static str>,
+    store: Store,
+    audit: Option<Audit>,
+    scratch: Mapping<u8>,
+    /// Room for the text of one request at a time.
+    text: Mapping<u8>,
 }
 
-/// Serves the controller until it is gone and every run has ended.
-pub fn serve(options: ShimOptions) -> Result<(), &'static str> {
+struct Server {
+    nonce: Nonce,
+    slots: Slots,
+    services: Services,
+    controller: Controller,
+    decoder: Decoder,
+    door: Option<Door>,
+    signals: SignalQueue,
+    /// It has been told to end, and starts no more runs.
+    closing: bool,
+    closing_announced: bool,
+    /// When it exits, though it still has results to give.
+    leave_at: Instant,
+    exit_code: u8,
+}
+
+/// Serves the controller until it is gone and every run has ended. Returns the exit code.
+pub fn serve(options: ShimOptions) -> Result<u8, &'static str> {
     const NO_ROOM: &str = "bsup: out of memory or descriptors; raise this account's limits\n";
+    let buffer = || Mapping::unforked(64 * 1024).map_err(|_| NO_ROOM);
+    let (mut inbox, scratch) = (buffer()?, buffer()?);
     let mut outbox = Outbox::new().map_err(|_| NO_ROOM)?;
-    let mut buffer = Mapping::unforked(64 * 1024).map_err(|_| NO_ROOM)?;
-    // On the stack, all of it would be resident from the start.
-    let runs = MappedVec::unforked(MAX_RUNS).map_err(|_| NO_ROOM)?;
+    let slots = Slots::new().map_err(|_| NO_ROOM)?;
     let signals =
         SignalQueue::open().map_err(|_| "bsup: signalfd failed; allow that system call\n")?;
-    let mut echo = Echo::greet(&mut outbox)?;
-    let mut server = Server {
-        runs,
-        was_ok: [false; MAX_RUNS],
+    let nonce = handshake::new_nonce()?;
+    // Once the sentinel has left, a request may be on its way that a later shim must ask us about.
+    let door = Door::open(ShimId::of(nonce)).ok();
+    let mut echo = Echo::greet(nonce, &mut outbox)?;
+    let services = Services {
         pool: Pool::new(options),
         outbox,
+        store: Store::new(options.environment, ShimId::of(nonce)),
+        audit: Audit::if_elevated(options.environment),
+        scratch,
+        text: Mapping::EMPTY,
+    };
+    let mut server = Server {
+        nonce,
+        slots,
+        services,
+        controller: Controller::new(None, None),
+        decoder: Decoder::default(),
+        door,
         signals,
-        listening: true,
-        greeted: false,
-        lease_ms: HELLO_WAIT_MS,
-        heard_at: Instant::now(),
-        heartbeat_at: Instant::NEVER,
-        closing: None,
+        closing: false,
         closing_announced: false,
         leave_at: Instant::NEVER,
-        complaint: None,
+        exit_code: 0,
     };
-    let mut decoder = Decoder::default();
-    // Slots take turns to go first, so that no run can starve another.
     for turn in (0..MAX_RUNS).cycle() {
         if server.wait() {
-            server.listen(&mut buffer, &mut echo, &mut decoder);
+            server.listen(&mut inbox, &mut echo);
         }
-        server.advance(turn, &mut buffer);
+        server.advance(turn);
         if server.is_done() {
             break;
         }
     }
-    server.dismiss_workers();
-    server.complaint.map_or(Ok(()), Err)
+    Ok(server.leave())
 }
 
 impl Server {
-    fn run(&mut self, slot: Slot) -> Option<&mut Run> {
-        self.runs.get_mut(slot.index())?.as_mut()
-    }
-
-    fn lease_ends(&self) -> Instant {
-        match self.closing {
-            Some(Stop::Lease | Stop::Disconnect) => Instant::NEVER,
-            _ => self.heard_at.plus_ms(self.lease_ms),
-        }
-    }
-
-    /// Waits, and notes what has happened. Returns whether the controller has sent something.
+    /// Waits, and notes what has happened. Returns whether the controller may have sent something.
     #[inline(never)]
     fn wait(&mut self) -> bool {
         let now = Instant::now();
-        let mut set = PollSet::<Source, { 3 + 4 * MAX_RUNS }>::new();
-        let mut until = self.leave_at.min(self.lease_ends());
-        set.add(self.signals.as_fd(), PollFlags::IN, Source::Signals);
-        if self.listening {
-            set.add(stdin(), PollFlags::IN, Source::Controller);
-        }
-        if self.outbox.is_empty() {
-            until = until.min(self.heartbeat_at);
-        } else {
-            set.add(stdout(), PollFlags::OUT, Source::Outbox);
-        }
-        for (slot, run) in Slot::all().zip(&*self.runs) {
-            let Some(run) = run else { continue };
-            until = until.min(run.due(&self.outbox, now));
-            for (&stream, output) in Stream::ALL.iter().zip(&run.outputs) {
-                if let Some((fd, events)) = output.interest() {
-                    set.add(fd, events, Source::Output(slot, stream));
-                }
-            }
-            if let Some(writer) = run.input.writer().filter(|_| run.input.has_backlog()) {
-                set.add(writer, PollFlags::OUT, Source::Input(slot));
-            }
-            if let Some(worker) = run.worker() {
-                set.add(worker.socket(), PollFlags::IN, Source::Worker(slot));
-            }
-        }
-        let mut heard = false;
-        for (source, events) in set.wait(until) {
-            match source {
-                Source::Controller => heard = true,
-                Source::Outbox => self.outbox.flush(),
-                Source::Signals => self.take_signal(),
-                Source::Input(slot) => self.run(slot).map_or((), Run::write_input),
-                Source::Output(slot, stream) => {
-                    if let Some(run) = self.run(slot) {
+        let (mut heard, mut visited) = (false, false);
+        for (wakeup, events) in self.poll_set().wait(self.next_timer(now)) {
+            match wakeup {
+                Wakeup::Controller => heard = true,
+                Wakeup::Door => visited = true,
+                Wakeup::Outbox => self.services.outbox.flush(),
+                Wakeup::Logger => self.services.audit.iter_mut().for_each(Audit::flush),
+                Wakeup::Signals => self.take_signal(),
+                Wakeup::Input(slot) => self.slots.run(slot).map_or((), Run::write_input),
+                Wakeup::Output(slot, stream) => {
+                    if let Some(run) = self.slots.run(slot) {
                         run.outputs[stream as usize].notice(events);
                     }
                 }
-                Source::Worker(slot) => {
-                    if let Some(Some(run)) = self.runs.get_mut(slot.index()) {
-                        run.hear_worker(&mut self.pool);
+                Wakeup::Worker(slot) => {
+                    if let Some(run) = self.slots.run(slot) {
+                        run.hear_worker(&mut self.services.pool);
                     }
                 }
             }
         }
         // `now` is from before the poll: a lease ends only when a look after its end finds nothing.
-        if !heard && now >= self.lease_ends() {
-            self.close(Stop::Lease);
+        if !heard && now >= self.controller.lease_ends() {
+            self.controller.lose(Stop::Lease);
         }
-        heard
+        if visited {
+            self.answer_door();
+        }
+        heard && self.controller.listening
+    }
+
+    fn poll_set(&self) -> PollSet<'_, Wakeup, { 5 + 4 * MAX_RUNS }> {
+        let mut set = PollSet::new();
+        set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signals);
+        if self.controller.listening {
+            set.add(stdin(), PollFlags::IN, Wakeup::Controller);
+        }
+        if !self.services.outbox.is_empty() {
+            set.add(stdout(), PollFlags::OUT, Wakeup::Outbox);
+        }
+        if let Some(door) = &self.door {
+            set.add(door.socket(), PollFlags::IN, Wakeup::Door);
+        }
+        if let Some(socket) = self.services.audit.as_ref().and_then(Audit::blocked_socket) {
+            set.add(socket, PollFlags::OUT, Wakeup::Logger);
+        }
+        for (slot, run) in self.slots.runs() {
+            for (&stream, output) in Stream::ALL.iter().zip(&run.outputs) {
+                if let Some((fd, events)) = output.interest() {
+                    set.add(fd, events, Wakeup::Output(slot, stream));
+                }
+            }
+            if let Some(writer) = run.input.writer().filter(|_| run.input.has_backlog()) {
+                set.add(writer, PollFlags::OUT, Wakeup::Input(slot));
+            }
+            if let Some(worker) = run.worker() {
+                set.add(worker.socket(), PollFlags::IN, Wakeup::Worker(slot));
+            }
+        }
+        set
+    }
+
+    fn next_timer(&self, now: Instant) -> Instant {
+        let (controller, outbox) = (&self.controller, &self.services.outbox);
+        let timers = [
+            outbox
+                .is_empty()
+                .then(|| controller.heartbeat_at(!self.slots.is_empty())),
+            // Output that was held for the controller is let go then.
+            Some(controller.awaited_until()).filter(|&until| until > now),
+            Some(self.slots.due(outbox, controller, now)),
+        ];
+        timers
+            .into_iter()
+            .flatten()
+            .fold(self.leave_at.min(controller.lease_ends()), Instant::min)
     }
 
     fn take_signal(&mut self) {
         match self.signals.next() {
-            Some(Signal::HUP) => self.close(Stop::Disconnect),
-            Some(signal) if keep::asks_to_stop(signal) => self.close(Stop::Signal),
+            // It may come late, from the sudo or the ssh of a connection that has been replaced.
+            Some(Signal::HUP) if self.controller.messenger.is_some() => {}
+            Some(Signal::HUP) => self.disconnect(),
+            Some(signal) if keep::asks_to_stop(signal) => {
+                self.closing = true;
+                self.slots.stop_all();
+            }
             _ => _ = reap(),
         }
     }
 
     #[inline(never)]
-    fn listen(&mut self, buffer: &mut [u8], echo: &mut Echo, decoder: &mut Decoder) {
+    fn listen(&mut self, buffer: &mut [u8], echo: &mut Echo) {
         let count = match rustix::io::read(stdin(), &mut *buffer) {
             Err(Errno::AGAIN) => return,
-            read => read.unwrap_or(0),
+            Ok(count @ 1..) => count,
+            Ok(0) | Err(_) => return self.disconnect(),
         };
-        let mut bytes = echo.skip(buffer.get(..count).unwrap_or_default());
-        if self.greeted {
-            self.heard_at = Instant::now();
+        self.controller.hear();
+        let greeted = self.controller.hello.is_some();
+        let bytes = if greeted {
+            &buffer[..count]
+        } else {
+            echo.skip(&buffer[..count])
+        };
+        if self.obey_all(bytes).is_err() {
+            let _ = rustix::io::write(stderr(), b"bsup: the controller sent a malformed frame\n");
+            self.exit_code = 1;
+            self.disconnect();
         }
-        let mut sound = count > 0;
-        while sound {
-            let Some(piece) = decoder.next(&mut bytes).transpose() else {
-                return;
-            };
-            let obeyed = piece.and_then(|piece| self.obey(piece.slot, ToShim::decode(piece)?));
-            if obeyed.is_err() {
-                self.complaint
-                    .get_or_insert("bsup: the controller sent a malformed frame\n");
-                sound = false;
-            }
+    }
+
+    fn obey_all(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
+        let mut decoder = core::mem::take(&mut self.decoder);
+        while self.controller.listening
+            && let Some(piece) = decoder.next(&mut bytes)?
+        {
+            self.obey(piece.slot, ToShim::decode(piece)?)?;
         }
-        self.listening = false;
-        self.close(Stop::Disconnect);
+        self.decoder = decoder;
+        Ok(())
     }
 
     fn obey(&mut self, slot: Slot, message: ToShim) -> Result<(), Malformed> {
-        match (message, self.greeted) {
-            (ToShim::Hello { version, lease_ms }, false) if version == bsup::VERSION => {
-                self.greeted = true;
-                self.heard_at = Instant::now();
-                self.lease_ms = lease_ms.unwrap_or(u64::MAX);
-                self.schedule_heartbeat(self.heard_at);
+        match (message, self.controller.hello) {
+            (ToShim::Hello(hello), None) if hello.version == bsup::VERSION => self.greet(hello),
+            (ToShim::Hello(hello), None) => {
+                handshake::name_versions(hello.version);
+                self.exit_code = 1;
+                self.disconnect();
             }
-            (ToShim::Hello { version, .. }, false) => {
-                handshake::name_versions(version);
-                self.complaint = Some("");
-                return Err(Malformed);
+            (ToShim::Hello(_), Some(_)) | (_, None) => return Err(Malformed),
+            (ToShim::Heartbeat, _) => {}
+            (ToShim::Ping, _) => self.controller.pinged = true,
+            (ToShim::Goodbye, _) => {
+                self.controller.said_goodbye = true;
+                self.disconnect();
             }
-            (ToShim::Hello { .. }, true) | (_, false) => return Err(Malformed),
-            (ToShim::Heartbeat, true) => {}
-            (ToShim::Ping, true) => self.heartbeat_at = self.heard_at,
-            (ToShim::Open(request), true) => return self.open(slot, request),
-            // A frame for a free slot has crossed its run's final frame.
-            (message, true) => return self.run(slot).map_or(Ok(()), |run| run.receive(message)),
-        }
-        Ok(())
-    }
-
-    fn open(&mut self, slot: Slot, request: bsup::Request) -> Result<(), Malformed> {
-        while self.runs.len() <= slot.index() {
-            let _ = self.runs.push(None);
-        }
-        if self.run(slot).is_some() {
-            return Err(Malformed);
-        }
-        let finished = request.after.filter(|&before| self.run(before).is_none());
-        let run = self.runs[slot.index()].insert(Run::open(slot, request));
-        if let Some(before) = finished {
-            run.release(self.was_ok[before.index()]);
-        }
-        if let Some(why) = self.closing {
-            run.close(why);
-        }
-        Ok(())
-    }
-
-    fn schedule_heartbeat(&mut self, now: Instant) {
-        self.heartbeat_at = match self.lease_ms {
-            u64::MAX => Instant::NEVER,
-            lease_ms => now.plus_ms((lease_ms / u64::from(HEARTBEATS_PER_LEASE)).max(1)),
-        };
-    }
-
-    fn close(&mut self, why: Stop) {
-        // A lost controller stays lost.
-        if matches!(self.closing, None | Some(Stop::Signal)) {
-            self.closing = Some(why);
-        }
-        self.runs
-            .iter_mut()
-            .flatten()
-            .for_each(|run| run.close(why));
-    }
-
-    #[inline(never)]
-    fn advance(&mut self, turn: usize, scratch: &mut [u8]) {
-        let now = Instant::now();
-        if self.closing.is_some() && !self.closing_announced {
-            self.closing_announced = self.outbox.push(Slot::default(), &ToController::Closing);
-        }
-        if now >= self.heartbeat_at && self.outbox.push(Slot::default(), &ToController::Heartbeat) {
-            self.schedule_heartbeat(now);
-        }
-        let len = self.runs.len();
-        for index in (0..len).map(|offset| (turn + offset) % len) {
-            let Some(run) = &mut self.runs[index] else {
-                continue;
-            };
-            let Some(ok) = run.advance(&mut self.pool, &mut self.outbox, scratch) else {
-                continue;
-            };
-            self.runs[index] = None;
-            self.was_ok[index % MAX_RUNS] = ok;
-            for follower in self.runs.iter_mut().flatten() {
-                if follower
-                    .request
-                    .after
-                    .is_some_and(|before| before.index() == index)
+            (message, _) => {
+                if let (ToShim::Open(bsup::Request { id: Some(_), .. }), None) =
+                    (message, &self.door)
                 {
-                    follower.release(ok);
+                    self.door = Door::open(ShimId::of(self.nonce)).ok();
+                }
+                self.slots
+                    .receive(slot, message, &mut self.services.store, &self.controller)?;
+                if let (ToShim::Open(_), true) = (message, self.closing) {
+                    if let Some(run) = self.slots.run(slot) {
+                        run.end_unstarted(bsup::Ending::Skipped);
+                    }
                 }
             }
         }
-        self.outbox.flush();
-        while let Some(None) = self.runs.last() {
-            self.runs.pop();
+        Ok(())
+    }
+
+    fn greet(&mut self, hello: Hello) {
+        if let Some(nonce) = hello.resume {
+            self.hand_over(ShimId::of(nonce), &hello);
+            self.services
+                .outbox
+                .push(Slot::default(), &ToController::Welcome { resumed: false });
         }
-        if self.runs.is_empty() {
-            self.pool.rest();
+        self.controller = Controller::new(Some(hello), None);
+        match self.controller.may_return() {
+            true => self.services.store.vouch(),
+            false => self.door = None,
         }
-        if self.outbox.is_broken() && self.closing != Some(Stop::Disconnect) {
-            self.close(Stop::Disconnect);
-            self.closing = Some(Stop::Disconnect);
+    }
+
+    /// Gives our connection to `shim`, and exits when that is done with it. Returns if it has gone.
+    fn hand_over(&mut self, shim: ShimId, hello: &Hello) {
+        let Ok(socket) = door::offer_connection(shim, hello) else {
+            return;
+        };
+        if self.wait_for_byte(&socket) {
+            self.door = None;
+            self.services.pool.dismiss();
+            self.wait_for_byte(&socket);
+            self.dismiss_workers();
+            sys::exit(0);
+        }
+    }
+
+    /// Returns false if the socket is closed instead. A signal to end is obeyed meanwhile.
+    fn wait_for_byte(&self, socket: &OwnedFd) -> bool {
+        loop {
+            let mut set = PollSet::<Wakeup, 2>::new();
+            set.add(socket.as_fd(), PollFlags::IN, Wakeup::Door);
+            set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signals);
+            match set.wait(Instant::NEVER).first() {
+                Some((Wakeup::Door, _)) => {
+                    return !packets::receive(socket.as_fd(), &mut [0]).bytes.is_empty();
+                }
+                _ if self.signals.next().is_some_and(keep::asks_to_stop) => sys::exit(0),
+                _ => _ = reap(),
+            }
+        }
+    }
+
+    fn answer_door(&mut self) {
+        match self.door.as_ref().and_then(|door| door.answer(self.nonce)) {
+            None => {}
+            Some(Visit::Watch { id, cancel }) => self.slots.watch(id, cancel),
+            Some(Visit::Handover {
+                hello,
+                streams,
+                messenger,
+            }) => {
+                // The old connection is closed here, so nothing that was still on its way can start.
+                if packets::send(messenger.as_fd(), b".", &[]).is_ok() && streams.install().is_ok()
+                {
+                    self.controller = Controller::new(Some(hello), Some(messenger));
+                    (self.decoder, self.closing_announced) = Default::default();
+                    self.leave_at = Instant::NEVER;
+                    self.slots.detach_all();
+                    self.services.store.vouch();
+                    self.services.outbox.start_over();
+                    self.services
+                        .outbox
+                        .push(Slot::default(), &ToController::Welcome { resumed: true });
+                }
+            }
+        }
+    }
+
+    /// The connection has ended. Results that will not be asked for again still try to get through.
+    fn disconnect(&mut self) {
+        self.controller.listening = false;
+        self.controller.lose(Stop::Disconnect);
+        if self.slots.any_is_retained() || self.controller.messenger.is_some() {
+            // This lets sshd and sudo see the end of our streams, while runs go on.
+            let null = files::open(CWD, c"/dev/null", OFlags::RDWR);
+            let _ = null.and_then(|null| Streams::all(null.as_fd()).install());
+            self.services.outbox.close();
+            self.controller.messenger = None;
+        }
+    }
+
+    #[inline(never)]
+    fn advance(&mut self, turn: usize) {
+        let (now, outbox) = (Instant::now(), &mut self.services.outbox);
+        if self.closing && !self.closing_announced {
+            self.closing_announced = outbox.push(Slot::default(), &ToController::Closing);
+        }
+        if now >= self.controller.heartbeat_at(!self.slots.is_empty())
+            && outbox.push(Slot::default(), &ToController::Heartbeat)
+        {
+            self.controller.note_heartbeat(now);
+        }
+        self.slots
+            .advance(turn, &mut self.services, &self.controller, now);
+        self.services.outbox.flush();
+        if self.services.outbox.is_closed() {
+            self.slots.detach_all();
+            if self.controller.listening {
+                self.disconnect();
+            }
+        }
+        self.services.store.book(false);
+        if self.slots.runs().all(|(_, run)| run.was_ok().is_some()) {
+            self.services.pool.rest();
+            let _ = self.services.text.fit(0);
         }
     }
 
     fn is_done(&mut self) -> bool {
-        if self.closing.is_none() || self.runs.iter().flatten().any(|run| run.worker().is_some()) {
+        let is_wanted = !self.closing && self.controller.absence.is_none();
+        if is_wanted || self.slots.runs().any(|(_, run)| run.was_ok().is_none()) {
+            self.leave_at = Instant::NEVER;
             return false;
         }
         let now = Instant::now();
+        // Without room on the disk, only this process can give the controller what it comes back for.
+        let is_needed = self.controller.presence(now) == Presence::Awaited
+            && !self.closing
+            && !self.slots.runs_mut().all(Run::is_saved);
+        if is_needed {
+            return false;
+        }
         self.leave_at = self.leave_at.min(now.plus_ms(FAREWELL_MS));
-        self.runs.is_empty() && self.outbox.is_empty() || now >= self.leave_at
+        self.slots.all_are_reported() && self.services.outbox.is_empty() || now >= self.leave_at
     }
 
-    /// Reaps the guards, so that nothing of ours outlives the connection.
+    fn leave(mut self) -> u8 {
+        let store = &mut self.services.store;
+        self.slots.runs_mut().for_each(|run| run.save(store, true));
+        match self.controller.hello {
+            // The controller can't know that its first request never arrived.
+            None if self.exit_code == 0 => store.vouch(),
+            _ if self.controller.said_goodbye => store.stop_vouching(),
+            _ => {}
+        }
+        self.door = None;
+        store.book(true);
+        self.services
+            .audit
+            .iter_mut()
+            .for_each(Audit::flush_before_exit);
+        self.dismiss_workers();
+        self.exit_code
+    }
+
+    /// Reaps the guards, so that nothing of ours outlives the server.
     fn dismiss_workers(&mut self) {
-        self.pool.dismiss();
+        self.services.pool.dismiss();
         let give_up = Instant::now().plus_ms(DISMISSAL_MS);
         while reap() && Instant::now() < give_up {
             wait_for(self.signals.as_fd(), PollFlags::IN, give_up);

@@ -9,7 +9,7 @@ use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, splice};
 use super::ends::{self, BULK_PIPE};
 use crate::sys::Mapping;
 
-const CAPACITY: usize = 32 * 1024;
+const CAPACITY: usize = 128 * 1024;
 
 pub struct Outbox {
     buffer: Mapping<u8>,
@@ -20,8 +20,8 @@ pub struct Outbox {
     relay: Option<(OwnedFd, OwnedFd)>,
     /// Bytes in the relay, which follow those in the buffer.
     relayed: usize,
-    /// A write has failed, and all that follows is dropped.
-    broken: bool,
+    /// The connection has ended, and all that follows is dropped.
+    closed: bool,
 }
 
 impl Outbox {
@@ -32,7 +32,7 @@ impl Outbox {
             filled: 0,
             relay: None,
             relayed: 0,
-            broken: false,
+            closed: false,
         })
     }
 
@@ -40,8 +40,20 @@ impl Outbox {
         self.filled == 0 && self.relayed == 0
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.broken
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Drops what is waiting, and all that follows.
+    pub fn close(&mut self) {
+        self.start_over();
+        self.closed = true;
+    }
+
+    /// Drops what was meant for an earlier connection.
+    pub fn start_over(&mut self) {
+        (self.written, self.filled, self.relayed) = (0, 0, 0);
+        (self.relay, self.closed) = (None, false);
     }
 
     /// The payload that the next frame may have. It is 0, or enough for any control frame.
@@ -85,7 +97,6 @@ impl Outbox {
             self.relay
                 .iter()
                 .for_each(|(_, relay)| ends::grow(relay.as_fd()));
-            ends::grow(stdout());
         }
         let relay = self.relay.as_ref().filter(|_| bulk);
         let spliced = relay.map(|(_, relay)| {
@@ -118,15 +129,15 @@ impl Outbox {
 
     /// Writes what the controller will take now.
     pub fn flush(&mut self) {
-        while !self.is_empty() && !self.broken {
+        while !self.is_empty() && !self.closed {
             match self.write_some() {
                 Ok(()) => {}
                 Err(Errno::AGAIN) => return,
-                Err(_) => self.broken = true,
+                Err(_) => self.closed = true,
             }
         }
-        if self.broken {
-            (self.filled, self.relayed, self.relay) = (0, 0, None);
+        if self.closed {
+            self.close();
         }
     }
 

@@ -31,6 +31,11 @@ impl Worker {
         self.socket.as_fd()
     }
 
+    /// Whether the run's first process exists, and has not failed to set itself up.
+    pub fn has_launched(&self) -> bool {
+        self.shared.leader().is_some() && !self.shared.has_failure()
+    }
+
     pub fn tell(&self, order: &Order) {
         // If it has gone, its socket says so.
         let _ = order.send(self.socket(), None);

@@ -11,7 +11,6 @@ fn microseconds(time: Timespec) -> u64 {
 }
 
 /// The milliseconds since 1970 by this machine's clock, which can be set back.
-#[expect(dead_code)]
 pub fn wall_clock_ms() -> u64 {
     microseconds(clock_gettime(ClockId::Realtime)) / 1000
 }

@@ -2,7 +2,6 @@
 //!
 //! Such a lock passes through `fork` and over a socket with its descriptor. It ends when the last
 //! copy of that descriptor is closed, so the kernel releases it if all of its holders die.
-#![expect(dead_code)]
 
 use core::ops::Range;
 
@@ -25,10 +24,6 @@ pub fn try_lock(file: BorrowedFd, bytes: Range<u64>) -> Result<bool> {
         Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
         locked => locked.map(|_| true),
     }
-}
-
-pub fn unlock(file: BorrowedFd, bytes: Range<u64>) -> Result<()> {
-    lock_call(file, linux::F_OFD_SETLK, linux::F_UNLCK, bytes).map(drop)
 }
 
 /// Whether another description has a lock on any of `bytes`. Our own locks don't count.

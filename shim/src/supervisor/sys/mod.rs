@@ -18,7 +18,6 @@ use rustix::fd::{FromRawFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 
 pub use arch::CPU;
-#[expect(unused_imports)]
 pub use clock::wall_clock_ms;
 pub use clock::{Instant, clocks_work, cpu_time_us};
 pub use descriptors::{Streams, stderr, stdin, stdout};

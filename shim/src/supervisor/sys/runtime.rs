@@ -6,6 +6,19 @@ use core::ffi::{CStr, c_char};
 #[derive(Clone, Copy)]
 pub struct Strings(*const *const c_char);
 
+impl Strings {
+    /// The value of a variable, if these are the environment.
+    pub fn value_of(mut self, name: &[u8]) -> Option<&'static CStr> {
+        self.find_map(|variable| {
+            let value = variable
+                .to_bytes_with_nul()
+                .strip_prefix(name)?
+                .strip_prefix(b"=")?;
+            CStr::from_bytes_until_nul(value).ok()
+        })
+    }
+}
+
 impl Iterator for Strings {
     type Item = &'static CStr;
 

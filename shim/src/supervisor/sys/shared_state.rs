@@ -41,6 +41,10 @@ impl SharedRunState {
         self.failure.store(packed, Relaxed);
     }
 
+    pub fn has_failure(&self) -> bool {
+        self.failure.load(Relaxed) != 0
+    }
+
     /// Returns the recorded failure, and clears it for the next run.
     pub fn take_failure(&self) -> Option<Failure> {
         let packed = self.failure.swap(0, Relaxed);

@@ -16,7 +16,7 @@ use crate::failure::{During, Failure};
 use crate::files;
 use crate::request_text::RequestText;
 use crate::sys::{SharedRunState, stdin, stdout};
-use crate::text::{Path, number};
+use crate::text::Path;
 
 /// Does the transfer. The standard streams are the run's, and the working directory is set.
 pub fn run(request: &Request, text: RequestText, shared: &SharedRunState) -> Result<(), Failure> {
@@ -26,11 +26,7 @@ pub fn run(request: &Request, text: RequestText, shared: &SharedRunState) -> Res
     if request.action == Action::Get {
         return get(path, shared);
     }
-    let source_mode = match text.fields().last() {
-        Some((Field::SourceMode, digits)) => number(digits.to_bytes()),
-        _ => None,
-    };
-    put(path, request, source_mode.unwrap_or(0o666), shared)
+    put(path, request, request.source_mode.unwrap_or(0o666), shared)
 }
 
 fn get(path: &CStr, shared: &SharedRunState) -> Result<(), Failure> {

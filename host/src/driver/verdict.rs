@@ -1,12 +1,12 @@
 //! Turning the shim's final frame into a report, with words for what went wrong.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use bsup::{Ending, Field, Finished, Step, Stop};
+use bsup::{Action, Doubt, Ending, Field, Finished, Step, Stop, Stream};
 
-use super::job::Job;
-use crate::{ErrorKind, Failure, Limit, Outcome, Report};
+use crate::report::{ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report, quoted};
+use crate::request::Encoded;
 
 /// Linux's numbers, which are the same on every supported CPU.
 const EPERM: u16 = 1;
@@ -21,9 +21,51 @@ const ELOOP: u16 = 40;
 pub(crate) const AFTER_FAILURE: &str =
     "not attempted, because the step before it was not ok; mend that step first";
 
+pub(super) const UNRECORDED: &str = "the target could not write this run's receipt, so its result can't \
+    be had later and its name does not stop a repeat; free some space in the account's home";
+
+/// A time from the target, unless it is beyond any calendar.
+pub(crate) fn time_of(milliseconds: u64) -> Option<SystemTime> {
+    const YEAR_9999: u64 = 253_370_764_800_000;
+    (milliseconds < YEAR_9999).then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds))
+}
+
+/// The report of a run that is known only by its receipt.
+pub(crate) fn receipt_report(host: &str, summary: &str, result: Option<&Finished>) -> Report {
+    let Some(finished) = result else {
+        return Report::new(host, Outcome::Running, None);
+    };
+    let mut request = Encoded::default();
+    request.fields.action = Action::Follow;
+    let _ = request.push(Field::Argument, &[summary.as_ref()]);
+    let mut report = report(&request, finished, None);
+    report.host = host.into();
+    report.error = report
+        .error
+        .map(|it| Failure::new(it.kind, format!("{host}: {it}")));
+    report
+}
+
+/// Why a run that succeeded is not `ok`, if it lost output that the caller did not choose to drop.
+pub(super) fn lost_output(request: &Encoded, finished: &Finished, skipped: u64) -> Option<Failure> {
+    let cut = |index: usize| request.bounded_unasked[index] && finished.dropped[index] > 0;
+    let reason = if skipped > 0 {
+        format!(
+            "the command succeeded, and {skipped} bytes of its output were lost while the connection was down"
+        )
+    } else if cut(0) || cut(1) {
+        format!(
+            "the command succeeded, and its output past 16 MiB a stream was dropped; stream it, or {}",
+            Remedy::OutputPolicy
+        )
+    } else {
+        return None;
+    };
+    Some(Failure::new(ErrorKind::Output, reason))
+}
+
 pub(super) fn report(
-    job: &Job,
-    gated: bool,
+    request: &Encoded,
     finished: &Finished,
     cancel_reason: Option<Failure>,
 ) -> Report {
@@ -35,19 +77,24 @@ pub(super) fn report(
             report.outcome = Outcome::Signaled;
             report.signal = Some(signal.into());
         }
-        Ending::Stopped(why) => stopped(job, why, &mut report),
+        Ending::Stopped(why) => stopped(request, why, &mut report),
         Ending::Failed(step, errno) => {
-            let failure = failed(job, step, errno);
+            let failure = failed(request, step, errno);
             match failure.kind {
-                ErrorKind::File => report.code = Some(1),
+                ErrorKind::File => report.outcome = Outcome::Failed,
                 _ => report.outcome = Outcome::NotStarted,
             }
             report.error = Some(failure);
         }
+        Ending::Unknown(doubt) => {
+            report = Report::new("", Outcome::Unknown, Some(in_doubt(doubt)));
+            report.started_at = finished.started_at_ms.and_then(time_of);
+            return report;
+        }
         Ending::Skipped => {
-            let reason = match gated {
+            let reason = match request.fields.after_success && !finished.followed {
                 true => AFTER_FAILURE,
-                false => "not attempted, because the shim was closing; run it again",
+                false => "not attempted, because the target never came to it; run it again",
             };
             report.outcome = Outcome::Skipped;
             report.error = Some(Failure::new(ErrorKind::Skipped, reason));
@@ -55,14 +102,6 @@ pub(super) fn report(
     }
     if finished.ending == Ending::Stopped(Stop::Cancel) {
         report.error = cancel_reason.or(report.error);
-    }
-    if report.ok() && (0..2).any(|index| job.bounded_unasked[index] && finished.dropped[index] > 0)
-    {
-        let reason = format!(
-            "the command succeeded, and its output past 16 MiB a stream was dropped; stream the output, or {}",
-            crate::Remedy::OutputPolicy
-        );
-        report.error = Some(Failure::new(ErrorKind::Output, reason));
     }
     if finished.evicted && report.error.is_none() {
         report.error = Some(evicted(finished));
@@ -78,53 +117,96 @@ pub(super) fn report(
     report.wall = started.then(|| Duration::from_micros(finished.wall_us));
     report.cpu = started.then(|| Duration::from_micros(finished.cpu_us));
     report.max_rss_kib = started.then_some(finished.max_rss_kib);
+    report.started_at = finished.started_at_ms.and_then(time_of);
+    report.file = finished.file.map(|change| match change {
+        bsup::FileChange::Untouched => FileChange::Untouched,
+        bsup::FileChange::Created => FileChange::Created,
+        bsup::FileChange::Replaced => FileChange::Replaced,
+        bsup::FileChange::Torn => FileChange::Torn,
+    });
+    let relied_on = request.fields.digest.is_some() || request.fields.detached;
+    report.warning = (finished.unrecorded && relied_on).then(|| UNRECORDED.into());
+    report.outlived = Some(finished.outlived);
     report.killed = Some(finished.killed);
     report.left_running = Some(finished.left_running);
     report.survivors = finished.survivors;
     report
 }
 
-fn stopped(job: &Job, why: Stop, report: &mut Report) {
-    let request = &job.fields;
-    let time = |milliseconds: Option<u64>| Duration::from_millis(milliseconds.unwrap_or(0));
-    let bytes = |name: &str, index: usize| {
-        let limit = request.keep[index].most();
+fn in_doubt(doubt: Doubt) -> Failure {
+    let cause = match doubt {
+        Doubt::NoReceipt => {
+            "the target has no receipt of the run, and can't prove that it never started"
+        }
+        Doubt::Unreadable => "the run's receipt is damaged, or was written by a later release",
+        Doubt::StillRunning => "the shim that followed the run got a signal to end",
+        Doubt::ShimLost => "the shim was killed before it could record a result",
+    };
+    let message =
+        format!("{cause}; the command may have run, so check the host before you run it again");
+    Failure::new(ErrorKind::ConnectionLost, message)
+}
+
+fn stopped(request: &Encoded, why: Stop, report: &mut Report) {
+    // Whoever follows a run does not know its limits.
+    let fields = Some(&request.fields).filter(|_| !request.may_follow());
+    let of = |amount: Option<String>| {
+        amount
+            .map(|amount| format!(" of {amount}"))
+            .unwrap_or_default()
+    };
+    let time = |ms: Option<u64>| of(ms.map(|ms| format!("{:?}", Duration::from_millis(ms))));
+    let too_much = |name: &str, stream: Stream| {
+        let limit = of(fields.map(|fields| format!("{} bytes", fields.keep(stream).most())));
         format!(
-            "stopped, because its {name} passed the limit of {limit} bytes; raise the limit, or keep a head or a tail"
+            "stopped, because its {name} passed the limit{limit}; raise the limit, or keep a head or a tail"
         )
     };
     let (kind, limit, message) = match why {
         Stop::Deadline => {
-            let message = format!(
-                "stopped at its deadline of {:?}; raise the timeout if it needs longer",
-                time(request.timeout_ms)
-            );
+            let deadline = time(fields.and_then(|fields| fields.timeout_ms));
+            let message =
+                format!("stopped at its deadline{deadline}; raise the timeout if it needs longer");
             (ErrorKind::Timeout, None, message)
         }
-        Stop::Stdout => (ErrorKind::Limit, Some(Limit::Stdout), bytes("stdout", 0)),
-        Stop::Stderr => (ErrorKind::Limit, Some(Limit::Stderr), bytes("stderr", 1)),
+        Stop::Stdout => (
+            ErrorKind::Limit,
+            Some(Limit::Stdout),
+            too_much("stdout", Stream::Stdout),
+        ),
+        Stop::Stderr => (
+            ErrorKind::Limit,
+            Some(Limit::Stderr),
+            too_much("stderr", Stream::Stderr),
+        ),
         Stop::Cpu => {
+            let limit = time(fields.and_then(|fields| fields.cpu_ms));
             let message = format!(
-                "stopped, because a process used more than {:?} of CPU time; raise the limit if it needs more",
-                time(request.cpu_ms)
+                "stopped, because a process passed the limit{limit} on CPU time; raise the limit if it needs more"
             );
             (ErrorKind::Limit, Some(Limit::Cpu), message)
         }
         Stop::Procs => {
-            let most = request.max_procs.unwrap_or(0);
+            let limit =
+                of(fields.and_then(|fields| Some(format!("{} processes", fields.max_procs?))));
             let message = format!(
-                "stopped, because it passed the limit of {most} processes at once; raise the limit if it needs more"
+                "killed, because it had more processes at once than the limit{limit}; raise the limit if it needs more"
             );
             (ErrorKind::Limit, Some(Limit::Procs), message)
         }
-        Stop::Cancel => (ErrorKind::Cancelled, None, "cancelled by the caller".into()),
-        Stop::Signal | Stop::Disconnect => {
+        Stop::Cancel => (ErrorKind::Cancelled, None, "cancelled on request".into()),
+        Stop::Signal => {
             let message = "stopped, because the shim got a signal to end; see whether the host is shutting down";
             (ErrorKind::ShimSignaled, None, message.into())
         }
-        Stop::Lease => {
-            let message = "stopped, because the shim heard nothing from us for the whole lease; check the network, or lengthen the lease";
+        Stop::Lease | Stop::Disconnect => {
+            let message = "stopped, because it had been without a controller for as long as it was allowed; check the network, or let it go on for longer after a disconnect";
             (ErrorKind::Lease, None, message.into())
+        }
+        Stop::Reboot => {
+            let message =
+                "cut short by a restart of the host; see how far it came before you run it again";
+            (ErrorKind::Reboot, None, message.into())
         }
         Stop::SupervisorLost => {
             let message = "stopped, because a process that supervised it was killed or stopped; if the command did that, run it under an account of its own";
@@ -140,18 +222,32 @@ fn stopped(job: &Job, why: Stop, report: &mut Report) {
     report.error = Some(Failure::new(kind, message));
 }
 
-fn failed(job: &Job, step: Step, errno: u16) -> Failure {
+fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
     use ErrorKind::{Account, Chroot, Execute, File, NotFound, Start, Unsupported};
 
     let error = io::Error::from_raw_os_error(errno.into());
-    let subject = job.first(Field::Argument);
-    let untouched = if job.fields.action == bsup::Action::Put {
+    let subject = request.first(Field::Argument);
+    let untouched = if request.fields.action == bsup::Action::Put {
         "; nothing was changed"
     } else {
         ""
     };
     let limits = "raise the account's limits on the target, or run fewer commands at once";
     let (kind, message) = match (step, errno) {
+        (Step::UnknownField, tag) => (
+            ErrorKind::VersionMismatch,
+            format!("the shim does not know field {tag} of the request; {}", Remedy::InstallShim),
+        ),
+        (Step::Claim, _) => (
+            ErrorKind::JobConflict,
+            "its job has already run different work here, or the same with other input or variables; \
+             give this work a name of its own".into(),
+        ),
+        (Step::Variable, _) => {
+            let names: Vec<_> = request.strings(Field::Required).collect();
+            let advice = Remedy::SendVariable;
+            (Start, format!("the target's environment lacks one of {names:?}, which it was to let through; {advice}"))
+        }
         (Step::Request, ENOSYS | EPERM) => (
             Unsupported,
             format!("the shim can't hold the request: {error}; allow memfd_create"),
@@ -184,16 +280,14 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
             ),
         ),
         (Step::ProcessLimit, _) => (
-            Unsupported,
-            format!(
-                "can't enforce a limit on processes: {error}; it needs seccomp's user notification (Linux 5.5), not already in use"
-            ),
+            Start,
+            format!("can't give the command the usual scheduling under a limit on processes: {error}; allow sched_setattr"),
         ),
         (Step::Chroot, _) => (
             Chroot,
             format!(
                 "can't chroot to {:?}: {error}; it needs root and an existing folder",
-                job.first(Field::Root)
+                request.first(Field::Root)
             ),
         ),
         (Step::Account, _) => (
@@ -204,7 +298,7 @@ fn failed(job: &Job, step: Step, errno: u16) -> Failure {
             Start,
             format!(
                 "can't enter the directory {:?}: {error}; check the path and its permissions",
-                job.first(Field::Directory)
+                request.first(Field::Directory)
             ),
         ),
         (Step::Execute, ENOENT | ENOTDIR) => (
@@ -273,7 +367,7 @@ fn evicted(finished: &Finished) -> Failure {
         .names
         .split(|&byte| byte == 0)
         .filter(|name| !name.is_empty());
-    let names: Vec<_> = names.map(crate::report::quoted).collect();
+    let names: Vec<_> = names.map(quoted).collect();
     let message = format!(
         "the command ended, and {} of its descendants still held its output and were stopped ({}); \
          to keep one running, start it with `>/dev/null 2>&1 &`",

@@ -30,7 +30,11 @@ impl Outgoing {
         });
     }
 
-    pub(super) fn push_with<T>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    pub(super) fn push_raw(&mut self, raw: &[u8]) {
+        self.push_with(|bytes| bytes.extend_from_slice(raw));
+    }
+
+    fn push_with<T>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         if self.start >= SKEW + self.len() {
             self.bytes.drain(SKEW..self.start);
             self.start = SKEW;

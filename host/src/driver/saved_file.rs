@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::{ErrorKind, Failure};
+use super::sink::{Ending, Sink};
+use crate::report::{ErrorKind, Failure};
 
 const PREFIX: &str = ".bsup-get-";
 const DESCRIPTORS: &str = "/proc/self/fd";
 
-pub(super) struct Sink {
+pub(crate) struct SavedFile {
     path: PathBuf,
     file: File,
     /// Only where the file system has no nameless files, which even a SIGKILL can't leave behind.
@@ -32,8 +33,8 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-impl Sink {
-    pub(super) fn create(path: &Path) -> Result<Self, Failure> {
+impl SavedFile {
+    pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
         let create = || {
             let (file, name) = match nameless_file(folder_of(path)) {
                 Some(file) => (file, None),
@@ -52,13 +53,7 @@ impl Sink {
         create().map_err(|error| unwritable(path, &error))
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.file
-            .write_all(bytes)
-            .map_err(|error| unwritable(&self.path, &error))
-    }
-
-    pub(super) fn commit(self, mode: Option<u32>) -> Result<(), Failure> {
+    fn commit(self, mode: Option<u32>) -> Result<(), Failure> {
         // The target chooses the mode, so it gets no say over set-id bits or others' writing.
         let permissions = Permissions::from_mode(mode.map_or(0o600, |mode| mode & 0o755));
         let commit = || {
@@ -71,6 +66,28 @@ impl Sink {
             Ok(name.persist(&self.path)?)
         };
         commit().map_err(|error| unwritable(&self.path, &error))
+    }
+}
+
+impl Sink for SavedFile {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        let written = self.file.write_all(bytes);
+        written.map_err(|error| unwritable(&self.path, &error))
+    }
+
+    fn finish(self: Box<Self>, ending: &mut Ending) -> Result<(), Failure> {
+        match (ending.report.work_succeeded(), ending.whole) {
+            (true, true) => self.commit(ending.file_mode),
+            (true, false) if !ending.report.ok() || ending.report.stdout_dropped > 0 => {
+                ending.report.error = None;
+                let reason = format!(
+                    "{:?} was not written, because some of the output was lost",
+                    self.path
+                );
+                Err(Failure::new(ErrorKind::File, reason))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

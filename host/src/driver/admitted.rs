@@ -1,0 +1,212 @@
+//! The runs that a session holds: what their callers have asked goes in, and events come out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use bsup::{Action, Finished, Stream};
+
+use super::queue::QueuedRun;
+use super::run::{Run, RunState, Stage};
+use super::streams::InputEnd;
+use super::tasks::Wakeups;
+use super::verdict;
+use crate::launch::{Connected, Shims};
+use crate::report::{ErrorKind, Failure, Outcome, Remedy, Report};
+use crate::request::{Encoded, RunReference};
+use crate::session::{Delivery, Event, SentRun, Session, Ticket};
+
+struct AdmittedRun {
+    run: Arc<Run>,
+    request: Arc<Encoded>,
+    started_at: Option<SystemTime>,
+    /// Bytes of output that the target no longer had for us.
+    skipped: u64,
+}
+
+#[derive(Default)]
+pub(super) struct AdmittedRuns(BTreeMap<Ticket, AdmittedRun>);
+
+impl AdmittedRuns {
+    /// Gives a run to the session, or ends it if it needs no request or must not start.
+    pub(super) fn admit(
+        &mut self,
+        queued: QueuedRun,
+        (session, slot): (&mut Session, bsup::Slot),
+        (shim, shims): (&Connected, &Shims),
+        now: Instant,
+        wakeups: &mut Wakeups,
+    ) {
+        let after = queued.before.as_ref().map(|before| before.ticket);
+        let after = after.filter(|&ticket| session.holds(ticket));
+        if let Some(obstacle) = queued.obstacle().filter(|_| after.is_none()) {
+            return queued.run.end_unsent(Outcome::Skipped, obstacle, wakeups);
+        }
+        let QueuedRun {
+            run,
+            request,
+            sends_shim,
+            ..
+        } = queued;
+        let image = match sends_shim.then(|| shims.image(shim.cpu)).transpose() {
+            Ok(image) => image,
+            Err(failure) => return run.end_unsent(Outcome::NotStarted, failure, wakeups),
+        };
+        let mut state = run.state();
+        if state.stage != Stage::Queued {
+            return;
+        }
+        let Some(request) = request.map(Arc::new) else {
+            state.connected = Some(shim.clone());
+            return run.conclude(&mut state, Report::new("", Outcome::Exited, None), wakeups);
+        };
+        if let Some(image) = image {
+            state.input.push(image);
+            state.input.end = InputEnd::Complete;
+        }
+        state.advance(Stage::Sent, wakeups);
+        drop(state);
+        session.start(slot, run.ticket, Arc::clone(&request), after, now);
+        let admitted = AdmittedRun {
+            run,
+            request,
+            started_at: None,
+            skipped: 0,
+        };
+        self.0.insert(admitted.run.ticket, admitted);
+    }
+
+    /// Passes on what each run's caller has done since the last time.
+    pub(super) fn collect(&self, session: &mut Session, now: Instant, wakeups: &mut Wakeups) {
+        for sent in session.runs_mut() {
+            pass_on(&mut self.0[&sent.ticket].run.state(), sent, now, wakeups);
+        }
+    }
+
+    pub(super) fn deliver(&mut self, ticket: Ticket, event: Event, wakeups: &mut Wakeups) {
+        let Some(admitted) = self.0.get_mut(&ticket) else {
+            return;
+        };
+        match event {
+            Event::Started(at_ms) => admitted.started_at = verdict::time_of(at_ms),
+            Event::Output(stream, bytes) => {
+                let state = &mut *admitted.run.state();
+                let output = &mut state.outputs[stream as usize];
+                match state.stage {
+                    Stage::Sent => output.push(bytes, wakeups),
+                    _ => output.consumed += bytes.len() as u64,
+                }
+            }
+            Event::Skipped(stream, count) => {
+                admitted.skipped += count;
+                admitted.run.state().outputs[stream as usize].lost += count;
+            }
+            Event::Held { unrecorded } => {
+                let mut report = Report::new("", Outcome::Running, None);
+                report.warning = unrecorded.then(|| verdict::UNRECORDED.into());
+                admitted.conclude(report, wakeups);
+            }
+            Event::Overdue(delivery) => {
+                let cause = "no result came by its deadline and grace";
+                admitted.give_up(
+                    delivery,
+                    &Failure::new(ErrorKind::ConnectionLost, cause),
+                    wakeups,
+                );
+            }
+            Event::Finished(finished) => {
+                admitted.finish(&finished, wakeups);
+                self.0.remove(&ticket);
+            }
+        }
+    }
+
+    /// Ends every run with no word from the shim.
+    pub(super) fn abandon(
+        &mut self,
+        session: &mut Session,
+        cause: &Failure,
+        wakeups: &mut Wakeups,
+    ) {
+        for (ticket, delivery) in session.abandon() {
+            let admitted = self.0.remove(&ticket);
+            if let Some(admitted) = admitted.filter(|it| it.run.state().stage == Stage::Sent) {
+                admitted.give_up(delivery, cause, wakeups);
+            }
+        }
+    }
+}
+
+fn pass_on(state: &mut RunState, sent: &mut SentRun, now: Instant, wakeups: &mut Wakeups) {
+    if let Some(urgency) = state.cancel {
+        sent.cancel(urgency, now);
+    }
+    state
+        .signals
+        .drain(..)
+        .for_each(|number| sent.signal(number));
+    for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
+        sent.consume(stream, std::mem::take(&mut output.consumed));
+    }
+    while sent.wants_input()
+        && let Some(chunk) = state.input.pop(wakeups)
+    {
+        sent.give_input(chunk);
+    }
+    if state.input.end == InputEnd::Complete && state.input.is_empty() {
+        sent.end_input();
+    }
+}
+
+impl AdmittedRun {
+    fn conclude(&self, mut report: Report, wakeups: &mut Wakeups) {
+        report.started_at = report.started_at.or(self.started_at);
+        self.run.conclude(&mut self.run.state(), report, wakeups);
+    }
+
+    fn finish(&self, finished: &Finished, wakeups: &mut Wakeups) {
+        let mut state = self.run.state();
+        let (fields, reason) = (&self.request.fields, state.cancel_reason.take());
+        let mut report = verdict::report(&self.request, finished, reason);
+        let [stdout_lost, stderr_lost] = state.outputs.each_ref().map(|output| output.lost);
+        report.stdout_dropped = report.stdout_dropped.saturating_add(stdout_lost);
+        report.stderr_dropped = report.stderr_dropped.saturating_add(stderr_lost);
+        // Whoever comes to a run later can't expect the output that others have had.
+        let latecomer = finished.followed && self.request.may_follow();
+        if report.ok() && !latecomer {
+            report.error = verdict::lost_output(&self.request, finished, self.skipped);
+        }
+        if !latecomer {
+            let offered = state.input.offered.max(state.input.known_len);
+            report.stdin_unread = Some(offered.saturating_sub(finished.input_read));
+        }
+        state.succeeded_later = Some(report.work_succeeded());
+        state.file_mode = (fields.action == Action::Get).then_some(finished.file_mode);
+        drop(state);
+        self.conclude(report, wakeups);
+    }
+
+    fn give_up(&self, delivery: Delivery, cause: &Failure, wakeups: &mut Wakeups) {
+        let Delivery::MayHaveReached(shim) = delivery else {
+            let message = format!("{cause}, before the request left; run it again");
+            let failure = Failure::new(ErrorKind::Connect, message);
+            return self.conclude(
+                Report::new("", Outcome::Unreachable, Some(failure)),
+                wakeups,
+            );
+        };
+        let id = self.request.fields.id;
+        let advice = match id.and(self.run.origin.job.as_ref()) {
+            Some(job) => format!("{} {job} to see how it ends", Remedy::Attach),
+            None => "check the host before you run it again".into(),
+        };
+        let message = format!("{cause}; the command may have run, so {advice}");
+        let mut report = Report::new(
+            "",
+            Outcome::Unknown,
+            Some(Failure::new(cause.kind, message)),
+        );
+        report.receipt = id.map(|id| RunReference::new(id.number, shim).to_string());
+        self.conclude(report, wakeups);
+    }
+}

@@ -1,0 +1,249 @@
+//! A session on its pipe: the reads, the writes and the timers.
+
+use std::io::{self, ErrorKind::WouldBlock};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::admitted::AdmittedRuns;
+use super::queue::Queue;
+use super::settings::HostSettings;
+use super::tasks::Wakeups;
+use crate::launch::{Connected, Greeting, Shims};
+use crate::lock;
+use crate::report::{ErrorKind, Failure, quoted};
+use crate::session::{Event, Session};
+use crate::time::later;
+use crate::transport::{Pipe, Readiness};
+
+/// The read buffer starts small, since most connections carry little, and grows under flow.
+const READ_BUFFER: std::ops::RangeInclusive<usize> = 2 * 1024..=256 * 1024;
+
+/// Rounds of reading and writing before others get a turn at the connection.
+const ROUNDS: usize = 4;
+
+/// How much of the transport's stderr is kept, to explain a lost connection.
+const LAST_WORDS: usize = 1024;
+
+pub(super) struct Connection {
+    pub(super) session: Session,
+    runs: AdmittedRuns,
+    pipe: Option<Box<dyn Pipe>>,
+    /// Why the pipe is of no more use. A new pipe clears it.
+    pub(super) broken: Option<Failure>,
+    /// The last write had to wait.
+    pub(super) congested: bool,
+    shim: Connected,
+    shims: Shims,
+    /// What came after the sentinel, and has yet to be given to the session.
+    early: Vec<u8>,
+    buffer: Vec<u8>,
+    last_words: Vec<u8>,
+    /// When a run was last seen here. `None` until the first has been admitted.
+    pub(super) used_at: Option<Instant>,
+    /// Past this time, it takes runs only while it has others.
+    pub(super) expires_at: Instant,
+}
+
+impl Connection {
+    pub(super) fn new(settings: &HostSettings, pipe: Box<dyn Pipe>, greeting: Greeting) -> Self {
+        let (now, timing) = (Instant::now(), settings.timing);
+        let mut connection = Self {
+            session: Session::new(timing.lease, settings.return_within(), now),
+            runs: AdmittedRuns::default(),
+            pipe: None,
+            broken: None,
+            congested: false,
+            shim: greeting.shim.clone(),
+            shims: settings.launcher.shims.clone(),
+            early: Vec::new(),
+            buffer: vec![0; *READ_BUFFER.start()],
+            last_words: Vec::new(),
+            used_at: None,
+            expires_at: later(now, timing.max_age),
+        };
+        connection.attach(pipe, greeting);
+        connection
+    }
+
+    /// Goes on over a new pipe. Any earlier one must have been [taken](Self::take_pipe).
+    pub(super) fn attach(&mut self, pipe: Box<dyn Pipe>, greeting: Greeting) {
+        self.session.connect(greeting.nonce, Instant::now());
+        (self.pipe, self.broken, self.early) = (Some(pipe), None, greeting.following);
+        self.last_words.clear();
+    }
+
+    pub(super) fn take_pipe(&mut self) -> Option<Box<dyn Pipe>> {
+        self.session.disconnect();
+        self.congested = false;
+        self.pipe.take()
+    }
+
+    pub(super) fn is_expired(&self, now: Instant) -> bool {
+        self.used_at.is_some() && now >= self.expires_at && !self.session.is_busy()
+    }
+
+    /// Reads, admits and writes. Returns what to wait for, or `None` if there is more to do now.
+    pub(super) fn pump(
+        &mut self,
+        queue: &Mutex<Queue>,
+        wakeups: &mut Wakeups,
+    ) -> Option<Readiness> {
+        if self.pipe.is_none() {
+            // A cancel starts its clock even while it can't be sent.
+            self.runs
+                .collect(&mut self.session, Instant::now(), wakeups);
+            return Some(Readiness::default());
+        }
+        for _ in 0..ROUNDS {
+            if self.broken.is_some() {
+                break;
+            }
+            match self.round(queue, wakeups) {
+                Ok(true) => {}
+                Ok(false) => match self.pipe.as_mut()?.readiness(self.congested) {
+                    Some(ready) => return Some(ready),
+                    None => continue,
+                },
+                Err(failure) => self.broken = Some(failure),
+            }
+        }
+        None
+    }
+
+    /// Returns whether another round is needed.
+    fn round(&mut self, queue: &Mutex<Queue>, wakeups: &mut Wakeups) -> Result<bool, Failure> {
+        // Reading comes first, so that no request is risked on a connection that has ended.
+        let now = Instant::now();
+        if self.session.is_busy() {
+            self.used_at = Some(now);
+        }
+        let heard = self.read(now, wakeups)?;
+        self.admit(&mut lock(queue), now, wakeups);
+        self.runs.collect(&mut self.session, now, wakeups);
+        match self.write(now) {
+            Ok(wrote) => Ok(heard || wrote),
+            Err(error) if error.kind() == WouldBlock => self.read(now, wakeups),
+            // What the shim sent before it went still counts.
+            Err(_) if self.read(now, wakeups)? => Ok(true),
+            Err(error) => Err(self.lost(Some(error))),
+        }
+    }
+
+    fn admit(&mut self, queue: &mut Queue, now: Instant, wakeups: &mut Wakeups) {
+        while queue.has_work()
+            && !self.is_expired(now)
+            && let Some(slot) = self.session.free_slot(now)
+            && let Some(queued) = queue.pop()
+        {
+            let (session, shim) = ((&mut self.session, slot), (&self.shim, &self.shims));
+            self.runs.admit(queued, session, shim, now, wakeups);
+            self.used_at = Some(now);
+        }
+    }
+
+    /// Writes what the session has now. Returns whether that was anything.
+    pub(super) fn write(&mut self, now: Instant) -> io::Result<bool> {
+        let Some(pipe) = &mut self.pipe else {
+            return Ok(false);
+        };
+        let bytes = self.session.transmit(now);
+        self.congested = !bytes.is_empty();
+        if bytes.is_empty() {
+            return Ok(false);
+        }
+        let count = pipe.write(bytes)?;
+        self.session.transmitted(count);
+        self.congested = false;
+        Ok(true)
+    }
+
+    /// Reads each stream once. Returns whether either had something.
+    fn read(&mut self, now: Instant, wakeups: &mut Wakeups) -> Result<bool, Failure> {
+        let Some(pipe) = &mut self.pipe else {
+            return Ok(false);
+        };
+        let complaint = pipe.read_stderr(&mut self.buffer).unwrap_or(0);
+        self.last_words.extend_from_slice(&self.buffer[..complaint]);
+        self.last_words
+            .drain(..self.last_words.len().saturating_sub(LAST_WORDS));
+        let early = std::mem::take(&mut self.early);
+        let count = match pipe.read(&mut self.buffer) {
+            Ok(count @ 1..) => count,
+            _ if !early.is_empty() => 0,
+            Ok(0) => return Err(self.lost(None)),
+            Err(error) if error.kind() == WouldBlock => return Ok(complaint > 0),
+            Err(error) => return Err(self.lost(Some(error))),
+        };
+        for bytes in [&early, &self.buffer[..count]] {
+            let mut deliver = |ticket, event: Event| self.runs.deliver(ticket, event, wakeups);
+            self.session.receive(bytes, now, &mut deliver).map_err(|_| {
+                let reason = "the target broke the protocol: look for something there that writes \
+                              to the login's stdout";
+                Failure::new(ErrorKind::Protocol, reason)
+            })?;
+        }
+        if count == self.buffer.len() && count < *READ_BUFFER.end() {
+            self.buffer.resize(count * 2, 0);
+        }
+        Ok(true)
+    }
+
+    fn lost(&self, error: Option<io::Error>) -> Failure {
+        let mut reason = String::from("the connection was lost");
+        if let Some(error) = error {
+            reason += &format!(": {error}");
+        }
+        if !self.last_words.trim_ascii().is_empty() {
+            reason += &format!(", after the message {}", quoted(&self.last_words));
+        }
+        Failure::new(ErrorKind::ConnectionLost, reason)
+    }
+
+    /// Runs the session's timers, and returns when the next is due.
+    pub(super) fn tick(&mut self, now: Instant, wakeups: &mut Wakeups) -> Instant {
+        let mut gave_up = false;
+        let mut deliver = |ticket, event: Event| {
+            gave_up = true;
+            self.runs.deliver(ticket, event, wakeups);
+        };
+        if let Err(reason) = self.session.tick(now, &mut deliver) {
+            self.broken
+                .get_or_insert(Failure::new(ErrorKind::ConnectionLost, reason));
+        }
+        // Giving up on a run leaves frames to send.
+        if gave_up {
+            now
+        } else {
+            self.session.next_timer(now)
+        }
+    }
+
+    /// Tells the shim that we are leaving, waiting for at most `patience` if the pipe is full.
+    pub(super) fn say_goodbye(&mut self, patience: Duration) {
+        if self.broken.is_some() {
+            return;
+        }
+        self.session.say_goodbye();
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.write(Instant::now()) {
+                Ok(true) => {}
+                Err(error) if error.kind() == WouldBlock && Instant::now() < deadline => {
+                    let Some(pipe) = &mut self.pipe else { return };
+                    // A window opens only for a reader, and what is read no longer matters.
+                    let _ = (
+                        pipe.read_stderr(&mut self.buffer),
+                        pipe.read(&mut self.buffer),
+                    );
+                    let _ = pipe.readiness(true).map(|ready| ready.wait(Some(deadline)));
+                }
+                Ok(false) | Err(_) => return,
+            }
+        }
+    }
+
+    /// Ends every run that is still here.
+    pub(super) fn abandon_runs(&mut self, cause: &Failure, wakeups: &mut Wakeups) {
+        self.runs.abandon(&mut self.session, cause, wakeups);
+    }
+}

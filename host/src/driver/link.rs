@@ -1,0 +1,395 @@
+//! One identity's queue of runs for a host, and the thread that keeps its connection.
+//!
+//! The thread connects, waits on the pipe and runs the timers. A caller that finds the connection
+//! free does its own I/O, which saves a command the wake-up of that thread.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use event_listener::Event;
+
+use super::connection::Connection;
+use super::queue::{Queue, QueuedRun};
+use super::reconnect::Reconnector;
+use super::run::Stage;
+use super::settings::HostSettings;
+use super::tasks::{Wakeups, spawn_thread, then_wake};
+use crate::launch::{Attempt, Begun, Launched, cancelled};
+use crate::lock;
+use crate::report::{ErrorKind, Failure};
+use crate::request::Identity;
+use crate::session::MARGIN;
+use crate::time::later;
+use crate::transport::{Bell, Readiness};
+
+/// Chains may hold this many slots with steps that are sent ahead. The rest are for running.
+const MAX_SENT_AHEAD: usize = bsup::MAX_RUNS / 2;
+
+/// A thread that wakes this late takes it that the process was suspended.
+const SUSPENSION: Duration = Duration::from_secs(1);
+
+/// How long a goodbye may wait for room in the pipe.
+const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Keeps a connection available. Once this is dropped, it closes after its runs have ended.
+pub(crate) struct Link(Arc<Shared>);
+
+struct Shared {
+    settings: Arc<HostSettings>,
+    identity: Identity,
+    connection: Mutex<Option<Connection>>,
+    control: Mutex<Control>,
+    queue: Mutex<Queue>,
+    sent_ahead: AtomicUsize,
+    thread_ended: Event,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Demand {
+    #[default]
+    Wanted,
+    /// Nobody can start another run.
+    Unwanted,
+    /// The connection is to close now, whatever is running. A later run gets a new one.
+    HungUp,
+    /// As `HungUp`, and no later run starts.
+    Closed,
+}
+
+/// What callers and the thread tell each other.
+#[derive(Default)]
+struct Control {
+    demand: Demand,
+    /// Wakes the thread, for as long as there is one.
+    bell: Option<Bell>,
+    /// When the connection that is open becomes too old.
+    expires_at: Option<Instant>,
+    /// Why no login may be tried again.
+    final_failure: Option<Failure>,
+}
+
+/// Allows one step of a chain to wait on the target.
+pub(super) struct SendAheadPermit(Arc<Shared>);
+
+impl Drop for SendAheadPermit {
+    fn drop(&mut self) {
+        self.0.sent_ahead.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Link {
+    pub(crate) fn new(settings: Arc<HostSettings>, identity: Identity) -> Self {
+        Self(Arc::new(Shared {
+            settings,
+            identity,
+            connection: Mutex::default(),
+            control: Mutex::default(),
+            queue: Mutex::default(),
+            sent_ahead: AtomicUsize::new(0),
+            thread_ended: Event::new(),
+        }))
+    }
+
+    pub(super) fn settings(&self) -> &HostSettings {
+        &self.0.settings
+    }
+
+    /// Whether new runs belong on another link. Runs that overlap would keep this one for ever.
+    pub(crate) fn is_too_old(&self) -> bool {
+        lock(&self.0.control)
+            .expires_at
+            .is_some_and(|at| Instant::now() >= at)
+    }
+
+    /// Whether no run is here, waiting or running.
+    pub(crate) fn is_idle(&self) -> bool {
+        let connection = lock(&self.0.connection);
+        !connection
+            .as_ref()
+            .is_some_and(|open| open.session.is_busy())
+            && !lock(&self.0.queue).has_work()
+    }
+
+    pub(super) fn permit_sending_ahead(&self) -> Option<SendAheadPermit> {
+        let taken = self.0.sent_ahead.fetch_add(1, Ordering::Relaxed);
+        Some(SendAheadPermit(Arc::clone(&self.0))).filter(|_| taken < MAX_SENT_AHEAD)
+    }
+
+    /// Closes the connection at once, and for good.
+    pub(crate) fn close(&self) {
+        self.0.lower_demand(Demand::Closed);
+    }
+
+    /// Closes the connection that is open now, and leaves its runs to the target.
+    pub(super) fn hang_up(&self) {
+        self.0.lower_demand(Demand::HungUp);
+    }
+
+    /// Waits until the link has no connection and no thread.
+    pub(crate) fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
+        let shared = Arc::clone(&self.0);
+        async move {
+            let ended = shared.thread_ended.listen();
+            if lock(&shared.control).bell.is_some() {
+                ended.await;
+            }
+        }
+    }
+
+    pub(super) fn enqueue(&self, queued: QueuedRun) {
+        then_wake(|wakeups| {
+            let mut control = lock(&self.0.control);
+            let mut queue = lock(&self.0.queue);
+            queued.run.state().advance(Stage::Queued, wakeups);
+            queue.push(queued);
+            if control.bell.is_some() {
+                drop((queue, control));
+                return self.0.pump_or_ring(wakeups);
+            }
+            if queue.has_work()
+                && let Err(failure) = self.start_thread(&mut control)
+            {
+                queue.fail(&failure, wakeups);
+            }
+        });
+    }
+
+    fn start_thread(&self, control: &mut Control) -> Result<(), Failure> {
+        if control.demand == Demand::HungUp {
+            control.demand = Demand::Wanted;
+        }
+        control.obstacle().map_or(Ok(()), Err)?;
+        let exhausted = |error| {
+            let reason = format!(
+                "can't open a connection: {error}; raise this process's limits, or lower the fan-out"
+            );
+            Failure::new(ErrorKind::Connect, reason)
+        };
+        let (shared, bell) = (Arc::clone(&self.0), Bell::new().map_err(exhausted)?);
+        // A local shim is started by the caller's thread, so that it has the caller's present state.
+        let begun = shared.settings.launcher.is_local().then(|| shared.begin());
+        let theirs = bell.clone();
+        spawn_thread("bsup-link", move || shared.run_thread(&theirs, begun)).map_err(exhausted)?;
+        control.bell = Some(bell);
+        Ok(())
+    }
+
+    /// Has the connection act on a change to one of its runs.
+    pub(super) fn nudge(&self) {
+        then_wake(|wakeups| self.0.pump_or_ring(wakeups));
+    }
+
+    /// As [`nudge`](Self::nudge), leaving the work to the link's thread.
+    pub(super) fn ring(&self) {
+        self.0.ring();
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        // The process may exit before the thread wakes. The target would then keep output that we
+        // have had, in case we come back for it.
+        if self.0.settings.runs_go_on() && self.is_idle() {
+            let mut connection = lock(&self.0.connection);
+            connection
+                .iter_mut()
+                .for_each(|open| open.say_goodbye(Duration::ZERO));
+        }
+        self.0.lower_demand(Demand::Unwanted);
+    }
+}
+
+impl Control {
+    /// Why no connection may be opened.
+    fn obstacle(&self) -> Option<Failure> {
+        let closed = (self.demand >= Demand::HungUp).then(cancelled);
+        closed.or_else(|| self.final_failure.clone())
+    }
+}
+
+/// What the thread does after one turn at the connection.
+enum Next {
+    /// Waits for these descriptors, if any are given, until this time at the latest.
+    Continue(Option<Readiness>, Instant),
+    /// Nobody needs the connection any more.
+    Retire,
+    Lose(Failure),
+}
+
+impl Shared {
+    fn lower_demand(&self, demand: Demand) {
+        let mut control = lock(&self.control);
+        control.demand = control.demand.max(demand);
+        control.bell.iter().for_each(Bell::ring);
+    }
+
+    fn ring(&self) {
+        lock(&self.control).bell.iter().for_each(Bell::ring);
+    }
+
+    fn pump_or_ring(&self, wakeups: &mut Wakeups) {
+        let handled = self.connection.try_lock().is_ok_and(|mut connection| {
+            connection.as_mut().is_some_and(|open| {
+                let waits = open.pump(&self.queue, wakeups).is_some();
+                waits && !open.congested && open.session.is_busy() && !lock(&self.queue).has_work()
+            })
+        });
+        if !handled {
+            self.ring();
+        }
+    }
+
+    fn begin(&self) -> Result<Begun, Failure> {
+        self.settings
+            .launcher
+            .begin(&self.settings.name, &self.identity, Attempt::First)
+    }
+
+    /// Connects and serves, for as long as runs are waiting.
+    fn run_thread(&self, bell: &Bell, mut begun: Option<Result<Begun, Failure>>) {
+        let wanted = || match lock(&self.control).demand {
+            Demand::Wanted => true,
+            Demand::Unwanted => lock(&self.queue).has_work(),
+            Demand::HungUp | Demand::Closed => false,
+        };
+        loop {
+            let started = Instant::now();
+            let begun = begun.take().unwrap_or_else(|| self.begin());
+            let launched =
+                begun.and_then(|begun| self.settings.launcher.complete(begun, bell, &wanted));
+            let served =
+                launched.and_then(|launched| self.serve(launched, bell, started.elapsed()));
+            if !then_wake(|wakeups| self.goes_on_after(served, wakeups)) {
+                self.thread_ended.notify(usize::MAX);
+                return;
+            }
+        }
+    }
+
+    /// Ends the waiting runs if another login would fare no better. Returns whether any are left.
+    fn goes_on_after(&self, served: Result<(), Failure>, wakeups: &mut Wakeups) -> bool {
+        let (mut control, mut queue) = (lock(&self.control), lock(&self.queue));
+        let failure = served.err();
+        // Sending a rejected password again could lock the account.
+        control.final_failure = failure
+            .clone()
+            .filter(|it| it.kind == ErrorKind::WrongPassword);
+        if self.settings.timing.connects_once {
+            let ended = Failure::new(
+                ErrorKind::Placement,
+                "the shim ended before its work was done",
+            );
+            control.final_failure = failure.clone().or(Some(ended));
+        }
+        if let Some(failure) = failure.or(control.obstacle()) {
+            queue.fail(&failure, wakeups);
+        }
+        control.bell.take_if(|_| !queue.has_work());
+        control.bell.is_some()
+    }
+
+    /// Serves one connection until it ends. An error means that another would fare no better.
+    fn serve(&self, launched: Launched, bell: &Bell, login: Duration) -> Result<(), Failure> {
+        let connection = Connection::new(&self.settings, launched.pipe, launched.greeting);
+        // First, since a caller's thread may use the connection as soon as it is there.
+        lock(&self.control).expires_at = Some(connection.expires_at);
+        *lock(&self.connection) = Some(connection);
+        let mut reconnector = Reconnector::new(&self.settings, &self.identity, bell, login);
+        let (opened_at, mut wake_at) = (Instant::now(), Instant::now());
+        let cause = loop {
+            let next = then_wake(|wakeups| {
+                let mut guard = lock(&self.connection);
+                let connection = guard.as_mut().expect("only this thread takes it");
+                if wake_at.elapsed() > SUSPENSION {
+                    connection
+                        .session
+                        .extend_after_suspend(Instant::now(), reconnector.patience);
+                    reconnector.extend_after_suspend(wake_at.elapsed());
+                }
+                self.take_turn(connection, &mut reconnector, opened_at, wakeups)
+            });
+            match next {
+                Next::Continue(ready, timer) => {
+                    // A caller's new run is not due for `MARGIN`, so it need not wake this thread.
+                    wake_at = timer.clamp(Instant::now(), Instant::now() + MARGIN);
+                    ready
+                        .into_iter()
+                        .for_each(|ready| bell.wait_or(ready, wake_at));
+                }
+                Next::Retire => break None,
+                Next::Lose(cause) => break Some(cause),
+            }
+        };
+        let refusal = reconnector.refusal.take();
+        drop(reconnector);
+        self.end_connection(cause).and(refusal.map_or(Ok(()), Err))
+    }
+
+    fn take_turn(
+        &self,
+        connection: &mut Connection,
+        reconnector: &mut Reconnector,
+        opened_at: Instant,
+        wakeups: &mut Wakeups,
+    ) -> Next {
+        let (demand, timing) = (lock(&self.control).demand, self.settings.timing);
+        if demand >= Demand::HungUp {
+            lock(&self.queue).fail(&cancelled(), wakeups);
+            return Next::Retire;
+        }
+        let ready = connection.pump(&self.queue, wakeups);
+        let now = Instant::now();
+        let session_timer = connection.tick(now, wakeups);
+        let mut queue = lock(&self.queue);
+        let slot_timer = queue.expire(timing.slot_timeout, now, wakeups);
+        let idle = !connection.session.is_busy() && !queue.has_work();
+        drop(queue);
+        let idle_timer = later(connection.used_at.unwrap_or(opened_at), timing.idle_timeout);
+        if connection.is_expired(now) || idle && (demand == Demand::Unwanted || now >= idle_timer) {
+            return Next::Retire;
+        }
+        match reconnector.mend(connection, now) {
+            Ok(retry_timer) => {
+                let timers = [slot_timer, idle.then_some(idle_timer), retry_timer];
+                Next::Continue(
+                    ready,
+                    timers
+                        .into_iter()
+                        .flatten()
+                        .fold(session_timer, Instant::min),
+                )
+            }
+            Err(cause) => Next::Lose(cause),
+        }
+    }
+
+    fn end_connection(&self, lost: Option<Failure>) -> Result<(), Failure> {
+        let mut connection = lock(&self.connection)
+            .take()
+            .expect("only this thread takes it");
+        lock(&self.control).expires_at = None;
+        let runs_go_on = connection.session.has_runs_that_go_on();
+        if lost.is_none() {
+            connection.say_goodbye(GOODBYE_PATIENCE);
+        }
+        let closed = || Failure::new(ErrorKind::ConnectionLost, cancelled().message);
+        let pipe = connection.take_pipe();
+        let cause = lost.clone().unwrap_or_else(closed);
+        then_wake(|wakeups| connection.abandon_runs(&cause, wakeups));
+        // Dropping a pipe may kill the shim, or cut the goodbye off on its way.
+        match pipe {
+            Some(pipe) if runs_go_on || lost.is_none() && self.settings.runs_go_on() => {
+                pipe.release()
+            }
+            pipe => drop(pipe),
+        }
+        let Some(cause) = lost else { return Ok(()) };
+        tracing::info!(host = self.settings.name, %cause, "disconnected");
+        if connection.used_at.is_none() {
+            let reason = format!("{cause}, as soon as the shim had started; try again");
+            return Err(Failure::new(ErrorKind::Connect, reason));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+//! All of the library's I/O: what carries runs to a shim, and their results back.
+//!
+//! - A `Run` is the state that a caller's handles share with the connection.
+//! - `submit` takes a run through all that comes before its request: its turn in a chain, any
+//!   look-up, and its files. Files are read and written on threads of their own.
+//! - A [`Link`] is one identity's queue of runs, and the thread that keeps its connection.
+//! - A `Connection` moves bytes between a pipe, a session and the runs.
+//!
+//! Locks are taken in this order: a link's connection, its queue, a run. Nobody is woken until all
+//! are released.
+
+mod admitted;
+mod at_exit;
+mod connection;
+mod handle;
+mod link;
+mod lookup;
+mod queue;
+mod reconnect;
+mod run;
+mod saved_file;
+mod settings;
+mod sink;
+mod source;
+mod streams;
+mod submit;
+mod tasks;
+mod verdict;
+
+pub(crate) use handle::{RunHandle, WeakRunHandle};
+pub(crate) use link::Link;
+pub(crate) use lookup::Lookup;
+pub(crate) use run::Origin;
+pub(crate) use saved_file::SavedFile;
+pub(crate) use settings::HostSettings;
+pub(crate) use sink::OpenSink;
+pub(crate) use source::{FileVersion, Input};
+pub(crate) use streams::Reading;
+pub(crate) use submit::{Predecessor, Submission};
+pub(crate) use verdict::{AFTER_FAILURE, receipt_report, time_of};

@@ -1,0 +1,237 @@
+//! Logging in again under runs whose connection has broken or gone silent.
+//!
+//! Each attempt has a thread of its own. The link's thread meanwhile keeps the runs' deadlines, and
+//! keeps listening to a silent pipe, which may yet come back to life first.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use super::connection::Connection;
+use super::settings::HostSettings;
+use super::tasks::spawn_thread;
+use crate::launch::{Attempt, Launched};
+use crate::report::{ErrorKind, Failure};
+use crate::request::Identity;
+use crate::time::{jittered, later};
+use crate::transport::{Bell, Pipe};
+
+/// An attempt that hangs in a cut network is given up after this long, unless logins are slow here.
+/// With the longest pause, that brings a run back within 15 s of the network's return.
+const ATTEMPT: Duration = Duration::from_secs(8);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+pub(super) struct Reconnector<'a> {
+    settings: &'a Arc<HostSettings>,
+    identity: &'a Identity,
+    /// Wakes the link's thread.
+    bell: &'a Bell,
+    /// How long each stage of an attempt may take.
+    pub(super) patience: Duration,
+    outage: Option<Outage>,
+    /// A login was turned down. Another would only repeat a rejected credential.
+    pub(super) refusal: Option<Failure>,
+    /// When the last outage ended, and how many attempts it took. A connection that breaks again at
+    /// once goes on with the longer pauses.
+    recovered: Option<(Instant, u32)>,
+}
+
+struct Outage {
+    /// When to give up. It is not set while the old pipe is only silent.
+    give_up_at: Option<Instant>,
+    attempts: u32,
+    next_attempt_at: Instant,
+    attempt: Option<RunningAttempt>,
+    last_failure: Option<Failure>,
+}
+
+struct RunningAttempt {
+    result: mpsc::Receiver<Result<Launched, Failure>>,
+    abandoned: Arc<AtomicBool>,
+    /// Wakes the attempt's thread.
+    bell: Bell,
+}
+
+impl<'a> Reconnector<'a> {
+    /// `first_login` is how long the login took that is known to have worked.
+    pub(super) fn new(
+        settings: &'a Arc<HostSettings>,
+        identity: &'a Identity,
+        bell: &'a Bell,
+        first_login: Duration,
+    ) -> Self {
+        let patience = ATTEMPT.max(3 * first_login);
+        Self {
+            settings,
+            identity,
+            bell,
+            patience,
+            outage: None,
+            refusal: None,
+            recovered: None,
+        }
+    }
+
+    /// Does what the connection's state calls for, and returns when to be called again at the
+    /// latest. An error means that the connection is lost for good.
+    pub(super) fn mend(
+        &mut self,
+        connection: &mut Connection,
+        now: Instant,
+    ) -> Result<Option<Instant>, Failure> {
+        let broken = connection.broken.clone();
+        let return_within = self.settings.return_within();
+        let hopeless = broken
+            .as_ref()
+            .is_some_and(|cause| cause.kind == ErrorKind::Protocol);
+        if return_within.is_zero() || hopeless || !connection.session.is_busy() {
+            self.outage = None;
+            return broken.map_or(Ok(None), Err);
+        }
+        if broken.is_none() && !connection.session.is_suspect(now) {
+            if connection.session.is_ready()
+                && let Some(outage) = self.outage.take()
+            {
+                self.recovered = Some((now, outage.attempts));
+            }
+            return Ok(None);
+        }
+        let silent = || Failure::new(ErrorKind::ConnectionLost, "the connection has gone silent");
+        let cause = broken.clone().unwrap_or_else(silent);
+        let mut outage = self
+            .outage
+            .take()
+            .unwrap_or_else(|| self.begin_outage(&cause, now));
+        if broken.is_some() {
+            connection
+                .take_pipe()
+                .into_iter()
+                .for_each(release_in_background);
+            outage.give_up_at.get_or_insert(later(now, return_within));
+        }
+        if let Some(launched) = outage.take_result(now) {
+            connection
+                .take_pipe()
+                .into_iter()
+                .for_each(release_in_background);
+            connection.attach(launched.pipe, launched.greeting);
+            self.outage = Some(outage);
+            return Ok(Some(now));
+        }
+        let may_pass =
+            |failure: &mut Failure| matches!(failure.kind, ErrorKind::Connect | ErrorKind::Dropped);
+        self.refusal = self
+            .refusal
+            .take()
+            .or(outage.last_failure.take_if(|failure| !may_pass(failure)));
+        let refused = self.refusal.is_some();
+        if outage.give_up_at.is_some_and(|at| now >= at || refused) {
+            return Err(self.explain(cause, outage));
+        }
+        let may_try = |outage: &Outage| outage.attempt.is_none() && !refused;
+        if may_try(&outage) && now >= outage.next_attempt_at {
+            outage.attempts += 1;
+            outage.next_attempt_at = now + pause_after(outage.attempts);
+            // With no thread or descriptor to spare, the next attempt may have better luck.
+            outage.attempt = self.start_attempt().ok();
+        }
+        let timers = [
+            may_try(&outage).then_some(outage.next_attempt_at),
+            outage.give_up_at,
+        ];
+        self.outage = Some(outage);
+        Ok(timers.into_iter().flatten().min())
+    }
+
+    /// The time that this process spent suspended does not count against the reconnect timeout.
+    pub(super) fn extend_after_suspend(&mut self, suspended: Duration) {
+        if let Some(at) = self
+            .outage
+            .as_mut()
+            .and_then(|outage| outage.give_up_at.as_mut())
+        {
+            *at = later(*at, suspended);
+        }
+    }
+
+    fn begin_outage(&self, cause: &Failure, now: Instant) -> Outage {
+        let (name, observer) = (
+            self.settings.name.clone(),
+            self.settings.on_reconnect.clone(),
+        );
+        let cause = Failure::new(cause.kind, format!("{name}: {cause}"));
+        // A subscriber or an observer may block.
+        let _ = spawn_thread("bsup-note", move || {
+            tracing::info!(%cause, "reconnecting");
+            observer.iter().for_each(|observer| observer(&cause));
+        });
+        let recent = self
+            .recovered
+            .filter(|(at, _)| now < *at + Duration::from_millis(100));
+        let attempts = recent.map_or(0, |(_, attempts)| attempts);
+        Outage {
+            give_up_at: None,
+            attempts,
+            next_attempt_at: recent.map_or(now, |_| now + pause_after(attempts)),
+            attempt: None,
+            last_failure: None,
+        }
+    }
+
+    fn explain(&self, cause: Failure, outage: Outage) -> Failure {
+        let timeout = self.settings.return_within();
+        let sequel = match (&self.refusal, outage.last_failure) {
+            (Some(refusal), _) => format!("logging in again was refused ({refusal})"),
+            (None, Some(last)) => format!("it did not come back within {timeout:?} ({last})"),
+            (None, None) => format!("it did not come back within {timeout:?}"),
+        };
+        Failure::new(cause.kind, format!("{cause}, and {sequel}"))
+    }
+
+    fn start_attempt(&self) -> std::io::Result<RunningAttempt> {
+        let (sender, result) = mpsc::channel();
+        let attempt = RunningAttempt {
+            result,
+            abandoned: Arc::default(),
+            bell: Bell::new()?,
+        };
+        let (abandoned, bell) = (Arc::clone(&attempt.abandoned), attempt.bell.clone());
+        let (settings, identity) = (Arc::clone(self.settings), self.identity.clone());
+        let (link_bell, kind) = (self.bell.clone(), Attempt::Again(self.patience));
+        spawn_thread("bsup-login", move || {
+            let (launcher, wanted) = (&settings.launcher, || !abandoned.load(Ordering::Relaxed));
+            let begun = launcher.begin(&settings.name, &identity, kind);
+            let _ = sender.send(begun.and_then(|begun| launcher.complete(begun, &bell, &wanted)));
+            link_bell.ring();
+        })?;
+        Ok(attempt)
+    }
+}
+
+impl Outage {
+    fn take_result(&mut self, now: Instant) -> Option<Launched> {
+        let result = self.attempt.as_ref()?.result.try_recv().ok()?;
+        self.attempt = None;
+        self.next_attempt_at = now + pause_after(self.attempts);
+        result
+            .map_err(|failure| self.last_failure = Some(failure))
+            .ok()
+    }
+}
+
+impl Drop for RunningAttempt {
+    fn drop(&mut self) {
+        self.abandoned.store(true, Ordering::Relaxed);
+        self.bell.ring();
+    }
+}
+
+/// Pauses that double from a tenth of a second.
+fn pause_after(attempts: u32) -> Duration {
+    jittered(Duration::from_millis(50 << attempts.min(8)).min(LONGEST_PAUSE))
+}
+
+/// Closing a pipe may wait a moment for its far end, which in a cut network never answers.
+fn release_in_background(pipe: Box<dyn Pipe>) {
+    let _ = spawn_thread("bsup-close", move || pipe.release());
+}

@@ -1,0 +1,144 @@
+//! The bytes that wait between a run's caller and its connection.
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+use bytes::{Bytes, BytesMut};
+
+use super::tasks::Wakeups;
+
+/// How much input may wait here before its writer has to.
+const INPUT_BUFFER: usize = 512 * 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum InputEnd {
+    #[default]
+    Open,
+    /// `ChildStdin` was dropped unused. The input ends only once the caller waits or reads, since
+    /// the drop may be part of an early return that is about to drop the child as well.
+    Dropped,
+    Complete,
+    /// The run has ended.
+    Closed,
+}
+
+#[derive(Default)]
+pub(super) struct InputBuffer {
+    chunks: VecDeque<Bytes>,
+    /// Small writes are gathered here, after the chunks.
+    gathered: BytesMut,
+    waiting: usize,
+    /// How many bytes the command has been offered.
+    pub(super) offered: u64,
+    /// The length of the whole input, where that is known beforehand.
+    pub(super) known_len: u64,
+    pub(super) end: InputEnd,
+    pub(super) writer: Option<Waker>,
+}
+
+impl InputBuffer {
+    pub(super) fn room(&self) -> usize {
+        INPUT_BUFFER.saturating_sub(self.waiting)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting == 0
+    }
+
+    pub(super) fn push(&mut self, chunk: Bytes) {
+        self.count(chunk.len());
+        self.chunks.push_back(chunk);
+    }
+
+    pub(super) fn push_copy(&mut self, bytes: &[u8]) {
+        self.count(bytes.len());
+        self.gathered.extend_from_slice(bytes);
+    }
+
+    fn count(&mut self, len: usize) {
+        self.waiting += len;
+        self.offered += len as u64;
+    }
+
+    pub(super) fn pop(&mut self, wakeups: &mut Wakeups) -> Option<Bytes> {
+        let gathered = || (!self.gathered.is_empty()).then(|| self.gathered.split().freeze());
+        let chunk = self.chunks.pop_front().or_else(gathered)?;
+        self.waiting -= chunk.len();
+        wakeups.extend(self.writer.take());
+        Some(chunk)
+    }
+
+    pub(super) fn close(&mut self, wakeups: &mut Wakeups) {
+        (self.chunks, self.gathered, self.waiting) = Default::default();
+        self.end = InputEnd::Closed;
+        wakeups.extend(self.writer.take());
+    }
+}
+
+/// Who sets the pace of an output stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// The command waits for the reader.
+    #[default]
+    Paced,
+    /// It never waits. This many bytes are kept, and the rest are dropped and counted.
+    Kept(u64),
+    /// Nobody wants it.
+    Discarded,
+}
+
+#[derive(Default)]
+pub(super) struct OutputBuffer {
+    pub(super) reading: Reading,
+    pub(super) bytes: Vec<u8>,
+    /// How many of those have yet to count as consumed.
+    unpaid: u64,
+    /// Bytes that have been dealt with since the connection last looked.
+    pub(super) consumed: u64,
+    /// Bytes that the target sent or made, and that the reader will never see.
+    pub(super) lost: u64,
+    pub(super) reader: Option<Waker>,
+}
+
+impl OutputBuffer {
+    pub(super) fn new(reading: Reading) -> Self {
+        Self {
+            reading,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn push(&mut self, bytes: &[u8], wakeups: &mut Wakeups) {
+        let len = bytes.len() as u64;
+        let kept = match self.reading {
+            Reading::Paced => len,
+            Reading::Kept(most) => most.saturating_sub(self.bytes.len() as u64).min(len),
+            Reading::Discarded => return self.consumed += len,
+        };
+        self.bytes.extend_from_slice(&bytes[..kept as usize]);
+        self.lost += len - kept;
+        match self.reading {
+            Reading::Paced => self.unpaid += len,
+            _ => self.consumed += len,
+        }
+        self.wake_reader(wakeups);
+    }
+
+    pub(super) fn wake_reader(&mut self, wakeups: &mut Wakeups) {
+        wakeups.extend(self.reader.take());
+    }
+
+    /// Swaps what has arrived into the empty `taken`.
+    pub(super) fn take(&mut self, taken: &mut Vec<u8>) {
+        std::mem::swap(&mut self.bytes, taken);
+        self.consumed += std::mem::take(&mut self.unpaid);
+    }
+
+    pub(super) fn set_reading(&mut self, reading: Reading) {
+        self.reading = reading;
+        self.consumed += std::mem::take(&mut self.unpaid);
+        if reading == Reading::Discarded {
+            self.bytes = Vec::new();
+        }
+    }
+}
