@@ -255,3 +255,21 @@ fn a_flag_that_would_do_nothing_is_a_usage_error() {
         assert!(!fs::exists("ran").unwrap());
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_variable_that_exists_only_here_is_never_empty_in_silence() {
+    bsup_tests::Rig::real().bsupctl().run(|world| {
+        let host = world.sshd().start().destination();
+        let run = format!("RELEASE=r2 bsupctl run -w {host} --env RELEASE");
+        sh(&format!("{run} -- true")).exits(126).says("--send-env");
+    });
+}
+
+#[test]
+fn a_pty_has_the_size_of_the_callers_window() {
+    in_world(|_| {
+        let line = "stty rows 31 cols 97; bsupctl run --local -n --pty -- stty size >size";
+        sh(&format!("script -qec '{line}' /dev/null; cat size")).prints("31 97\n");
+    });
+}
