@@ -6,9 +6,9 @@ pub mod stdin;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bsup_host::{Command, Host, Request};
+use bsup_host::{Command, Host, Request, UnchangedFile};
 
 use crate::error::{Error, Result};
 use shared::SharedStream;
@@ -29,9 +29,8 @@ pub enum Readers {
 pub enum Input {
     Empty,
     Bytes(Arc<[u8]>),
-    /// A regular file, which each run opens for itself. The library makes sure that a command and
-    /// its clones all send the same content, so every run is a clone of the one command here.
-    File(PathBuf, Arc<OnceLock<Command>>),
+    /// A regular file, which each run opens for itself and must find as the first did.
+    File(PathBuf, UnchangedFile),
     /// A FIFO or a device, for one run.
     Stream(PathBuf),
     /// Our own stdin as it arrives, for one run.
@@ -85,7 +84,7 @@ impl Input {
         match path.metadata()? {
             status if status.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             status if status.is_file() => {
-                File::open(&path).map(|_| Self::File(path, Arc::default()))
+                File::open(&path).map(|_| Self::File(path.clone(), UnchangedFile::new(path)))
             }
             _ if readers == Readers::Hosts(1) => Ok(Self::Stream(path)),
             _ => Ok(Self::shared(|| Ok(Box::new(File::open(path)?)), readers)),
@@ -116,20 +115,12 @@ impl Input {
         match self {
             Self::Empty => command.input([]),
             Self::Bytes(bytes) => command.input_shared(Arc::clone(bytes)),
-            Self::File(path, _) => command.input_unchanged_file(path),
+            Self::File(_, file) => command.input_unchanged(file),
             Self::Stream(path) => command.input_file(path),
             Self::Stdin => command.input_reader(Stdin),
             Self::Redirected(file) => command.input_reader(file.clone()),
             Self::Shared(stream) => command.input_reader(stream.reader(host.name())),
         };
-        if let Self::File(_, first) = self {
-            // The copy that is kept must not hold a real host's connection open.
-            let keep = || command.clone().host(&Host::via(["false"])).clone();
-            let first = first.get_or_init(keep);
-            if first.request() == command.request() {
-                return first.clone().host(host).clone();
-            }
-        }
         command
     }
 
