@@ -58,7 +58,9 @@ pub use handles::{
     UnchangedFile,
 };
 pub use launch::{Connected, Shims};
-pub use report::{Check, Error, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report};
+pub use report::{
+    Check, Error, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report, Rollback, When,
+};
 #[doc(inline)]
 pub use request::{
     Capture, Identity, Job, Leftovers, OnDisconnect, OutputStream, Pty, Request, Timeout,

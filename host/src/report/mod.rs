@@ -3,6 +3,7 @@
 mod error;
 mod failure;
 mod json;
+mod steps;
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -13,6 +14,7 @@ pub use error::Error;
 pub(crate) use failure::quoted;
 pub use failure::{ErrorKind, Failure, Remedy};
 pub(crate) use json::whole_characters;
+pub use steps::{Rollback, When};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
