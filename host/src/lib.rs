@@ -52,7 +52,7 @@ mod transport;
 pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError};
 #[cfg(feature = "test-support")]
 pub use executor::{RecordedCall, RecordingExecutor, ScriptedRun};
-pub use fleet::run_chain::{run_chain, run_chain_async};
+pub use fleet::run_chain::{run_chain, run_chain_async, run_job, run_job_async};
 pub use handles::{
     Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM, Receipt,
     UnchangedFile,

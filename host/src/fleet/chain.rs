@@ -13,7 +13,7 @@ use super::connect::{Login, unless_cancelled};
 use super::{may_go_on, skipped};
 use crate::driver::AFTER_FAILURE;
 use crate::request::Action;
-use crate::{Canceller, Child, Command, Control, Error, OutputStream, Report};
+use crate::{Canceller, Child, Command, Control, Error, Identity, Job, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
 pub(super) const WINDOW: usize = 64;
@@ -91,6 +91,17 @@ impl Chain {
         });
     }
 
+    /// Adds commands as all of the steps that `job` has on their host. Each is skipped unless the
+    /// one before it in the job succeeded. Under a job's name, only steps that have not run start.
+    pub fn push_job(&mut self, job: &Job, commands: impl IntoIterator<Item = Command>) {
+        let commands: Vec<_> = commands.into_iter().collect();
+        let places = job.steps(commands.iter().map(Command::request));
+        for (index, (mut command, place)) in commands.into_iter().zip(places).enumerate() {
+            command.job(place);
+            self.push(command, index > 0);
+        }
+    }
+
     /// Adds a command that will be reported as skipped, for `reason`, in its turn.
     pub fn push_skipped(&mut self, command: Command, reason: &str) {
         let verdict = Some(skipped(command.host.name(), reason).into());
@@ -130,9 +141,9 @@ impl Chain {
         if self.sent.is_empty() {
             let obstacle = self.prepare_next().await;
             let step = self.waiting.pop_front()?;
-            if obstacle.is_some() {
+            if let Some(report) = obstacle {
                 (self.last, self.last_failed) = (None, true);
-                return obstacle;
+                return Some(placed(report, &step.command));
             }
             self.send(step);
         }
@@ -225,6 +236,21 @@ impl Chain {
         };
         self.last = Some((child.control().clone(), login));
         self.sent.push_front(child);
+    }
+}
+
+/// Makes the report of a command that was never sent say where that belonged.
+fn placed(report: Report, command: &Command) -> Report {
+    let job = command.job.as_ref().map(|step| step.job());
+    Report {
+        job: Some(job.unwrap_or_else(|| command.host.job()).name().into()),
+        destination: Some(command.host.settings().launcher.destination()),
+        identity: match &command.request.identity {
+            Identity::Operator => None,
+            Identity::Root => Some("root".into()),
+            Identity::Account(name) => Some(name.clone()),
+        },
+        ..report
     }
 }
 

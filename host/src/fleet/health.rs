@@ -17,6 +17,8 @@ pub(super) async fn check(mut command: Command, patience: Duration, report: &mut
         (program.merge, program.stderr) = (true, None);
         program.stdout = Some(Capture::tail(LAST_WORDS));
     }
+    // Under a job's name, every later try would be given the first one's result.
+    (command.job, command.detached) = (None, false);
     let own_timeout = command.request.timeout.unwrap_or(Duration::MAX);
     // Only tries and pauses use this up. A host is not to blame for the time that an observer takes.
     let mut left = patience;

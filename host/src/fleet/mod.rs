@@ -1,4 +1,4 @@
-//! Work on many hosts: a sliding window, canaries and waves, steps, health checks and retries.
+//! Work on many hosts: a sliding window, canaries and waves, steps, health checks, retries and jobs.
 //!
 //! ```
 //! use bsup_host::fleet::{Event, Fleet, Plan, Work};
@@ -21,6 +21,8 @@
 
 mod chain;
 mod connect;
+mod detach;
+mod earlier;
 mod health;
 mod pool;
 mod queues;
@@ -28,18 +30,21 @@ mod rollout;
 pub(crate) mod run_chain;
 mod saved;
 mod scheduler;
+mod sum;
 mod tally;
 mod timer;
 mod work;
 
 pub use chain::Chain;
+pub use detach::check_detachable;
+pub use earlier::EarlierJob;
 pub use pool::Pool;
 pub use queues::{HostQueues, Queued};
 pub use rollout::{Amount, Plan};
 pub use saved::{LeftOut, Saved, SavedError, SavedResults};
 pub use scheduler::{Event, Fleet, Hold};
 pub use tally::Tally;
-pub use work::Work;
+pub use work::{TaskContext, Work};
 
 use crate::{ErrorKind, Failure, Outcome, Report};
 

@@ -3,7 +3,7 @@
 use futures_lite::future::block_on;
 
 use super::chain::{Chain, Wake};
-use crate::{Command, Report};
+use crate::{Command, Job, Report};
 
 /// Runs commands in order, each only if the one before it
 /// [succeeded](Report::work_succeeded), and reports on all of them.
@@ -26,6 +26,33 @@ pub async fn run_chain_async(commands: impl IntoIterator<Item = Command>) -> Vec
     for command in commands {
         chain.push(command, true);
     }
+    all_reports(chain).await
+}
+
+/// [`run_chain`], with the commands as the steps of `job`. Under a job's name, a repeat is given the
+/// results of the steps that have run, and goes on from the first that has not.
+///
+/// ```
+/// # use bsup_host::{Host, Job, Timeout, run_job};
+/// # let job = Job::named(&format!("release-{}", Job::new()))?;
+/// let step = Host::local().command("date", Timeout::NONE).arg("+%N").clone();
+/// let first = run_job(&job, [step.clone(), step.clone()]);
+/// let again = run_job(&job, [step.clone(), step]);
+/// assert_eq!((&first[0].stdout, &first[1].stdout), (&again[0].stdout, &again[1].stdout));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn run_job(job: &Job, commands: impl IntoIterator<Item = Command>) -> Vec<Report> {
+    block_on(run_job_async(job, commands))
+}
+
+/// [`run_job`] as a future. Dropping it stops the running step and starts no other.
+pub async fn run_job_async(job: &Job, commands: impl IntoIterator<Item = Command>) -> Vec<Report> {
+    let mut chain = Chain::new();
+    chain.push_job(job, commands);
+    all_reports(chain).await
+}
+
+async fn all_reports(mut chain: Chain) -> Vec<Report> {
     let mut reports = Vec::new();
     while let Some(report) = chain.advance(Wake::AtTheEnd, |_, _| ()).await {
         reports.push(report);

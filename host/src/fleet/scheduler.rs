@@ -12,7 +12,7 @@ use futures_util::task::AtomicWaker;
 
 use super::rollout::{Halt, Rollout, Turn};
 use super::{Chain, Plan, Tally, Work, skipped};
-use crate::{Canceller, Host, Outcome, OutputStream, Report, lock};
+use crate::{Canceller, Host, Job, Outcome, OutputStream, Report, lock};
 
 /// Something that happened on the host at `index` in the order given.
 #[derive(Debug)]
@@ -51,6 +51,7 @@ pub struct Fleet {
     plan: Plan,
     cancellers: Vec<Canceller>,
     live: bool,
+    job: Option<Job>,
     brake: Arc<Brake>,
 }
 
@@ -86,6 +87,12 @@ impl Fleet {
     /// Hands output over as it arrives, and keeps none of it.
     pub fn live(mut self, live: bool) -> Self {
         self.live = live;
+        self
+    }
+
+    /// Makes this the [job](Work::job) of all work that has no other. Skipped hosts name it too.
+    pub fn job(mut self, job: &Job) -> Self {
+        self.job = Some(job.clone());
         self
     }
 
@@ -142,7 +149,11 @@ impl Fleet {
                 Turn::Start(index) => index,
                 Turn::Skip(index, halt) => {
                     let reason = format!("not attempted, because {halt}; retry it");
-                    let report = skipped(host.name(), &reason).into();
+                    let report = Box::new(Report {
+                        job: self.job.as_ref().map(|job| job.name().into()),
+                        destination: Some(host.settings().launcher.destination()),
+                        ..skipped(host.name(), &reason)
+                    });
                     tell(Event::Finished { index, report });
                     return None;
                 }
@@ -151,7 +162,8 @@ impl Fleet {
                 index,
                 host: host.name(),
             });
-            let (work, mut chain) = (work(&host), Chain::new().live(self.live));
+            let (mut work, mut chain) = (work(&host), Chain::new().live(self.live));
+            work.job = work.job.or_else(|| self.job.clone());
             chain.cancellers.clone_from(&self.cancellers);
             Some(async move {
                 let mut report = Box::new(work.perform(host.name(), index, chain, tell).await);

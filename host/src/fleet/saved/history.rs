@@ -73,6 +73,14 @@ impl History {
         }
     }
 
+    /// Makes `saved` count, with the route of the result that it replaces.
+    pub fn replace(&mut self, mut saved: Saved) {
+        let replaced = self.awaited.take().map(|(_, stand_in)| *stand_in);
+        let replaced = replaced.or(self.counted.take());
+        saved.route = replaced.map(|it| it.route).unwrap_or_default();
+        self.counted = Some(saved);
+    }
+
     /// Notes a line of the host's that was cut short.
     pub fn add_cut_line(&mut self, mut stand_in: Saved) {
         if self.awaited.is_none() {

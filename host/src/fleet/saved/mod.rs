@@ -136,6 +136,21 @@ impl SavedResults {
         Ok(())
     }
 
+    /// Adds a result that has no line, and is later than those so far.
+    pub fn push(&mut self, report: Report, route: BTreeMap<String, String>) {
+        let mut saved = Saved::missing(&report.host);
+        (saved.report, saved.route) = (report, route);
+        let history = self.history(&saved.report.host);
+        history.add(saved, &Context::default());
+    }
+
+    /// Replaces the result that counts for a host with what its target has [since said](super::Work::ask).
+    pub fn correct(&mut self, report: Report) {
+        let mut saved = Saved::missing(&report.host);
+        saved.report = report;
+        self.history(&saved.report.host).replace(saved);
+    }
+
     /// Appending to a file with no final newline puts two results on one line, and the first of
     /// them may be cut short.
     fn add_line(&mut self, line: &[u8], start: u64) -> Result<(), String> {
@@ -187,16 +202,18 @@ impl SavedResults {
         // A host whose line is missing was chosen with the same flags as this one.
         let mut shared_route = saved.route.clone();
         shared_route.retain(|key, _| key != "destination" && key != "identity_file");
+        let (job, identity) = (saved.report.job.clone(), saved.report.identity.clone());
         self.history(&saved.report.host).add(saved, &context);
         let Some(invocation) = context.invocation else {
             return Ok(());
         };
         for host in context.selection {
             let route = shared_route.clone();
-            let stand_in = Saved {
+            let mut stand_in = Saved {
                 route,
                 ..Saved::missing(&host)
             };
+            (stand_in.report.job, stand_in.report.identity) = (job.clone(), identity.clone());
             self.history(&host).expect_line(&invocation, stand_in);
         }
         Ok(())

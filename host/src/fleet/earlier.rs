@@ -1,0 +1,371 @@
+//! Going back to a job on one host: finding its steps by their receipts, and reporting on each.
+
+use std::collections::HashSet;
+
+use super::connect::{Login, unless_cancelled};
+use super::{Chain, skipped};
+use crate::driver::AFTER_FAILURE;
+use crate::request::{Action, Follow};
+use crate::{
+    Canceller, Capture, Check, Error, ErrorKind, Failure, Host, Identity, Job, Outcome,
+    OutputStream, Receipt, Report, Request, Timeout,
+};
+
+/// A receipt comes from the target, so the length that it gives its chain is believed up to this.
+const MOST_STEPS: usize = 1 << 16;
+
+/// A job that was started on a host, for [`Work::attach`](super::Work::attach),
+/// [`cancel`](super::Work::cancel) and [`ask`](super::Work::ask).
+///
+/// The outcome is `unknown` if the host can't be asked or has no receipt, unless a
+/// [known](Self::known) result settles it. It is `partial` if later steps never reached the target.
+///
+/// ```
+/// use bsup_host::fleet::{EarlierJob, Fleet, Work};
+/// use bsup_host::{Host, Job, Timeout};
+///
+/// let (job, hosts) = (Job::new(), || [Host::local()]);
+/// let steps = |host: &Host| ["true", "false"].map(|it| host.command(it, Timeout::NONE));
+/// let fleet = Fleet::default().job(&job);
+/// let started = fleet.run(hosts(), |host| Work::steps(steps(host)).detach(true), |_| ());
+/// assert_eq!(started.running, 1);
+///
+/// let ended = fleet.run(hosts(), |host| Work::attach(EarlierJob::new(host, &job)), |_| ());
+/// assert_eq!(ended.exit_code(), 1);
+/// ```
+#[derive(Clone, Debug)]
+pub struct EarlierJob {
+    host: Host,
+    pub(super) job: Job,
+    identities: Vec<Identity>,
+    known: Option<Box<Report>>,
+    under_any_name: bool,
+    has_controller: bool,
+    has_check: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Attach,
+    Cancel,
+    Ask,
+}
+
+/// How one step's result is to be had.
+#[expect(clippy::large_enum_variant, reason = "a host has few")]
+enum Source {
+    Receipt(Receipt),
+    /// Its result was `unknown`, and this request asks whether it ever arrived.
+    Question(Request),
+    Known(Report),
+    Missing,
+}
+
+impl EarlierJob {
+    /// `job` as the operator ran it on `host`.
+    pub fn new(host: &Host, job: &Job) -> Self {
+        Self {
+            host: host.clone(),
+            job: job.clone(),
+            identities: vec![Identity::Operator],
+            known: None,
+            under_any_name: true,
+            has_controller: false,
+            has_check: false,
+        }
+    }
+
+    /// Every [identity](Request::receipt_owner) that its steps had.
+    pub fn identities(mut self, identities: impl IntoIterator<Item = Identity>) -> Self {
+        let mut seen = HashSet::new();
+        self.identities = identities.into_iter().collect();
+        self.identities.retain(|it| seen.insert(it.clone()));
+        self
+    }
+
+    /// The host's result as it was last seen. It stands in for receipts that are gone, and lets the
+    /// target prove that the request behind an `unknown` step never arrived.
+    pub fn known(mut self, report: Report) -> Self {
+        self.known = Some(report.into());
+        self
+    }
+
+    /// Whether receipts count that were made under another name for this machine, where there are
+    /// none under the host's own. They do by default. Say no if the job may have had both names as
+    /// hosts of its own.
+    pub fn under_any_name(mut self, any: bool) -> Self {
+        self.under_any_name = any;
+        self
+    }
+
+    /// Says that the controller which started it is still at work, and may yet send missing steps.
+    pub fn has_controller(mut self, has: bool) -> Self {
+        self.has_controller = has;
+        self
+    }
+
+    /// Says that it had a health check. The host is then `ok` only if that is known to have passed.
+    pub fn has_check(mut self, has: bool) -> Self {
+        self.has_check = has;
+        self
+    }
+
+    /// Gives `ended` a report for each step, in order. There is at least one.
+    pub(super) async fn revisit(
+        &self,
+        purpose: Purpose,
+        chain: &mut Chain,
+        mut output: impl FnMut(OutputStream, &[u8]),
+        mut ended: impl FnMut(Report),
+    ) {
+        let listed = unless_cancelled(&chain.cancellers, self.receipts()).await;
+        let listed = listed.unwrap_or_else(|| Err("that was interrupted".into()));
+        let sources = match listed {
+            Ok(receipts) => self.sources(receipts),
+            Err(cause) => return self.without_target(&cause).into_iter().for_each(ended),
+        };
+        if purpose == Purpose::Cancel {
+            self.stop_waiting_steps(&sources).await;
+        }
+        let last_seen = sources
+            .iter()
+            .rposition(|it| !matches!(it, Source::Missing));
+        let mut has_failed = false;
+        for (index, source) in sources.into_iter().enumerate() {
+            let has_let_go = chain.cancellers.iter().any(Canceller::is_cancelled);
+            let report = match source {
+                Source::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
+                Source::Receipt(it) => {
+                    let request = it.follow(false);
+                    self.follow(request, purpose, chain, &mut output).await
+                }
+                Source::Question(request) => {
+                    self.follow(request, purpose, chain, &mut output).await
+                }
+                Source::Known(report) => report,
+                Source::Missing if has_failed => skipped(self.host.name(), AFTER_FAILURE),
+                Source::Missing => self.missing(last_seen.is_some_and(|seen| seen < index)),
+            };
+            has_failed |= report.has_ended() && !report.work_succeeded();
+            ended(report);
+        }
+    }
+
+    /// The job's receipts that are this host's, in the order of their runs.
+    async fn receipts(&self) -> Result<Vec<Receipt>, String> {
+        let cause = |error: Error| self.without_name(&error.to_string());
+        let mut receipts = Vec::new();
+        for identity in self.identities.iter().cloned() {
+            let host = self.host.clone();
+            let login = Login { host, identity };
+            login.open().await.map_err(cause)?;
+            let listed = self.host.receipts_async(login.identity, Some(&self.job));
+            receipts.extend(listed.await.map_err(cause)?);
+        }
+        receipts.sort_by_cached_key(|it| run_number(&it.follow(false)));
+        // Root and the operator have the same receipts where root logs in.
+        receipts.dedup_by_key(|it| (run_number(&it.follow(false)), it.started_at));
+        let is_ours = |receipt: &Receipt| receipt.host == self.host.name();
+        let is_one_chain = receipts.is_sorted_by(|one, next| one.step < next.step);
+        if !self.under_any_name || !is_one_chain && receipts.iter().any(is_ours) {
+            receipts.retain(is_ours);
+        }
+        Ok(receipts)
+    }
+
+    fn known_steps(&self) -> &[Report] {
+        match self.known.as_deref() {
+            Some(known) if known.steps.is_empty() => std::slice::from_ref(known),
+            known => known.map_or(&[], |known| &known.steps),
+        }
+    }
+
+    fn sources(&self, receipts: Vec<Receipt>) -> Vec<Source> {
+        let known = self.known_steps();
+        let is_one_chain = receipts.is_sorted_by(|one, next| one.step < next.step);
+        if !is_one_chain || receipts.iter().any(|it| it.steps <= 1) {
+            // These are separate requests, such as a batch's. One may have been lost on its way.
+            let listed = |asked: &Request| {
+                let mut runs = receipts.iter().map(|it| run_number(&it.follow(false)));
+                runs.any(|number| number == run_number(asked))
+            };
+            let lost = known.iter().filter_map(question).filter(|it| !listed(it));
+            let lost: Vec<_> = lost.map(Source::Question).collect();
+            return receipts
+                .into_iter()
+                .map(Source::Receipt)
+                .chain(lost)
+                .collect();
+        }
+        let count = receipts.iter().map(|it| it.steps.min(MOST_STEPS)).max();
+        let count = count.unwrap_or(1).max(known.len());
+        // A result that lists no steps speaks for all of them.
+        let whole = known.first().filter(|_| known.len() == 1);
+        let mut receipts = receipts.into_iter().peekable();
+        let source = |step| {
+            let known = known.get(step).or(whole.filter(|it| it.ok()));
+            match (receipts.next_if(|it| it.step == step), known) {
+                (Some(receipt), _) => Source::Receipt(receipt),
+                (None, Some(known)) if known.has_ended() => Source::Known(remembered(known)),
+                (None, known) => known
+                    .and_then(question)
+                    .map_or(Source::Missing, Source::Question),
+            }
+        };
+        (0..count).map(source).collect()
+    }
+
+    /// Stops the steps that wait for their turn, the last first, so that none starts as another stops.
+    async fn stop_waiting_steps(&self, sources: &[Source]) {
+        for source in sources.iter().rev() {
+            if let Source::Receipt(receipt) = source
+                && !receipt.report.has_ended()
+                && receipt.started_at.is_none()
+            {
+                // Its report is fetched again in its turn.
+                let request = adapted(receipt.follow(true), Purpose::Cancel);
+                _ = self.host.request(request).run_async().await;
+            }
+        }
+    }
+
+    async fn follow(
+        &self,
+        request: Request,
+        purpose: Purpose,
+        chain: &mut Chain,
+        output: impl FnMut(OutputStream, &[u8]),
+    ) -> Report {
+        let mut command = self.host.request(adapted(request, purpose));
+        command.job(&self.job);
+        chain.push(command, false);
+        let report = chain.next_report_async(output).await;
+        let mut report = report.expect("a command was pushed");
+        let has_let_go = chain.cancellers.iter().any(Canceller::is_cancelled);
+        match report.outcome {
+            // These are about our own request, and say nothing of the run that it was to follow.
+            Outcome::Unreachable | Outcome::Refused => {
+                let cause = report.error.take().map(|it| self.without_name(&it.message));
+                self.could_not_ask(&cause.unwrap_or_default())
+            }
+            Outcome::Cancelled if has_let_go && report.wall.is_none() => Report {
+                outcome: Outcome::Running,
+                error: None,
+                ..report
+            },
+            _ => report,
+        }
+    }
+
+    /// The result of a step that has no receipt. `is_after_the_rest` says that earlier steps have one.
+    fn missing(&self, is_after_the_rest: bool) -> Report {
+        let job = &self.job;
+        if self.has_controller {
+            self.unknown(&format!(
+                "the controller of job {job} is still at work, and may yet send this; wait for it, or stop it"
+            ))
+        } else if is_after_the_rest {
+            let reason = "the controller was lost before it sent this step; run the rest again";
+            skipped(self.host.name(), reason)
+        } else {
+            let owners: Vec<_> = self.identities.iter().map(Identity::to_string).collect();
+            self.unknown(&format!(
+                "no receipt of job {job} is kept here for {}; it may have run as another identity, or too long ago, or \
+                 left none, so check the host",
+                owners.join(" or ")
+            ))
+        }
+    }
+
+    /// The steps' results where the target has said nothing.
+    fn without_target(&self, cause: &str) -> Vec<Report> {
+        let recalled = |known: &Report| match known.has_ended() {
+            true => remembered(known),
+            false => Report {
+                receipt: known.receipt.clone(),
+                identity: known.identity.clone(),
+                ..self.could_not_ask(cause)
+            },
+        };
+        match self.known_steps() {
+            [] => vec![self.could_not_ask(cause)],
+            known => known.iter().map(recalled).collect(),
+        }
+    }
+
+    fn could_not_ask(&self, cause: &str) -> Report {
+        self.unknown(&format!("can't ask how job {} stands: {cause}", self.job))
+    }
+
+    fn unknown(&self, reason: &str) -> Report {
+        let message = format!("{}: {reason}", self.host.name());
+        let failure = Failure::new(ErrorKind::ConnectionLost, message);
+        Report::new(self.host.name(), Outcome::Unknown, Some(failure))
+    }
+
+    fn without_name(&self, message: &str) -> String {
+        let rest = message.strip_prefix(&format!("{}: ", self.host.name()));
+        rest.unwrap_or(message).into()
+    }
+
+    /// A health check leaves no receipt in the job, so only a known result can vouch for it.
+    pub(super) fn add_verdict_of_check(&self, report: &mut Report) {
+        let verdict = self.known.as_ref().and_then(|known| known.check);
+        if !report.work_succeeded() || !self.has_check && verdict.is_none() {
+            return;
+        }
+        report.check = verdict;
+        let (kind, problem) = match verdict {
+            Some(Check::Passed) => return,
+            Some(Check::Failed) => (ErrorKind::Check, "did not pass"),
+            None => (ErrorKind::Cancelled, "has not been seen to pass"),
+        };
+        let message = format!(
+            "{}: its work is done, and its health check {problem}",
+            report.host
+        );
+        report.error = Some(Failure::new(kind, message));
+    }
+}
+
+impl Report {
+    /// Whether somebody has seen how it ended: its outcome is neither `unknown` nor `running`.
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.outcome, Outcome::Unknown | Outcome::Running)
+    }
+}
+
+/// A known result that stands in for a receipt.
+fn remembered(known: &Report) -> Report {
+    let warning = "this is the result as it was last seen, since the target gave no receipt";
+    Report {
+        warning: known.may_have_run().then(|| warning.into()),
+        ..known.clone()
+    }
+}
+
+/// The request that asks about an `unknown` step.
+fn question(known: &Report) -> Option<Request> {
+    let mut request = Request::new(Follow::unknown(known)?, Timeout::NONE);
+    request.identity = match known.identity.as_deref() {
+        None => Identity::Operator,
+        Some("root") => Identity::Root,
+        Some(name) => Identity::account(name),
+    };
+    Some(request)
+}
+
+fn run_number(request: &Request) -> Option<u64> {
+    match &request.action {
+        Action::Follow(follow) => Some(follow.run.number),
+        _ => None,
+    }
+}
+
+fn adapted(mut request: Request, purpose: Purpose) -> Request {
+    if let Action::Follow(follow) = &mut request.action {
+        follow.stop = purpose == Purpose::Cancel;
+        follow.capture = (purpose != Purpose::Attach).then_some(Capture::tail(0));
+    }
+    request
+}
