@@ -24,6 +24,10 @@ pub enum Fault {
     Cut,
     /// Nothing is delivered either way, not even a close, until [`Relay::resume`] or a cut.
     Silence,
+    /// As `Silence`, but only for the connections that are open now.
+    Stall,
+    /// As `Cut`, and new connections are closed at once, until [`Relay::resume`].
+    Outage,
 }
 
 /// A relay from one loopback port to another, made by [`World::relay`](crate::World::relay).
@@ -40,7 +44,10 @@ struct Shared {
 struct State {
     round_trip: Duration,
     split: bool,
-    silent: bool,
+    /// The connections with lower numbers than this deliver nothing.
+    silent_below: usize,
+    refusing: bool,
+    bytes_per_second: Option<u32>,
     /// Bytes let through so far, by direction.
     carried: [u64; 2],
     /// A fault that is due when a direction's count reaches a number.
@@ -60,7 +67,9 @@ impl Relay {
         let accepting = relay.clone();
         thread::spawn(move || {
             while let Ok((client, _)) = accepting.0.listener.accept() {
-                if let Ok(server) = TcpStream::connect(("127.0.0.1", to)) {
+                if !accepting.state().refusing
+                    && let Ok(server) = TcpStream::connect(("127.0.0.1", to))
+                {
                     accepting.join(Arc::new(client), Arc::new(server));
                 }
             }
@@ -83,6 +92,11 @@ impl Relay {
         self.state().round_trip = round_trip;
     }
 
+    /// Slows each direction of each connection to this rate.
+    pub fn limit_rate(&self, bytes_per_second: u32) {
+        self.state().bytes_per_second = Some(bytes_per_second);
+    }
+
     /// Sends each byte in a segment of its own.
     pub fn split(&self) {
         self.state().split = true;
@@ -91,8 +105,13 @@ impl Relay {
     /// Causes a fault now.
     pub fn cause(&self, fault: Fault) {
         let mut state = self.state();
-        state.silent = fault == Fault::Silence;
-        if fault == Fault::Cut {
+        state.refusing = fault == Fault::Outage;
+        state.silent_below = match fault {
+            Fault::Silence => usize::MAX,
+            Fault::Stall => state.connections,
+            Fault::Cut | Fault::Outage => 0,
+        };
+        if let Fault::Cut | Fault::Outage = fault {
             for socket in state
                 .sockets
                 .drain(..)
@@ -111,9 +130,10 @@ impl Relay {
         state.planned = Some((direction, state.carried[direction as usize] + bytes, fault));
     }
 
-    /// Ends a silence, and delivers what it held back.
+    /// Ends an outage or a silence, and delivers what that held back.
     pub fn resume(&self) {
-        self.state().silent = false;
+        let mut state = self.state();
+        (state.silent_below, state.refusing) = (0, false);
         self.0.changed.notify_all();
     }
 
@@ -138,14 +158,15 @@ impl Relay {
 
     fn join(&self, client: Arc<TcpStream>, server: Arc<TcpStream>) {
         let mut state = self.state();
+        let number = state.connections;
         state.connections += 1;
         state.sockets.extend([&client, &server].map(Arc::downgrade));
-        self.carry(client.clone(), server.clone(), Direction::Up);
-        self.carry(server, client, Direction::Down);
+        self.carry(client.clone(), server.clone(), Direction::Up, number);
+        self.carry(server, client, Direction::Down, number);
     }
 
     /// One thread stamps bytes as they arrive, and another delivers them when they are due.
-    fn carry(&self, from: Arc<TcpStream>, to: Arc<TcpStream>, direction: Direction) {
+    fn carry(&self, from: Arc<TcpStream>, to: Arc<TcpStream>, direction: Direction, number: usize) {
         let (sender, arrivals) = sync_channel(256);
         let source = from.clone();
         thread::spawn(move || {
@@ -169,7 +190,7 @@ impl Relay {
             for (arrived, bytes) in arrivals {
                 let one_way = relay.state().round_trip / 2;
                 thread::sleep(one_way.saturating_sub(arrived.elapsed()));
-                if relay.deliver(&bytes, &to, direction).is_err() {
+                if relay.deliver(&bytes, &to, direction, number).is_err() {
                     let _ = from.shutdown(Shutdown::Read);
                     return;
                 }
@@ -184,12 +205,13 @@ impl Relay {
         mut bytes: &[u8],
         mut to: &TcpStream,
         direction: Direction,
+        number: usize,
     ) -> std::io::Result<()> {
         loop {
             let mut state = self
                 .0
                 .changed
-                .wait_while(self.state(), |state| state.silent)
+                .wait_while(self.state(), |state| number < state.silent_below)
                 .unwrap();
             let mut count = bytes.len().min(if state.split { 1 } else { usize::MAX });
             let carried = state.carried[direction as usize];
@@ -199,7 +221,11 @@ impl Relay {
                 count = (at - carried) as usize;
             }
             state.carried[direction as usize] += count as u64;
+            let rate = state.bytes_per_second;
             drop(state);
+            if let Some(rate) = rate {
+                thread::sleep(Duration::from_secs(count as u64) / rate);
+            }
             to.write_all(bytes.split_off(..count).unwrap())?;
             if let Some((.., fault)) = due {
                 self.cause(fault);

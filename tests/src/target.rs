@@ -5,7 +5,7 @@ use std::process;
 use std::time::Duration;
 
 use bsup_host::ssh::{Client, Transport};
-use bsup_host::{Command, Host, Identity, Timeout};
+use bsup_host::{Command, Host, Identity, OnDisconnect, Timeout};
 use rustix::mount::MountFlags;
 use rustix::process::Signal;
 
@@ -28,6 +28,7 @@ pub struct Target<'w> {
     /// The host, which has the sudo password if the pair needs one.
     pub host: Host,
     network: Option<(Server, Relay)>,
+    on_disconnect: Option<OnDisconnect>,
 }
 
 impl<'w> Target<'w> {
@@ -55,10 +56,22 @@ impl<'w> Target<'w> {
             pair,
             host: Host::local(),
             network,
+            on_disconnect: None,
         };
         target.host = target.host_at(target.network.as_ref().map_or(0, |(_, relay)| relay.port()));
         target.sudoers("");
         target
+    }
+
+    /// The same target, with a host that never reconnects and commands that stop when it is lost.
+    pub fn tethered(&self) -> Self {
+        Self {
+            world: self.world,
+            pair: self.pair.clone(),
+            host: self.host.clone().reconnect_timeout(Duration::ZERO),
+            network: self.network.clone(),
+            on_disconnect: Some(OnDisconnect::Stop),
+        }
     }
 
     /// A new host like this one, whose SSH server is at `port`.
@@ -143,6 +156,9 @@ impl<'w> Target<'w> {
     /// Gives a command the pair's identity.
     pub fn as_identity(&self, mut command: Command) -> Command {
         command.identity(self.pair.identity.clone());
+        if let Some(rule) = self.on_disconnect {
+            command.on_disconnect(rule);
+        }
         command
     }
 
@@ -230,9 +246,29 @@ impl<'w> Target<'w> {
         });
     }
 
+    /// How many bytes a process has written.
+    pub fn written_by(&self, process: &Process) -> usize {
+        let counters = self
+            .world
+            .read(format!("/proc/{}/io", process.pid))
+            .unwrap();
+        let counters = String::from_utf8(counters).unwrap();
+        counters
+            .lines()
+            .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
+            .unwrap()
+    }
+
     /// The text of a file in [`SHARED`], if it is there.
     pub fn shared(&self, name: &str) -> Option<String> {
         let bytes = self.world.read(format!("{SHARED}/{name}"))?;
         Some(String::from_utf8(bytes).unwrap())
+    }
+}
+
+impl Drop for Target<'_> {
+    /// The servers are about to stop, and a run that was only just cancelled would try to come back.
+    fn drop(&mut self) {
+        self.host.close();
     }
 }

@@ -97,6 +97,18 @@ impl World {
         self.as_root(|| files::bind(source, at));
     }
 
+    /// Gives the world a `/dev` of its own, with the usual devices, in which it can make `/dev/log`.
+    pub fn own_dev(&self) {
+        let dev = Path::new("/opt/.dev");
+        self.mount_tmpfs(dev, MountFlags::empty(), "mode=755");
+        for device in ["null", "zero", "urandom", "random", "tty"] {
+            self.write(dev.join(device), "", 0o666);
+            self.bind(Path::new("/dev").join(device), dev.join(device));
+        }
+        self.as_root(|| rustix::mount::mount_bind_recursive(dev, "/dev"))
+            .unwrap();
+    }
+
     /// A port that nothing in this world has used.
     pub fn free_port(&self) -> u16 {
         self.next_port.fetch_add(1, Ordering::Relaxed)

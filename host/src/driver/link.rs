@@ -336,6 +336,8 @@ impl Shared {
         let (demand, timing) = (lock(&self.control).demand, self.settings.timing);
         if demand >= Demand::HungUp {
             lock(&self.queue).fail(&cancelled(), wakeups);
+            // This takes up any cancel that came just before.
+            connection.pump(&self.queue, wakeups);
             return Next::Retire;
         }
         let ready = connection.pump(&self.queue, wakeups);

@@ -226,6 +226,11 @@ impl Session {
     /// Tells the shim that we are leaving on purpose.
     pub(crate) fn say_goodbye(&mut self) {
         if self.is_ready() && !std::mem::replace(&mut self.closing, true) {
+            // The shim reads nothing after it, and a cancel must not be left behind.
+            self.runs
+                .iter_mut()
+                .flatten()
+                .for_each(|run| run.send_control(&mut self.out));
             self.send_releases();
             self.out.push(Slot::default(), &ToShim::Goodbye);
         }

@@ -11,7 +11,7 @@ on_pairs!(every: steps_run_in_order_until_one_is_not_ok);
 on_pairs!(some:
     a_step_can_follow_a_failure,
     a_steps_deadline_counts_from_its_own_start,
-    a_chain_never_crosses_a_reconnect,
+    a_step_never_follows_one_whose_end_is_unknown,
 );
 on_pairs!(two: a_chain_can_be_longer_than_a_connection_has_slots);
 on_pairs!(two: a_step_sends_the_file_that_the_step_before_it_wrote);
@@ -67,18 +67,14 @@ fn a_steps_deadline_counts_from_its_own_start(target: &Target) {
     assert!(reports.iter().all(Report::ok), "{reports:?}");
 }
 
-fn a_chain_never_crosses_a_reconnect(target: &Target) {
-    let mut succeeded = target.command("true").start();
-    assert!(succeeded.wait().unwrap().ok());
+fn a_step_never_follows_one_whose_end_is_unknown(target: &Target) {
+    let target = &target.tethered();
     let mut first = ready(&target.sh("echo ready; exec sleep 1001"));
     let mut sent_ahead = target.sh("touch ran").after(first.control()).start();
     target.break_connection();
     lost(first.wait());
     sent_ahead.wait().unwrap_err();
-    let late = target
-        .sh("touch ran")
-        .after_success(succeeded.control())
-        .run();
+    let late = target.sh("touch ran").after(first.control()).run();
     failed(late, Outcome::Skipped, ErrorKind::Skipped);
     target.connect();
     assert_eq!(target.shared("ran"), None);

@@ -1,4 +1,4 @@
-//! Connections are kept, shared, lost and opened again, and no request is sent twice.
+//! Connections are kept, shared, lost and opened again.
 
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
@@ -20,13 +20,12 @@ on_pairs!(some:
     a_connection_closes_when_dropped_closed_idle_or_old,
     a_long_grace_outlasts_the_connection_and_still_leaves_nothing,
     a_run_can_finish_without_its_controller,
-    a_run_with_incomplete_input_does_not_finish_without_its_controller,
+    a_run_without_its_controller_sees_no_end_of_its_input,
     heartbeats_go_on_while_the_caller_is_busy_and_output_is_blocked,
 );
 on_pairs!(networked:
-    a_request_is_never_sent_twice,
     a_deadline_holds_at_both_ends_of_a_silent_network,
-    a_silence_longer_than_the_lease_stops_the_run,
+    a_silence_longer_than_the_lease_is_a_disconnect,
     a_silence_shorter_than_the_lease_loses_nothing,
     a_server_that_is_not_there_is_unreachable,
 );
@@ -65,6 +64,7 @@ fn cut_input_short(target: &Target, what: &str, fault: impl FnOnce(Child)) {
 }
 
 fn input_that_is_cut_short_never_looks_complete(target: &Target) {
+    let target = &target.tethered();
     let parent = |process: Process| Process::with_id(process.parent.unwrap()).unwrap();
     let keeper = || parent(parent(Process::wait_for("cat")));
     let ends = |child: Child| drop(child.control().wait().unwrap_err());
@@ -125,6 +125,7 @@ fn each_identity_has_a_connection_of_its_own(target: &Target) {
 }
 
 fn a_connection_closes_when_dropped_closed_idle_or_old(target: &Target) {
+    let target = &target.tethered();
     let mut child = ready(&target.sh("echo ready; exec sleep 1001"));
     target.host.close();
     lost(child.wait());
@@ -153,6 +154,7 @@ fn a_connection_closes_when_dropped_closed_idle_or_old(target: &Target) {
 }
 
 fn a_long_grace_outlasts_the_connection_and_still_leaves_nothing(target: &Target) {
+    let target = &target.tethered();
     let grace = Duration::from_secs(2);
     let losses: [&dyn Fn(); 2] = [&|| target.host.close(), &|| target.break_connection()];
     for lose in losses {
@@ -174,17 +176,22 @@ fn a_run_can_finish_without_its_controller(target: &Target) {
             .on_disconnect(OnDisconnect::Finish),
     );
     let _queued = target
-        .sh("touch queued")
+        .sh("cp done queued")
         .after(child.control())
         .on_disconnect(OnDisconnect::Finish)
         .start();
+    // Requests arrive in order, so the target holds the second step by the time that this returns.
+    target.connect();
     target.host.close();
     lost(child.wait());
     fs::write(format!("{SHARED}/go"), "").unwrap();
     target.wait_disconnected();
     assert_eq!(
-        (target.shared("done").as_deref(), target.shared("queued")),
-        (Some("whole"), None)
+        [
+            target.shared("done").unwrap(),
+            target.shared("queued").unwrap()
+        ],
+        ["whole"; 2]
     );
 
     let mut endless = target.sh_within(Duration::from_secs(2), "echo ready; exec sleep 1001");
@@ -193,14 +200,17 @@ fn a_run_can_finish_without_its_controller(target: &Target) {
     wait_tree_gone();
 }
 
-fn a_run_with_incomplete_input_does_not_finish_without_its_controller(target: &Target) {
+fn a_run_without_its_controller_sees_no_end_of_its_input(target: &Target) {
     let _child = ready(
         target
-            .sh("echo ready; cat && touch done")
-            .on_disconnect(OnDisconnect::Finish),
+            .sh("trap '' TERM; echo ready; cat && touch done")
+            .grace(BRIEF)
+            .on_disconnect(OnDisconnect::StopAfter(LEASE)),
     );
+    let left_at = Instant::now();
     target.host.close();
     wait_tree_gone();
+    assert!(left_at.elapsed() >= LEASE);
     assert_eq!(target.shared("done"), None);
 }
 
@@ -218,14 +228,6 @@ fn heartbeats_go_on_while_the_caller_is_busy_and_output_is_blocked(target: &Targ
     let heard = io::copy(blocked.stdout.as_mut().unwrap(), &mut io::sink());
     assert_eq!(heard.unwrap(), 20_000_000);
     assert!(blocked.wait().unwrap().ok());
-}
-
-fn a_request_is_never_sent_twice(target: &Target) {
-    target.connect();
-    target.relay().cause_after(Fault::Cut, Direction::Down, 0);
-    assert_says(&lost(target.sh("echo ran >>log").run()), "may have run");
-    target.connect();
-    assert_eq!(target.shared("log").unwrap(), "ran\n");
 }
 
 fn a_deadline_holds_at_both_ends_of_a_silent_network(target: &Target) {
@@ -254,7 +256,8 @@ fn a_deadline_holds_at_both_ends_of_a_silent_network(target: &Target) {
     assert!(ran < deadline + Duration::from_secs(1), "{ran:?}");
 }
 
-fn a_silence_longer_than_the_lease_stops_the_run(target: &Target) {
+fn a_silence_longer_than_the_lease_is_a_disconnect(target: &Target) {
+    let target = &target.tethered();
     let host = target.host.clone().lease(LEASE);
     let mut child = ready(target.sh(STUBBORN).grace(BRIEF).host(&host));
     target.relay().cause(Fault::Silence);

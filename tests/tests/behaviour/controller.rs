@@ -20,14 +20,22 @@ on_pairs!([
     real_via_operator real_via_root real_via_account_password
     real_ssh2_root_dropbear_sudors
 ] with bsupctl:
-    a_killed_controller_leaves_nothing,
+    a_killed_controller_leaves_no_run_that_was_to_stop,
     an_interrupted_controller_exits_once_the_tree_is_gone,
 );
 
 /// Runs a stubborn tree, and sends `signal` to the controller's whole group, as a terminal does.
 fn signalled_controller(target: &Target, signal: Signal) -> Child {
     let mut bsupctl = target.bsupctl("run");
-    bsupctl.args(["--grace", "200ms", "-n", "-c", STUBBORN]);
+    bsupctl.args([
+        "--grace",
+        "200ms",
+        "--on-disconnect",
+        "stop",
+        "-n",
+        "-c",
+        STUBBORN,
+    ]);
     let mut child = bsupctl
         .stdout(Stdio::piped())
         .process_group(0)
@@ -42,7 +50,7 @@ fn signalled_controller(target: &Target, signal: Signal) -> Child {
     child
 }
 
-fn a_killed_controller_leaves_nothing(target: &Target) {
+fn a_killed_controller_leaves_no_run_that_was_to_stop(target: &Target) {
     signalled_controller(target, Signal::KILL).wait().unwrap();
     wait_tree_gone();
 }

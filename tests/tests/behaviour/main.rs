@@ -1,6 +1,7 @@
 //! What a run does, on every identity and transport.
 
 mod asynchronous;
+mod audit;
 mod chains;
 mod child;
 mod connection;
@@ -10,6 +11,8 @@ mod executor;
 mod files;
 mod leftovers;
 mod outcomes;
+mod receipts;
+mod reconnecting;
 mod resources;
 mod secrets;
 mod shim;

@@ -34,6 +34,7 @@ fn a_json_request_reaches_the_identity_and_its_reply_comes_back(target: &Target)
 }
 
 fn codes_signals_and_a_lost_connection_are_told_apart(target: &Target) {
+    let target = &target.tethered();
     for (text, expected) in [
         ("exit 0", (Outcome::Exited, Some(0), None)),
         ("exit 124", (Outcome::Exited, Some(124), None)),

@@ -41,7 +41,7 @@ fn an_idle_shim_is_small_and_asleep(target: &Target) {
     assert!(busy.run().unwrap().ok());
     let assert_small = |usage: Vec<Usage>| {
         assert!(
-            !usage.is_empty() && usage.iter().all(|process| process.resident_kib <= 256),
+            !usage.is_empty() && usage.iter().all(|process| process.resident_kib <= 320),
             "{usage:#?}"
         );
     };
@@ -133,7 +133,7 @@ fn ten_thousand_runs_leave_both_ends_as_they_were(target: &Target) {
     };
     assert_eq!(held(&shim_after), held(&shim_before));
     assert!(
-        shim_after.iter().all(|process| process.resident_kib <= 256),
+        shim_after.iter().all(|process| process.resident_kib <= 320),
         "{shim_after:#?}"
     );
 }

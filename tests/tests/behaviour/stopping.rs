@@ -158,7 +158,7 @@ fn a_deadline_holds_while_nobody_reads(target: &Target) {
 }
 
 fn a_signal_to_the_shim_stops_its_runs(target: &Target) {
-    for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
+    for signal in [Signal::TERM, Signal::INT, Signal::QUIT] {
         let note = signal.as_raw().to_string();
         let text = format!("trap ': >{note}; exit' TERM; echo ready; read -r line");
         let child = reading(target.sh(&text).grace(FOR_EVER));

@@ -22,6 +22,13 @@ pub const BRIEF: Duration = Duration::from_millis(100);
 pub const STUBBORN: &str =
     "trap '' TERM; (setsid sh -c 'echo ready; exec sleep 1001' &); sleep 1002";
 
+/// Shell text that waits for [`go`].
+pub const WAIT_FOR_GO: &str = "until [ -e go ]; do sleep 0.01; done";
+
+pub fn go() {
+    std::fs::write(format!("{}/go", bsup_tests::SHARED), "").unwrap();
+}
+
 /// Bytes of every value, which repeat at no round distance.
 pub fn noise(len: usize) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(len as u64);
@@ -117,9 +124,11 @@ pub fn reading(command: &Command) -> Child {
     child
 }
 
+/// It is empty at the end of the output.
 pub fn next_line(child: &mut Child) -> String {
     let mut line = String::new();
-    child.stdout.as_mut().unwrap().read_line(&mut line).unwrap();
+    // A run that was stopped ends its output with an error.
+    let _ = child.stdout.as_mut().unwrap().read_line(&mut line);
     line
 }
 

@@ -399,6 +399,7 @@ impl Server {
         self.services.store.book(false);
         if self.slots.runs().all(|(_, run)| run.was_ok().is_some()) {
             self.services.pool.rest();
+            self.services.outbox.rest();
             let _ = self.services.text.fit(0);
         }
     }

@@ -15,6 +15,7 @@ pub struct Outbox {
     buffer: Mapping<u8>,
     written: usize,
     filled: usize,
+    most_filled: usize,
     /// Bulk output passes through this pipe uncopied. It tells us each frame's length beforehand,
     /// and no command can take bytes back out of it.
     relay: Option<(OwnedFd, OwnedFd)>,
@@ -30,6 +31,7 @@ impl Outbox {
             buffer: Mapping::unforked(CAPACITY)?,
             written: 0,
             filled: 0,
+            most_filled: 0,
             relay: None,
             relayed: 0,
             closed: false,
@@ -42,6 +44,16 @@ impl Outbox {
 
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    /// Gives back the memory that bulk output took.
+    pub fn rest(&mut self) {
+        if self.is_empty()
+            && core::mem::take(&mut self.most_filled) > CAPACITY / 8
+            && let Ok(fresh) = Mapping::unforked(CAPACITY)
+        {
+            self.buffer = fresh;
+        }
     }
 
     /// Drops what is waiting, and all that follows.
@@ -129,6 +141,7 @@ impl Outbox {
 
     /// Writes what the controller will take now.
     pub fn flush(&mut self) {
+        self.most_filled = self.most_filled.max(self.filled);
         while !self.is_empty() && !self.closed {
             match self.write_some() {
                 Ok(()) => {}
