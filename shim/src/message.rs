@@ -47,6 +47,7 @@ tagged! {
 
 /// A message from the controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "the shim has no allocator")]
 pub enum ToShim<'a> {
     /// The first frame.
     Hello(Hello),

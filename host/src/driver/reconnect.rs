@@ -13,6 +13,7 @@ use super::tasks::spawn_thread;
 use crate::launch::{Attempt, Launched};
 use crate::report::{ErrorKind, Failure};
 use crate::request::Identity;
+use crate::ssh::had_no_verdict;
 use crate::time::{jittered, later};
 use crate::transport::{Bell, Pipe};
 
@@ -20,6 +21,10 @@ use crate::transport::{Bell, Pipe};
 /// With the longest pause, that brings a run back within 15 s of the network's return.
 const ATTEMPT: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// A second cut looks like a server that hangs up in place of saying no. The credentials have just
+/// worked, so the first is far likelier, but the doubt is borne only this many times.
+const MOST_UNANSWERED: u32 = 3;
 
 pub(super) struct Reconnector<'a> {
     settings: &'a Arc<HostSettings>,
@@ -40,6 +45,8 @@ struct Outage {
     /// When to give up. It is not set while the old pipe is only silent.
     give_up_at: Option<Instant>,
     attempts: u32,
+    /// How many of those ended with no word from the server, once it had heard our credentials.
+    unanswered: u32,
     next_attempt_at: Instant,
     attempt: Option<RunningAttempt>,
     last_failure: Option<Failure>,
@@ -109,7 +116,15 @@ impl<'a> Reconnector<'a> {
                 .for_each(release_in_background);
             outage.give_up_at.get_or_insert(later(now, return_within));
         }
-        if let Some(launched) = outage.take_result(now) {
+        let result = outage.take_result(now);
+        if let Some(Err(failure)) = &result {
+            outage.unanswered += u32::from(had_no_verdict(failure));
+            let may_pass = matches!(failure.kind, ErrorKind::Connect | ErrorKind::Dropped)
+                || had_no_verdict(failure) && outage.unanswered < MOST_UNANSWERED;
+            self.refusal = (!may_pass).then(|| failure.clone());
+            outage.last_failure = Some(failure.clone());
+        }
+        if let Some(Ok(launched)) = result {
             connection
                 .take_pipe()
                 .into_iter()
@@ -118,12 +133,6 @@ impl<'a> Reconnector<'a> {
             self.outage = Some(outage);
             return Ok(Some(now));
         }
-        let may_pass =
-            |failure: &mut Failure| matches!(failure.kind, ErrorKind::Connect | ErrorKind::Dropped);
-        self.refusal = self
-            .refusal
-            .take()
-            .or(outage.last_failure.take_if(|failure| !may_pass(failure)));
         let refused = self.refusal.is_some();
         if outage.give_up_at.is_some_and(|at| now >= at || refused) {
             return Err(self.explain(cause, outage));
@@ -172,6 +181,7 @@ impl<'a> Reconnector<'a> {
         Outage {
             give_up_at: None,
             attempts,
+            unanswered: 0,
             next_attempt_at: recent.map_or(now, |_| now + pause_after(attempts)),
             attempt: None,
             last_failure: None,
@@ -209,13 +219,11 @@ impl<'a> Reconnector<'a> {
 }
 
 impl Outage {
-    fn take_result(&mut self, now: Instant) -> Option<Launched> {
+    fn take_result(&mut self, now: Instant) -> Option<Result<Launched, Failure>> {
         let result = self.attempt.as_ref()?.result.try_recv().ok()?;
         self.attempt = None;
         self.next_attempt_at = now + pause_after(self.attempts);
-        result
-            .map_err(|failure| self.last_failure = Some(failure))
-            .ok()
+        Some(result)
     }
 }
 

@@ -6,13 +6,15 @@ use std::time::Duration;
 use crate::launch::{Launcher, Route};
 use crate::report::Failure;
 
+type Observer = dyn Fn(&Failure) + Send + Sync;
+
 #[derive(Clone)]
 pub(crate) struct HostSettings {
     pub(crate) name: String,
     pub(crate) launcher: Launcher,
     pub(crate) timing: Timing,
     /// Is told why a connection is being opened again under its runs.
-    pub(crate) on_reconnect: Option<Arc<dyn Fn(&Failure) + Send + Sync>>,
+    pub(crate) on_reconnect: Option<Arc<Observer>>,
 }
 
 #[derive(Clone, Copy)]

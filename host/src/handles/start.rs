@@ -23,8 +23,9 @@ impl Command {
     /// Starts a run that no drop will cancel.
     pub(super) fn submit(&self, delivery: Delivery) -> Control {
         let (settings, sinks) = (self.host.settings(), self.sinks());
-        let collected =
-            [0, 1].map(|index| delivery == Delivery::Collected && sinks[index].is_none());
+        let collected = [0, 1].map(|index| {
+            delivery == Delivery::Collected && !self.detached && sinks[index].is_none()
+        });
         let step = self.job.clone().unwrap_or_else(|| self.host.job().into());
         let encoded = self
             .check(delivery)

@@ -15,6 +15,14 @@ pub(super) const AFTER_EARLY_HANG_UP: &str = "the server may be over its MaxStar
 pub(super) const AFTER_LATE_HANG_UP: &str = "check that the account has not expired and may log \
     in, and see the server's log";
 
+pub(super) const AFTER_NO_VERDICT: &str = "either the network failed or the server gave no reason, \
+    so check that the account has not expired and may log in, and see the server's log";
+
+/// Whether a login failed with no word from the server, as it also does when the network is cut.
+pub(crate) fn had_no_verdict(failure: &Failure) -> bool {
+    failure.kind == ErrorKind::Login && failure.message.ends_with(AFTER_NO_VERDICT)
+}
+
 pub(super) const AFTER_TOO_MANY_KEYS: &str =
     "name the right key with IdentityFile and IdentitiesOnly";
 
@@ -36,7 +44,8 @@ pub(super) fn shell_ended(stderr: &str) -> Failure {
 
 /// The server may be making us wait as its way of saying no, so the login is not repeated.
 pub(super) fn unanswered_credentials() -> Failure {
-    let message = "timed out after the server had heard our credentials; see its log, or raise \
-                   the connect timeout";
+    let message = format!(
+        "timed out after the server had heard our credentials, which a longer connect timeout may cure; {AFTER_NO_VERDICT}"
+    );
     Failure::new(ErrorKind::Login, message)
 }

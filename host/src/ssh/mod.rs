@@ -16,5 +16,6 @@ mod system;
 pub use client::Client;
 pub use description::{Description, Transport};
 pub use destination::Destination;
+pub(crate) use failures::had_no_verdict;
 #[cfg(feature = "fuzzing")]
 pub(crate) use native::fuzz;

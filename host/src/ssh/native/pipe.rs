@@ -7,6 +7,7 @@ use ssh2::Channel;
 use super::connection::{Connection, HANDOVER};
 use super::obstacle::broken;
 use crate::ssh::deadline::Deadline;
+use crate::ssh::failures::AFTER_NO_VERDICT;
 use crate::ssh::failures::shell_ended;
 use crate::transport::{Pipe, Readiness};
 use crate::{ErrorKind, Failure};
@@ -53,7 +54,7 @@ impl ChannelPipe {
         let hung_up = |failure: Failure| match deadline.left().is_zero() {
             true => failure,
             false => {
-                let message = "the server let us in and then hung up; see its log";
+                let message = format!("the server let us in and then hung up; {AFTER_NO_VERDICT}");
                 Failure::new(ErrorKind::Login, message)
             }
         };

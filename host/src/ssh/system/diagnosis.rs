@@ -1,7 +1,7 @@
 //! Why an `ssh` did not get in, from what it wrote. OpenSSH's messages are never translated.
 
 use crate::ssh::failures::{
-    AFTER_EARLY_HANG_UP, AFTER_LATE_HANG_UP, AFTER_TOO_MANY_KEYS, HOW_TO_ACCEPT,
+    AFTER_EARLY_HANG_UP, AFTER_LATE_HANG_UP, AFTER_NO_VERDICT, AFTER_TOO_MANY_KEYS, HOW_TO_ACCEPT,
 };
 use crate::{ErrorKind, Failure, Remedy};
 
@@ -70,7 +70,18 @@ pub(super) fn diagnose(who: &str, stderr: &str, evidence: Evidence) -> Failure {
         let advice = "check that the jump host can reach that address and port";
         (ErrorKind::Connect, advice)
     } else if evidence.offered_credentials || hung_up_on_credentials(&lines, evidence) {
-        (ErrorKind::Login, AFTER_LATE_HANG_UP)
+        let is_wordless = |line: &&str| {
+            is_routine(line) || contains_any(line, &["Broken pipe", "closed by remote host"])
+        };
+        let wordless = lines.iter().all(is_wordless);
+        (
+            ErrorKind::Login,
+            if wordless {
+                AFTER_NO_VERDICT
+            } else {
+                AFTER_LATE_HANG_UP
+            },
+        )
     } else if says(8, &["Unable to negotiate"]) {
         let advice = "ssh_config and the server must allow an algorithm in common";
         (ErrorKind::Config, advice)

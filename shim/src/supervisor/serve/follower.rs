@@ -98,6 +98,21 @@ impl Follower {
         }
     }
 
+    /// The controller has the result and the output. If the run was its own, nobody else wants them.
+    pub fn release(&self, store: &Store) {
+        let Request {
+            action,
+            digest,
+            detached,
+            ..
+        } = self.request;
+        if !matches!(action, Action::Follow | Action::Stop) && digest.is_none() && !detached {
+            Stream::ALL
+                .iter()
+                .for_each(|&stream| store.remove_spool(self.id, stream));
+        }
+    }
+
     pub fn was_ok(&self) -> Option<bool> {
         self.result.as_ref().map(Finished::ok)
     }

@@ -276,11 +276,6 @@ impl Server {
                 self.disconnect();
             }
             (message, _) => {
-                if let (ToShim::Open(bsup::Request { id: Some(_), .. }), None) =
-                    (message, &self.door)
-                {
-                    self.door = Door::open(ShimId::of(self.nonce)).ok();
-                }
                 self.slots
                     .receive(slot, message, &mut self.services.store, &self.controller)?;
                 if let (ToShim::Open(_), true) = (message, self.closing) {
@@ -301,9 +296,8 @@ impl Server {
                 .push(Slot::default(), &ToController::Welcome { resumed: false });
         }
         self.controller = Controller::new(Some(hello), None);
-        match self.controller.may_return() {
-            true => self.services.store.vouch(),
-            false => self.door = None,
+        if self.controller.may_return() {
+            self.services.store.vouch();
         }
     }
 

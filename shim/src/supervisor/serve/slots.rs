@@ -184,9 +184,10 @@ impl Slots {
     fn release(&mut self, slot: Slot, store: &Store) -> Result<(), Malformed> {
         if let Some(occupant) = self.occupant(slot) {
             occupant.was_ok().ok_or(Malformed)?;
-            self.run(slot)
-                .into_iter()
-                .for_each(|run| run.release(store));
+            match &mut occupant.work {
+                Work::Run(run) => run.release(store),
+                Work::Follower(follower) => follower.release(store),
+            }
             self.occupants[slot.index()] = None;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 
 use crate::report::quoted;
-use crate::ssh::failures::{AFTER_LATE_HANG_UP, AFTER_TOO_MANY_KEYS};
+use crate::ssh::failures::{AFTER_LATE_HANG_UP, AFTER_NO_VERDICT, AFTER_TOO_MANY_KEYS};
 use crate::{ErrorKind, Failure};
 
 /// The names of the credentials that are not keys.
@@ -63,6 +63,8 @@ impl Progress {
         let mut goodbye = words.goodbye.iter();
         let out_of_tries = goodbye.any(|words| words.contains("authentication failures"));
         let advice = match self.rejected.last().map(String::as_str) {
+            Some(PASSWORD | ANSWER) if hung_up && !out_of_tries => AFTER_LATE_HANG_UP,
+            _ if words.hung_up && words.goodbye.is_none() && said.is_none() => AFTER_NO_VERDICT,
             _ if self.notice.is_some() || hung_up && !out_of_tries => AFTER_LATE_HANG_UP,
             Some(PASSWORD) => "check the user and the password",
             Some(ANSWER) => "check the user and the answer",
