@@ -154,14 +154,14 @@ impl Tree {
             self.walk_with(options, &mut |process| saw_a_parent |= process.has_reaped);
             // A walk takes time, so it can list both a process that ended and its successor, or list
             // one twice as it changes parents. Those that are still there were all there together.
-            self.found
-                .sort_unstable_by_key(|found| found.pid.as_raw_pid());
             let is_there = |pid| {
                 test_kill_process(pid) != Err(Errno::SRCH)
                     && (Some(pid) == leader || !sys::has_ended(WaitId::Pid(pid)))
             };
-            let distinct = self.found.chunk_by(|one, other| one.pid == other.pid);
-            let count = distinct.filter(|same| is_there(same[0].pid)).count();
+            let is_new = |index, pid| !self.last_found().take(index).any(|earlier| earlier == pid);
+            let listed = self.last_found().enumerate();
+            let present = listed.filter(|&(index, pid)| is_there(pid) && is_new(index, pid));
+            let count = present.take(enough.saturating_add(1)).count();
             if count > enough || self.found.len() <= most_found {
                 return count.max(if saw_a_parent { 2 } else { 0 });
             }

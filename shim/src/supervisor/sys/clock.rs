@@ -1,25 +1,13 @@
 //! The monotonic clock, the wall clock and each process's CPU clock.
+//!
+//! rustix can't name another process's clock, so the system call is made here, and serves all three.
 
 use linux_raw_sys::general as linux;
 use rustix::process::{Pid, getpid};
-use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use super::syscall;
 
-fn microseconds(time: Timespec) -> u64 {
-    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
-}
-
-/// The milliseconds since 1970 by this machine's clock, which can be set back.
-pub fn wall_clock_ms() -> u64 {
-    microseconds(clock_gettime(ClockId::Realtime)) / 1000
-}
-
-/// The microseconds of CPU time that all threads of a process have used.
-pub fn cpu_time_us(process: Pid) -> Option<u64> {
-    // rustix can't name another process's clock. This is the id that clock_getcpuclockid(3) gives.
-    const SCHEDULER_CLOCK: i32 = 2;
-    let clock = !process.as_raw_pid() << 3 | SCHEDULER_CLOCK;
+fn read_us(clock: i32) -> Option<u64> {
     let mut time = linux::__kernel_old_timespec {
         tv_sec: 0,
         tv_nsec: 0,
@@ -27,10 +15,20 @@ pub fn cpu_time_us(process: Pid) -> Option<u64> {
     let call = [clock as usize, &raw mut time as usize];
     // SAFETY: the kernel writes one timespec.
     unsafe { syscall(linux::__NR_clock_gettime, call) }.ok()?;
-    Some(microseconds(Timespec {
-        tv_sec: time.tv_sec as _,
-        tv_nsec: time.tv_nsec as _,
-    }))
+    // Read as unsigned, the seconds of a 32-bit CPU last until 2106.
+    Some(time.tv_sec as usize as u64 * 1_000_000 + time.tv_nsec as u64 / 1000)
+}
+
+/// The milliseconds since 1970 by this machine's clock, which can be set back.
+pub fn wall_clock_ms() -> u64 {
+    read_us(linux::CLOCK_REALTIME as i32).unwrap_or(0) / 1000
+}
+
+/// The microseconds of CPU time that all threads of a process have used.
+pub fn cpu_time_us(process: Pid) -> Option<u64> {
+    // This is the id that clock_getcpuclockid(3) gives.
+    const SCHEDULER_CLOCK: i32 = 2;
+    read_us(!process.as_raw_pid() << 3 | SCHEDULER_CLOCK)
 }
 
 /// Whether the clocks can be read. A seccomp profile can forbid the call behind them.
@@ -46,7 +44,7 @@ impl Instant {
     pub const NEVER: Self = Self(u64::MAX);
 
     pub fn now() -> Self {
-        Self(microseconds(clock_gettime(ClockId::Monotonic)))
+        Self(read_us(linux::CLOCK_MONOTONIC as i32).unwrap_or(0))
     }
 
     pub fn plus_us(self, microseconds: u64) -> Self {

@@ -41,10 +41,6 @@ impl Iterator for Strings {
 pub unsafe extern "C" fn start(stack: *const usize) -> ! {
     // SAFETY: the stack holds a count, that many arguments and a null, then the environment.
     let (arguments, environment) = unsafe { (stack.add(1), stack.add(stack.read() + 2)) };
-    // rustix finds the vDSO's clock through the auxiliary vector. It can't read that from /proc,
-    // which is closed to an undumpable process.
-    // SAFETY: this is the kernel's own array, and the vector follows it.
-    unsafe { rustix::param::init(environment.cast_mut().cast()) };
     // SAFETY: nothing owns a descriptor yet.
     let closed = unsafe { super::descriptors::close_others(None) };
     crate::main(
