@@ -66,6 +66,7 @@ impl Audit {
     }
 
     /// Logs a run's start, or with an ending its end.
+    #[inline(never)]
     pub fn log(&mut self, request: &Request, text: RequestText, ending: Option<Ending>) {
         let action: &[u8] = match request.action {
             Action::Execute => b" command=",

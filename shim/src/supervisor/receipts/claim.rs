@@ -28,6 +28,7 @@ pub struct OpenReceipt {
 }
 
 impl Store {
+    #[inline(never)]
     pub fn claim(&mut self, id: RunId, request: &Request) -> Claim {
         self.vouch();
         let sent_elsewhere = request.first_sent_to.filter(|&shim| shim != self.shim);
@@ -101,6 +102,7 @@ impl Store {
 
     /// Records that a request which was sent to `shim` never started and now never may, if that
     /// can be proved.
+    #[inline(never)]
     pub fn ban(&mut self, id: RunId, shim: ShimId) {
         self.open(false);
         let request = Request {

@@ -49,6 +49,7 @@ impl Door {
     }
 
     /// Takes one visit. A handover must show `nonce`, which only our controller knows.
+    #[inline(never)]
     pub fn answer(&self, nonce: Nonce) -> Option<Visit> {
         let visitor = rustix::net::accept_with(&self.0, FLAGS)
             .ok()

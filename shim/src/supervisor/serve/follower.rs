@@ -45,6 +45,7 @@ pub struct Told {
 }
 
 impl Follower {
+    #[inline(never)]
     pub fn new(slot: Slot, id: RunId, request: Request, store: &mut Store) -> Self {
         if let Some(shim) = request.lost_on {
             store.ban(id, shim);
@@ -122,6 +123,7 @@ impl Follower {
     }
 
     /// `attached` says that the controller is listening for this slot.
+    #[inline(never)]
     pub fn advance(&mut self, services: &mut Services, attached: bool, now: Instant) {
         if self.result.is_none() && now >= self.look_at {
             self.look(&mut services.store, attached, now);
@@ -150,6 +152,7 @@ impl Follower {
         }
     }
 
+    #[inline(never)]
     fn look(&mut self, store: &mut Store, attached: bool, now: Instant) {
         self.look_at = now.plus_ms(LOOK_MS);
         let unknown = |doubt| Some(Finished::unstarted(Ending::Unknown(doubt)));
@@ -195,6 +198,7 @@ impl Follower {
     }
 
     /// Queues one frame of a stream. Returns whether there may be more before the next look.
+    #[inline(never)]
     fn send(&mut self, stream: Stream, services: &mut Services) -> bool {
         let Services {
             store,

@@ -174,6 +174,7 @@ impl Input {
     }
 
     /// Ends the stream with the run. Returns how many bytes the command read.
+    #[inline(never)]
     pub fn finish(&mut self, take_back: bool) -> u64 {
         self.pending = Ring::new(0);
         let mut unread = 0;

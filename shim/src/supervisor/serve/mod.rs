@@ -168,6 +168,7 @@ impl Server {
         heard && self.controller.listening
     }
 
+    #[inline(never)]
     fn poll_set(&self) -> PollSet<'_, Wakeup, { 5 + 4 * MAX_RUNS }> {
         let mut set = PollSet::new();
         set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signals);
@@ -260,6 +261,7 @@ impl Server {
         Ok(())
     }
 
+    #[inline(never)]
     fn obey(&mut self, slot: Slot, message: ToShim) -> Result<(), Malformed> {
         match (message, self.controller.hello) {
             (ToShim::Hello(hello), None) if hello.version == bsup::VERSION => self.greet(hello),
@@ -288,6 +290,7 @@ impl Server {
         Ok(())
     }
 
+    #[inline(never)]
     fn greet(&mut self, hello: Hello) {
         if let Some(nonce) = hello.resume {
             self.hand_over(ShimId::of(nonce), &hello);
@@ -302,6 +305,7 @@ impl Server {
     }
 
     /// Gives our connection to `shim`, and exits when that is done with it. Returns if it has gone.
+    #[inline(never)]
     fn hand_over(&mut self, shim: ShimId, hello: &Hello) {
         let Ok(socket) = door::offer_connection(shim, hello) else {
             return;
@@ -331,6 +335,7 @@ impl Server {
         }
     }
 
+    #[inline(never)]
     fn answer_door(&mut self) {
         match self.door.as_ref().and_then(|door| door.answer(self.nonce)) {
             None => {}
@@ -398,6 +403,7 @@ impl Server {
         }
     }
 
+    #[inline(never)]
     fn is_done(&mut self) -> bool {
         let is_wanted = !self.closing && self.controller.absence.is_none();
         if is_wanted || self.slots.runs().any(|(_, run)| run.was_ok().is_none()) {
@@ -416,6 +422,7 @@ impl Server {
         self.slots.all_are_reported() && self.services.outbox.is_empty() || now >= self.leave_at
     }
 
+    #[inline(never)]
     fn leave(mut self) -> u8 {
         let store = &mut self.services.store;
         self.slots.runs_mut().for_each(|run| run.save(store, true));

@@ -200,6 +200,7 @@ impl Output {
     }
 
     /// Reads one batch of bytes, so that each stream gets its turn.
+    #[inline(never)]
     pub fn read(&mut self, slot: Slot, outbox: &mut Outbox, scratch: &mut [u8]) {
         let most = self.wanted().min(self.allowed()).min(u32::MAX.into()) as usize;
         let Some(source) = self
@@ -250,6 +251,7 @@ impl Output {
     }
 
     /// Queues one frame from the backlog.
+    #[inline(never)]
     pub fn send(&mut self, slot: Slot, outbox: &mut Outbox) {
         let Route::Backlog(backlog) = &self.route else {
             return;

@@ -154,6 +154,7 @@ impl Run {
         }
     }
 
+    #[inline(never)]
     pub fn receive(&mut self, message: ToShim) -> Result<(), Malformed> {
         match (message, &mut self.phase, &self.text) {
             (ToShim::Credit(stream, offset), ..) => {
@@ -217,6 +218,7 @@ impl Run {
 
     /// Does all that can be done without waiting. `attached` says that the controller is listening
     /// for this slot.
+    #[inline(never)]
     pub fn advance(
         &mut self,
         services: &mut Services,
@@ -275,6 +277,7 @@ impl Run {
     }
 
     /// Checks the text, now that it is whole, and names the run in its receipt.
+    #[inline(never)]
     fn accept_text(&mut self, services: &mut Services) -> Result<(), Ending> {
         let file = self
             .text
@@ -312,6 +315,7 @@ impl Run {
     }
 
     /// Returns the command's ends of stdin, of stdout and, unless that is merged, of stderr.
+    #[inline(never)]
     fn open_streams(&mut self) -> rustix::io::Result<(OwnedFd, OwnedFd, Option<OwnedFd>)> {
         let Request {
             merge,
@@ -331,6 +335,7 @@ impl Run {
         Ok((stdin, stdout, stderr))
     }
 
+    #[inline(never)]
     fn start(&mut self, services: &mut Services) -> Result<(), Failure> {
         let (stdin, stdout, stderr) = self.open_streams().during(Step::Streams)?;
         // The receipt and the log must say so before it can be true.
@@ -375,6 +380,7 @@ impl Run {
         }
     }
 
+    #[inline(never)]
     pub fn hear_worker(&mut self, pool: &mut Pool) {
         let Phase::Running(worker, started) = &self.phase else {
             return;
@@ -394,6 +400,7 @@ impl Run {
     }
 
     /// Makes the result final, once the output has been read to its end.
+    #[inline(never)]
     fn conclude(&mut self, services: &mut Services) {
         let Phase::Emptying(result) = &mut self.phase else {
             return;
@@ -490,6 +497,7 @@ impl Run {
         }
     }
 
+    #[inline(never)]
     fn send(&mut self, outbox: &mut Outbox, now: Instant) {
         self.input.send_credit(self.slot, outbox);
         if !self.request.detached {
@@ -510,6 +518,7 @@ impl Run {
     }
 
     /// When [`advance`](Self::advance) is next needed, if no descriptor says so sooner.
+    #[inline(never)]
     pub fn due(
         &self,
         outbox: &Outbox,

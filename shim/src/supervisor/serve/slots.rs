@@ -223,6 +223,7 @@ impl Slots {
     }
 
     /// Gives each slot a turn, starting from `first`, so that no run can starve another.
+    #[inline(never)]
     pub fn advance(
         &mut self,
         first: usize,
@@ -266,6 +267,7 @@ impl Slots {
     }
 
     /// When [`advance`](Self::advance) is next needed, if no descriptor says so sooner.
+    #[inline(never)]
     pub fn due(&self, outbox: &Outbox, controller: &Controller, now: Instant) -> Instant {
         let due = |occupant: &Occupant| {
             let can_write = occupant.attached && outbox.room() > 0;

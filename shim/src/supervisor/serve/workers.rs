@@ -42,6 +42,7 @@ impl Worker {
     }
 
     /// Reads what the pair has said. If both are dead, does what can still be done in their place.
+    #[inline(never)]
     pub fn hear(&self) -> Notice {
         Notice::receive(self.socket()).unwrap_or_else(|| {
             if let Some(leader) = self.shared.leader() {
