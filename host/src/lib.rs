@@ -46,6 +46,8 @@ pub mod sandbox;
 mod session;
 pub mod ssh;
 pub mod targets;
+#[cfg(feature = "templates")]
+pub mod template;
 mod time;
 mod transport;
 
