@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
-use bsup_host::{Capture, Error, Host, Leftovers, Report, Timeout};
+use bsup_host::{Capture, Error, Host, Leftovers, Report};
 
 /// If this future is dropped, the whole process tree is stopped.
 async fn call(host: Host, script: String) -> Report {
     let run = host
-        .command("/bin/sh", Timeout::after(Duration::from_secs(2)))
+        .command("/bin/sh", Duration::from_secs(2))
         .args(["-c", &script])
         .stdout(Capture::head(8 * 1024))
         .stderr(Capture::tail(8 * 1024))

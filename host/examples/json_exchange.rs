@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use bsup_host::{Capture, Host, Identity, Timeout};
+use bsup_host::{Capture, Host, Identity};
 use serde_json::{Value, json};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -13,17 +13,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [host, account, program] = &arguments[..] else {
         return Err("usage: json_exchange [USER@]HOST ACCOUNT PROGRAM".into());
     };
-    let report = Host::ssh(host)?
-        .command(program, Timeout::after(Duration::from_secs(30)))
+    let reply = Host::ssh(host)?
+        .command(program, Duration::from_secs(30))
         .identity(Identity::account(account))
         .input(json!({ "action": "status" }).to_string())
         .stdout(Capture::limit(1 << 20))
         .stderr(Capture::tail(16 * 1024))
-        .run()?;
-    if !report.ok() {
-        let complaint = String::from_utf8_lossy(&report.stderr);
-        return Err(format!("exit code {}: {complaint}", report.exit_code()).into());
-    }
-    println!("{:#}", serde_json::from_slice::<Value>(&report.stdout)?);
+        .read()?;
+    println!("{:#}", serde_json::from_str::<Value>(&reply)?);
     Ok(())
 }

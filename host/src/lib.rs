@@ -5,26 +5,47 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use bsup_host::{Capture, Host, Timeout};
+//! use bsup_host::Host;
 //!
 //! let host = Host::local(); // or Host::ssh("deploy@web01")?
-//! let report = host
-//!     .command("tr", Timeout::after(Duration::from_secs(30)))
-//!     .args(["a-z", "A-Z"])
-//!     .input("hello")
-//!     .stderr(Capture::tail(16 * 1024))
-//!     .run()?;
-//! assert!(report.ok());
-//! assert_eq!(report.stdout, b"HELLO");
+//! let minute = Duration::from_secs(60);
+//! assert_eq!(host.command("tr", minute).args(["a-z", "A-Z"]).input("hi").read()?, "HI");
+//! host.command("test", minute).args(["-d", "/"]).run()?.success()?;
 //! # Ok::<(), bsup_host::Error>(())
 //! ```
 //!
+//! # Coming from std, tokio or duct
+//!
+//! | std and tokio | duct | Here |
+//! |---|---|---|
+//! | `Command::new(p)` | `cmd!(p)` | [`host.command(p, timeout)`](Host::command): a `Duration`, or [`Timeout::NONE`] |
+//! | `output()` | `unchecked().stdout_capture().run()` | [`run()`](Command::run): any exit code is `Ok` |
+//! | `status.success()` | `run()?` | [`run()?.success()?`](Report::success) |
+//! | `String::from_utf8(output.stdout)` | `read()` | [`read()`](Command::read), which keeps a final newline |
+//! | `status()`, `Stdio::inherit()` | the default | [`stdout_to(Redirect::inherit())`](Redirect::inherit): the default is to collect |
+//! | `Stdio::null()` | `stdout_null()` | [`stdout_to(Redirect::null())`](Redirect::null) |
+//! | `stdout(File)` | `stdout_path(p)` | [`Redirect::file`], or [`save_as`](Command::save_as) for all or nothing |
+//! | | `stderr_to_stdout()` | [`merge_stderr(true)`](Command::merge_stderr) |
+//! | `stdin(File)` | `stdin_bytes`, `stdin_path` | [`input`](Command::input), [`input_file`](Command::input_file): the default is none |
+//! | `Stdio::piped()` and `spawn()` | `reader()` | [`spawn()`](Command::spawn) |
+//! | `BufReader::lines()` | | the same on [`ChildOutput`], or [`Redirect::lines`] with a tail |
+//! | `drop(child.stdin)` | | [`stdin.close()`](ChildStdin::close): a drop after a write cancels the run |
+//! | `wait_with_output()` | `into_output()` | [`wait_with_output()`](Child::wait_with_output) |
+//! | `stdin(a.stdout)` | `a.pipe(b)` | [`a.pipe(&b)`](Command::pipe), across hosts too |
+//! | `kill()`, of one process | `kill()` | [`kill()`](Child::kill) and [`cancel()`](Child::cancel), of the whole tree; [`signal`](Child::signal) |
+//! | `kill_on_drop(true)` | | always |
+//! | the caller's whole environment | the same | on this machine an [allow-list](Command::env_basic), unless [`env_inherit`](Command::env_inherit) |
+//! | `output().await` | | each method that waits has an `_async` form, for any runtime |
+//!
+//! # Beyond those
+//!
 //! | To | Use |
 //! |---|---|
-//! | run a command and collect its output | [`Command::run`], [`Command::run_async`] |
-//! | talk to a command while it runs | [`Command::spawn`], [`Child`] |
+//! | run as root or another account | [`Command::identity`] |
 //! | send dependent steps in one round trip | [`run_chain`], [`Command::after`] |
 //! | copy a file | [`Host::put`], [`Host::get`] |
+//! | run once only, or come back to a run | [`Job`], [`Command::detach`], [`Host::receipts`] |
+//! | run on many hosts | [`fleet`], [`targets`] |
 //! | run untrusted code in a container, for evidence | [`Host::sandbox`] |
 //! | write deploy code that can be tested without a host | [`Executor`] |
 //!
@@ -40,6 +61,7 @@ pub mod fleet;
 pub mod fuzz;
 mod handles;
 mod launch;
+mod lock;
 mod report;
 pub mod request;
 pub mod sandbox;
@@ -56,12 +78,13 @@ pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInp
 pub use executor::{RecordedCall, RecordingExecutor, ScriptedRun};
 pub use fleet::run_chain::{run_chain, run_chain_async, run_job, run_job_async};
 pub use handles::{
-    Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM, Receipt,
-    UnchangedFile,
+    Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM, Pipeline,
+    Receipt, Redirect, UnchangedFile,
 };
 pub use launch::{Connected, Shims};
 pub use report::{
-    Check, Error, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report, Rollback, When,
+    Changes, Check, Error, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report,
+    Rollback, Signal, Success, When,
 };
 #[doc(inline)]
 pub use request::{
@@ -69,9 +92,4 @@ pub use request::{
 };
 pub use secrecy::SecretString;
 
-/// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+use lock::lock;

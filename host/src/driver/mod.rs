@@ -33,7 +33,7 @@ pub(crate) use lookup::Lookup;
 pub(crate) use run::Origin;
 pub(crate) use saved_file::SavedFile;
 pub(crate) use settings::HostSettings;
-pub(crate) use sink::OpenSink;
+pub(crate) use sink::{Ending, OpenSink, Sink};
 pub(crate) use source::{FileVersion, Input};
 pub(crate) use streams::Reading;
 pub(crate) use submit::{Predecessor, Submission};

@@ -10,6 +10,7 @@ use super::handle::RunHandle;
 use super::run::Stage;
 use super::streams::Reading;
 use super::tasks::{spawn_thread, then_wake};
+use crate::lock::lock;
 use crate::report::{ErrorKind, Failure, Outcome, Report};
 use crate::session::Urgency;
 
@@ -76,7 +77,7 @@ fn copy(handle: &RunHandle, stream: Stream, mut sink: Box<dyn Sink>, is_get: boo
     };
     block_on(handle.run.reached(Stage::Reported));
     // One sink at a time amends the result, and the run's own lock is not held while it does.
-    let _turn = crate::lock(&handle.run.amending);
+    let _turn = lock(&handle.run.amending);
     let state = handle.run.state();
     let report = state
         .report

@@ -3,19 +3,23 @@
 #[cfg(feature = "test-support")]
 mod recording;
 
+use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{
-    Capture, Error, ErrorKind, Failure, Host, Identity, Limit, OutputStream, Report, Timeout,
-};
+use futures_lite::future::block_on;
+
+use crate::handles::Host;
+use crate::report::{Error, ErrorKind, Excerpt, Failure, Limit, Report};
+use crate::request::{Capture, Identity, OutputStream, Timeout};
 
 #[cfg(feature = "test-support")]
 pub use recording::{RecordedCall, RecordingExecutor, ScriptedRun};
 
 /// Runs one bounded command. Every [`Host`] is one, and with the `test-support` feature so is a
-/// `RecordingExecutor`.
+/// `RecordingExecutor`. So is a reference, `Box` or `Arc` of one.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -33,6 +37,10 @@ pub trait Executor: Send + Sync {
     ///
     /// It gets exactly `input`, and then the end of it. Any exit code or signal is a
     /// [`CommandOutput`]. What sudo or ssh wrote is neither counted nor returned.
+    ///
+    /// The timeout counts from the command's start on the target. It does not cover connecting and
+    /// logging in, sudo, placing the shim or waiting for a slot, so a call can take longer:
+    /// [`Host::connect_timeout`], [`Host::elevate_timeout`] and [`Host::slot_timeout`] bound those.
     fn run_with_input(
         &self,
         identity: Identity,
@@ -43,6 +51,25 @@ pub trait Executor: Send + Sync {
     ) -> Result<CommandOutput, RunWithInputError>;
 }
 
+macro_rules! forward_executor {
+    ($($pointer:ty),*) => {$(
+        impl<E: Executor + ?Sized> Executor for $pointer {
+            fn run_with_input(
+                &self,
+                identity: Identity,
+                command: &str,
+                args: &[&str],
+                input: &[u8],
+                limits: RunLimits,
+            ) -> Result<CommandOutput, RunWithInputError> {
+                (**self).run_with_input(identity, command, args, input, limits)
+            }
+        }
+    )*};
+}
+
+forward_executor!(&E, &mut E, Box<E>, Arc<E>);
+
 /// The bounds of one run. There is no default: each caller knows its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RunLimits {
@@ -50,12 +77,12 @@ pub struct RunLimits {
     pub max_stdout: usize,
     /// The same for stderr.
     pub max_stderr: usize,
-    /// The deadline. [`Duration::MAX`] is none.
+    /// The deadline, from the command's start. [`Duration::MAX`] is none.
     pub timeout: Duration,
 }
 
 /// A command that ended by itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CommandOutput {
     /// Its exit code, or the signal that ended it.
@@ -85,15 +112,42 @@ impl CommandOutput {
     }
 }
 
+impl fmt::Debug for CommandOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CommandOutput")
+            .field("status", &format_args!("{}", self.status))
+            .field("stdout", &Excerpt(&self.stdout))
+            .field("stderr", &Excerpt(&self.stderr))
+            .field("killed", &self.killed)
+            .finish()
+    }
+}
+
 /// What a run had done when it was stopped or lost.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct PartialOutput {
+    /// The program.
+    pub command: String,
+    /// The name of the host that it ran on.
+    pub host: String,
     /// Its stdout so far.
     pub stdout: Vec<u8>,
     /// Its stderr so far.
     pub stderr: Vec<u8>,
     /// Processes that could not be killed, where that is known.
     pub survivors: Option<u32>,
+}
+
+impl fmt::Debug for PartialOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PartialOutput")
+            .field("command", &self.command)
+            .field("host", &self.host)
+            .field("stdout", &Excerpt(&self.stdout))
+            .field("stderr", &Excerpt(&self.stderr))
+            .field("survivors", &self.survivors)
+            .finish()
+    }
 }
 
 /// Why [`Executor::run_with_input`] has no [`CommandOutput`].
@@ -104,7 +158,9 @@ pub enum RunWithInputError {
     #[error("{0:?} can't be run: give an absolute path, and no NUL in it or its arguments")]
     InvalidCommand(String),
     /// A stream passed its limit.
-    #[error("the command was stopped, because its {stream} passed the limit of {limit} bytes")]
+    #[error(
+"{:?} on {}: stopped, because its {stream} passed the limit of {limit} bytes",
+ partial.command, partial.host)]
     OutputLimit {
         /// The stream.
         stream: OutputStream,
@@ -114,7 +170,7 @@ pub enum RunWithInputError {
         partial: PartialOutput,
     },
     /// The deadline passed.
-    #[error("the command was stopped at its deadline of {timeout:?}")]
+    #[error("{:?} on {}: stopped at its deadline of {timeout:?}", partial.command, partial.host)]
     TimedOut {
         /// The deadline.
         timeout: Duration,
@@ -181,6 +237,8 @@ impl RunWithInputError {
         let (kind, message, ran) = (error.kind(), error.to_string(), error.may_have_run());
         let failure = Failure { kind, message };
         let Report {
+            host,
+            subject,
             stdout,
             stderr,
             survivors,
@@ -188,6 +246,8 @@ impl RunWithInputError {
             ..
         } = error.into_report();
         let partial = PartialOutput {
+            command: subject.unwrap_or_default(),
+            host,
             stdout,
             stderr,
             survivors,
@@ -241,6 +301,20 @@ impl Executor for Host {
         input: &[u8],
         limits: RunLimits,
     ) -> Result<CommandOutput, RunWithInputError> {
+        block_on(self.run_with_input_async(identity, command, args, input, limits))
+    }
+}
+
+impl Host {
+    /// [`Executor::run_with_input`] as a future. Dropping it stops the whole tree.
+    pub async fn run_with_input_async(
+        &self,
+        identity: Identity,
+        command: &str,
+        args: &[&str],
+        input: &[u8],
+        limits: RunLimits,
+    ) -> Result<CommandOutput, RunWithInputError> {
         check_command(command, args)?;
         let report = self
             .command(command, Timeout::after(limits.timeout))
@@ -251,7 +325,8 @@ impl Executor for Host {
             .input(input)
             .stdout(Capture::limit(limits.max_stdout as u64))
             .stderr(Capture::limit(limits.max_stderr as u64))
-            .run()
+            .run_async()
+            .await
             .map_err(|error| RunWithInputError::new(error, limits))?;
         Ok(CommandOutput {
             status: ExitStatus::from_raw(report.signal.unwrap_or(report.code.unwrap_or(0) << 8)),

@@ -1,18 +1,18 @@
 //! An executor for tests of deploy code.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Mutex;
 
-use crate::executor::check_command;
-use crate::{
-    CommandOutput, Executor, Identity, OutputStream, PartialOutput, RunLimits, RunWithInputError,
-    lock,
-};
+use super::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError, check_command};
+use crate::lock::lock;
+use crate::report::Excerpt;
+use crate::request::{Identity, OutputStream};
 
 /// One call of [`Executor::run_with_input`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct RecordedCall {
     /// Who it was to run as.
     pub identity: Identity,
@@ -24,6 +24,18 @@ pub struct RecordedCall {
     pub input: Vec<u8>,
     /// Its limits.
     pub limits: RunLimits,
+}
+
+impl fmt::Debug for RecordedCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordedCall")
+            .field("identity", &self.identity)
+            .field("command", &self.command)
+            .field("args", &self.args)
+            .field("input", &Excerpt(&self.input))
+            .field("limits", &self.limits)
+            .finish()
+    }
 }
 
 /// What a [`RecordingExecutor`] answers to one call.
@@ -101,6 +113,8 @@ impl Executor for RecordingExecutor {
             limits,
         });
         let mut partial = PartialOutput {
+            command: command.into(),
+            host: "recording".into(),
             survivors: Some(0),
             ..PartialOutput::default()
         };

@@ -6,21 +6,21 @@ use std::time::Duration;
 use event_listener::{Event, Listener};
 
 use crate::driver::{RunHandle, WeakRunHandle};
-use crate::lock;
+use crate::lock::lock;
 use crate::session::Urgency;
 
 /// Stops every run that was started with [`Command::cancel_on`](crate::Command::cancel_on), and
 /// keeps later ones from starting. Clones are the same canceller.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Canceller(Arc<Shared>);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Shared {
     roster: Mutex<Roster>,
     fired: Event,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Roster {
     fired: Option<Urgency>,
     runs: Vec<WeakRunHandle>,
@@ -110,5 +110,13 @@ impl Canceller {
         if let Some(urgency) = fired {
             run.cancel(urgency, None);
         }
+    }
+}
+
+impl std::fmt::Debug for Canceller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Canceller")
+            .field("cancelled", &self.is_cancelled())
+            .finish()
     }
 }

@@ -1,14 +1,15 @@
 //! A run that has been started.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bsup::Stream;
 use futures_lite::future::block_on;
 
 use super::start::Delivery;
 use super::{ChildOutput, ChildStdin, Command};
-use crate::driver::{Reading, RunHandle};
-use crate::report::{Error, Report};
+use crate::driver::RunHandle;
+use crate::report::{Error, ErrorKind, Failure, Remedy, Report, Signal};
 use crate::request::{Action, Capture};
 use crate::session::Urgency;
 
@@ -48,25 +49,34 @@ pub struct Child {
 #[derive(Clone)]
 pub struct Control {
     pub(super) handle: RunHandle,
+    pub(super) subject: Option<Arc<str>>,
+}
+
+/// How much of a live stream is kept while the caller waits. A policy that the caller chose is
+/// applied on the target.
+fn most_kept(command: &Command, stream: Stream) -> u64 {
+    let chosen = match (&command.request.action, stream) {
+        (Action::Execute(program), Stream::Stdout) => program.stdout,
+        (Action::Execute(program), Stream::Stderr) => program.stderr,
+        (Action::Get(get), Stream::Stdout) => get.capture,
+        _ => None,
+    };
+    chosen.map_or(Capture::DEFAULT_LIMIT, |_| u64::MAX)
 }
 
 impl Child {
     pub(super) fn start(command: &Command, delivery: Delivery) -> Self {
         let mut child = Self::without_streams(command.submit(delivery));
-        let (handle, sinks) = (&child.control.handle, command.sinks());
-        let has_no_sink = sinks.map(|sink| sink.is_none());
-        if delivery == Delivery::Collected {
-            child.collected = has_no_sink;
-            return child;
-        }
+        let handle = &child.control.handle;
+        let has_no_sink = command.sinks().map(|sink| sink.is_none());
+        child.collected = [0, 1].map(|index| has_no_sink[index] && !delivery.live_output[index]);
+        [child.stdout, child.stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| {
+            let is_live = has_no_sink[stream as usize] && delivery.live_output[stream as usize];
+            is_live.then(|| ChildOutput::new(handle, stream, most_kept(command, stream)))
+        });
         let is_put = matches!(command.request.action, Action::Put(_));
-        let output =
-            |stream: Stream| has_no_sink[stream as usize].then(|| ChildOutput::new(handle, stream));
-        child.stdin = command
-            .input
-            .is_none()
-            .then(|| ChildStdin::new(handle, is_put));
-        (child.stdout, child.stderr) = (output(Stream::Stdout), output(Stream::Stderr));
+        let has_pipe = delivery.live_input && command.input.is_none();
+        child.stdin = has_pipe.then(|| ChildStdin::new(handle, is_put));
         child
     }
 
@@ -88,7 +98,7 @@ impl Child {
     /// Closes [`stdin`](Self::stdin) if it is still here, and waits for the run's end.
     ///
     /// Collected output is moved into the first report that this returns. A live stream that is still
-    /// here holds nothing up meanwhile: its first 16 MiB are kept, to be read afterwards.
+    /// here holds nothing up meanwhile: it is kept, as far as it would be collected, to be read afterwards.
     pub fn wait(&mut self) -> Result<Report, Error> {
         block_on(self.wait_async())
     }
@@ -97,16 +107,63 @@ impl Child {
     pub async fn wait_async(&mut self) -> Result<Report, Error> {
         self.stdin.take().into_iter().for_each(ChildStdin::close);
         let unread = [&self.stdout, &self.stderr].into_iter().flatten();
-        let kept = Reading::Kept(Capture::DEFAULT_LIMIT);
-        let _unpaced: Vec<_> = unread.map(|stream| stream.read_meanwhile(kept)).collect();
+        let _unpaced: Vec<_> = unread.map(ChildOutput::keep_meanwhile).collect();
         self.control.handle.ended().await;
         self.try_wait().expect("the run has ended")
+    }
+
+    /// As [`wait`](Self::wait), with the unread part of each live stream that is still here
+    /// collected into the report.
+    ///
+    /// ```
+    /// # use std::io::Write;
+    /// # use bsup_host::{Host, Timeout};
+    /// let mut sort = Host::local().command("sort", Timeout::NONE).spawn();
+    /// sort.stdin.as_mut().unwrap().write_all(b"b\na\n")?;
+    /// assert_eq!(sort.wait_with_output()?.success()?.stdout, b"a\nb\n");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn wait_with_output(self) -> Result<Report, Error> {
+        block_on(self.wait_with_output_async())
+    }
+
+    /// [`wait_with_output`](Self::wait_with_output) as a future. Dropping it stops the whole tree.
+    pub async fn wait_with_output_async(mut self) -> Result<Report, Error> {
+        let mut report = self.wait_async().await.unwrap_or_else(Error::into_report);
+        let mut was_cut = false;
+        for (stream, bytes, dropped) in [
+            (
+                self.stdout.take(),
+                &mut report.stdout,
+                report.stdout_dropped,
+            ),
+            (
+                self.stderr.take(),
+                &mut report.stderr,
+                report.stderr_dropped,
+            ),
+        ] {
+            if let Some(mut stream) = stream {
+                *bytes = stream.take_rest();
+                was_cut |= dropped > 0 && bytes.len() as u64 >= stream.most_kept;
+            }
+        }
+        if was_cut && report.ok() {
+            let message = format!(
+                "{}: the command succeeded, and its output past 16 MiB a stream was dropped; read \
+                 it as it comes, or {}",
+                report.host,
+                Remedy::OutputPolicy
+            );
+            report.error = Some(Failure::new(ErrorKind::Output, message));
+        }
+        report.into_result()
     }
 
     /// The result, if the run has ended.
     pub fn try_wait(&mut self) -> Option<Result<Report, Error>> {
         let handle = &self.control.handle;
-        let mut report = handle.report()?;
+        let mut report = self.control.report()?;
         let collected =
             |stream: Stream| self.collected[stream as usize].then(|| handle.take_output(stream));
         report.stdout = collected(Stream::Stdout).unwrap_or(report.stdout);
@@ -115,8 +172,8 @@ impl Child {
     }
 
     /// See [`Control::signal`].
-    pub fn signal(&self, number: u8) {
-        self.control.signal(number);
+    pub fn signal(&self, signal: impl Into<Signal>) {
+        self.control.signal(signal);
     }
 
     /// See [`Control::cancel`].
@@ -137,7 +194,7 @@ impl Drop for Child {
 }
 
 impl Control {
-    /// Waits for the run's end. The report has no output: that is the [`Child`]'s.
+    /// Waits for the run's end. The collected output is not in the report: that is the [`Child`]'s.
     pub fn wait(&self) -> Result<Report, Error> {
         block_on(self.wait_async())
     }
@@ -150,14 +207,20 @@ impl Control {
 
     /// The result, if the run has ended.
     pub fn try_wait(&self) -> Option<Result<Report, Error>> {
-        self.handle.report().map(Report::into_result)
+        self.report().map(Report::into_result)
     }
 
-    /// Sends a signal, by the target's number for it, to the command's own process.
+    fn report(&self) -> Option<Report> {
+        let mut report = self.handle.report()?;
+        report.subject = self.subject.as_deref().map(String::from);
+        Some(report)
+    }
+
+    /// Sends a [`Signal`], or Linux's number for one, to the command's own process.
     ///
     /// One sent before the command starts waits for its start.
-    pub fn signal(&self, number: u8) {
-        self.handle.signal(number);
+    pub fn signal(&self, signal: impl Into<Signal>) {
+        self.handle.signal(signal.into().number());
     }
 
     /// Stops the run: SIGTERM to the whole tree, then SIGKILL after the grace. It does not wait.

@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_lite::future::block_on;
 
 use super::start::Delivery;
-use super::{Canceller, Child, Control, Host};
+use super::{Canceller, Child, Control, Host, Redirect};
 use crate::driver::{FileVersion, Input};
 use crate::report::{Error, Report};
 use crate::request::{
@@ -30,6 +31,8 @@ pub struct Command {
     pub(crate) request: Request,
     pub(crate) input: Option<Input>,
     pub(crate) save_as: Option<PathBuf>,
+    /// For stdout and stderr.
+    pub(crate) redirects: [Option<Redirect>; 2],
     /// The run to wait for, and whether it must be `ok`.
     pub(crate) after: Option<(Control, bool)>,
     pub(crate) cancellers: Vec<Canceller>,
@@ -63,6 +66,7 @@ impl Command {
             request,
             input: None,
             save_as: None,
+            redirects: [None, None],
             after: None,
             cancellers: Vec::new(),
             misfit: None,
@@ -176,6 +180,18 @@ impl Command {
         self.set_program("stdout", |program| program.stdout = Some(capture))
     }
 
+    /// Sends stdout elsewhere as it arrives, in place of the report or the [`Child`].
+    pub fn stdout_to(&mut self, redirect: Redirect) -> &mut Self {
+        self.redirects[0] = Some(redirect);
+        self
+    }
+
+    /// The same for stderr.
+    pub fn stderr_to(&mut self, redirect: Redirect) -> &mut Self {
+        self.redirects[1] = Some(redirect);
+        self
+    }
+
     /// Writes stdout to a file of this machine, which appears only if the run is `ok`.
     ///
     /// After a [`get`](Host::get) it has the remote file's permissions, less writing by others.
@@ -252,7 +268,7 @@ impl Command {
 
     /// Runs the command and collects its output.
     ///
-    /// It is `Ok` if the command ended by itself, with any code or signal: see [`Report::ok`].
+    /// It is `Ok` if the command ended by itself, with any code or signal: see [`Report::success`].
     /// With a deadline it returns within deadline + grace + 5 s of the command's start, or
     /// later only while output is still arriving.
     pub fn run(&self) -> Result<Report, Error> {
@@ -274,16 +290,39 @@ impl Command {
         async move { command.start().wait_async().await }
     }
 
+    /// Runs the command, and returns its stdout exactly, with any final newline.
+    ///
+    /// It is an error unless the run is `ok` and the output is UTF-8.
+    ///
+    /// ```
+    /// # use bsup_host::{Host, Timeout};
+    /// assert_eq!(Host::local().command("uname", Timeout::NONE).read()?, "Linux\n");
+    /// assert!(Host::local().command("false", Timeout::NONE).read().is_err());
+    /// # Ok::<(), bsup_host::Error>(())
+    /// ```
+    pub fn read(&self) -> Result<String, Error> {
+        block_on(self.read_async())
+    }
+
+    /// [`read`](Self::read) as a future. Dropping it stops the whole tree.
+    pub fn read_async(&self) -> impl Future<Output = Result<String, Error>> + Send + use<> {
+        let (readable, run) = (self.check_stdout_is_free(), self.run_async());
+        async move {
+            readable?;
+            run.await?.into_text()
+        }
+    }
+
     /// Starts the command, collecting its output into the report, and returns at once.
     pub fn start(&self) -> Child {
-        Child::start(self, Delivery::Collected)
+        Child::start(self, Delivery::COLLECTED)
     }
 
     /// Starts the command with its streams live on the [`Child`], and returns at once.
     ///
-    /// Any failure, to connect or to start, ends those streams and is reported by `wait`.
+    /// Any failure, to connect or to start, ends those streams in an error and is reported by `wait`.
     pub fn spawn(&self) -> Child {
-        Child::start(self, Delivery::Live)
+        Child::start(self, Delivery::LIVE)
     }
 }
 

@@ -13,9 +13,10 @@ use super::links::Links;
 use super::{Child, Command, Control};
 use crate::driver::{HostSettings, Input, Link, RunHandle, Submission};
 use crate::launch::{Connected, Route, ShimSource, Shims};
+use crate::lock::lock;
 use crate::report::{Error, Failure};
 use crate::request::{Get, Identity, Job, Program, Put, Request, Timeout};
-use crate::{lock, ssh};
+use crate::ssh;
 
 /// A machine to run commands on.
 ///
@@ -66,7 +67,7 @@ impl Host {
         Self::new(Route::InDaemon)
     }
 
-    /// `[user@]host[:port]`, reached as ssh_config says.
+    /// `[user@]host[:port]` or an `ssh://` URL, reached as ssh_config says.
     pub fn ssh(destination: &str) -> Result<Self, Failure> {
         Ok(Self::ssh_with(
             &ssh::Client::default(),
@@ -190,9 +191,12 @@ impl Host {
             after: None,
             lookup: None,
         });
-        let mut child = Child::without_streams(Control { handle });
+        let mut child = Child::without_streams(Control {
+            handle,
+            subject: None,
+        });
         async move {
-            child.wait_async().await?;
+            let _connected = child.wait_async().await?;
             Ok(child
                 .control()
                 .handle
@@ -241,9 +245,18 @@ impl Host {
     /// Closes every connection, and waits until that is done. Runs in progress become `unknown`,
     /// and the target treats them as it does any lost controller's. A later command reconnects.
     pub fn close(&self) {
+        block_on(self.close_async());
+    }
+
+    /// [`close`](Self::close) with a future that waits. The closing begins at once.
+    pub fn close_async(&self) -> impl Future<Output = ()> + Send + use<> {
         let links = std::mem::take(&mut *lock(&self.0.links)).into_all();
         links.iter().for_each(|link| link.close());
-        links.iter().for_each(|link| block_on(link.gone()));
+        async move {
+            for link in links {
+                link.gone().await;
+            }
+        }
     }
 
     /// Closes one identity's connection unless runs are using it. The future waits for its shim to

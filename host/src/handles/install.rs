@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::{Command, Host};
 use crate::driver::Input;
 use crate::launch::CACHE_FOLDERS;
-use crate::{Command, Host, Identity, Timeout};
+use crate::request::{Identity, Timeout};
 
 /// Where [`Host::install`] puts the shim. The name holds the protocol's version, so that
 /// controllers of two versions can share a fleet.

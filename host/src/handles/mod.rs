@@ -1,19 +1,25 @@
 //! What callers hold: hosts, commands, and runs in progress with their streams.
 
 mod canceller;
+mod check;
 mod child;
 mod command;
 mod host;
 mod install;
 mod links;
+mod pipeline;
 mod receipts;
+mod redirect;
 mod start;
 mod streams;
+mod writers;
 
 pub use canceller::Canceller;
 pub use child::{Child, Control};
 pub use command::{Command, UnchangedFile};
 pub use host::Host;
 pub use install::INSTALLED_SHIM;
+pub use pipeline::Pipeline;
 pub use receipts::Receipt;
+pub use redirect::Redirect;
 pub use streams::{ChildOutput, ChildStdin};

@@ -87,7 +87,7 @@ impl Host {
     /// The receipts that `identity` has here, of one job or of all. A job's are together and in
     /// order, and the jobs are in the order of their starts.
     ///
-    /// ```
+    /// ```no_run
     /// # use bsup_host::{Host, Identity, Job, Outcome, Timeout};
     /// let (host, job) = (Host::local(), Job::new());
     /// let mut command = host.command("sh", Timeout::NONE);

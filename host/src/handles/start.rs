@@ -12,20 +12,31 @@ use crate::driver::{
 use crate::report::Failure;
 use crate::request::{Action, Context, Encoded, Identity, JobStep, invalid};
 
-/// Where the output goes that has no sink.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Delivery {
-    Collected,
-    Live,
+/// Which streams the [`Child`](super::Child) holds, of those that the command says nothing about.
+/// Any other input is empty, and any other output is collected into the report.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery {
+    pub(super) live_input: bool,
+    pub(super) live_output: [bool; 2],
+}
+
+impl Delivery {
+    pub(super) const COLLECTED: Self = Self {
+        live_input: false,
+        live_output: [false; 2],
+    };
+    pub(super) const LIVE: Self = Self {
+        live_input: true,
+        live_output: [true; 2],
+    };
 }
 
 impl Command {
     /// Starts a run that no drop will cancel.
     pub(super) fn submit(&self, delivery: Delivery) -> Control {
         let (settings, sinks) = (self.host.settings(), self.sinks());
-        let collected = [0, 1].map(|index| {
-            delivery == Delivery::Collected && !self.detached && sinks[index].is_none()
-        });
+        let collected = [0, 1]
+            .map(|index| !delivery.live_output[index] && !self.detached && sinks[index].is_none());
         let step = self.job.clone().unwrap_or_else(|| self.host.job().into());
         let encoded = self
             .check(delivery)
@@ -66,32 +77,13 @@ impl Command {
                 lookup: Lookup::needed_by(&self.request),
             }),
         }
-        Control { handle }
+        let subject = Some(self.subject().into());
+        Control { handle, subject }
     }
 
-    /// Finds what the request alone does not show to be wrong.
-    fn check(&self, delivery: Delivery) -> Result<(), Failure> {
-        let is_put = matches!(self.request.action, Action::Put(_));
-        let takes_input = is_put || matches!(self.request.action, Action::Execute(_));
-        let has_input = |input: &Input| !matches!(input, Input::Bytes(bytes) if bytes.is_empty());
-        let reason = if let Some(what) = self.misfit {
-            return Err(invalid(format!(
-                "this kind of command can't have {what}; leave that out"
-            )));
-        } else if is_put && self.input.is_none() && delivery == Delivery::Collected {
-            "a put with no input would empty the file; give it input, even if that is empty"
-        } else if !takes_input && self.input.as_ref().is_some_and(has_input) {
-            "only a program or a put takes input; leave it out"
-        } else if is_put && self.save_as.is_some() {
-            "a put has no output to save; leave that out"
-        } else if self.detached && (self.save_as.is_some() || !takes_input) {
-            "its output would have nowhere to go without the controller, so it can't be detached"
-        } else if self.detached && self.request.on_disconnect == Some(crate::OnDisconnect::Stop) {
-            "it would be stopped as soon as it was detached; choose another rule for a disconnect"
-        } else {
-            return Ok(());
-        };
-        Err(invalid(reason))
+    /// What reports call the program or the file.
+    pub(super) fn subject(&self) -> String {
+        format!("{:.200}", self.request.subject().to_string_lossy())
     }
 
     fn encode(&self, step: &JobStep, collected: [bool; 2]) -> Result<Encoded, Failure> {
@@ -108,6 +100,12 @@ impl Command {
                 "a head or a tail would be saved as if it were whole; save all of it",
             ));
         }
+        let keeps = [&mut encoded.fields.stdout, &mut encoded.fields.stderr];
+        for (keep, redirect) in keeps.into_iter().zip(&self.redirects) {
+            if let (Keep::All, Some(redirect)) = (*keep, redirect) {
+                *keep = redirect.needs();
+            }
+        }
         encoded.fields.detached = self.detached;
         // A run that ends with its controller has nobody to leave a receipt for.
         let is_recorded = goes_on || encoded.fields.unattended_ms > 0 || step.is_at_most_once();
@@ -119,11 +117,11 @@ impl Command {
     }
 
     fn anchored_input(&self, delivery: Delivery) -> Input {
-        match (&self.input, delivery) {
+        match (&self.input, delivery.live_input) {
             (Some(Input::Path(path, first)), _) => Input::Path(anchored(path), first.clone()),
             (Some(input), _) => input.clone(),
-            (None, Delivery::Live) => Input::Written,
-            (None, Delivery::Collected) => Input::Bytes(Default::default()),
+            (None, true) => Input::Written,
+            (None, false) => Input::Bytes(Default::default()),
         }
     }
 
@@ -132,12 +130,15 @@ impl Command {
         let save = |path: std::path::PathBuf| -> OpenSink {
             Arc::new(move || Ok(Box::new(SavedFile::create(&path)?)))
         };
-        [self.save_as.as_deref().map(anchored).map(save), None]
+        let [stdout, stderr] = [Stream::Stdout, Stream::Stderr]
+            .map(|stream| Some(self.redirects[stream as usize].as_ref()?.sink(stream)));
+        let saved = self.save_as.as_deref().map(anchored).map(save);
+        [saved.or(stdout), stderr]
     }
 }
 
 /// The caller may change directory before a file's turn comes.
-fn anchored(path: &Path) -> std::path::PathBuf {
+pub(super) fn anchored(path: &Path) -> std::path::PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 

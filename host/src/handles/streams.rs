@@ -19,7 +19,7 @@ use crate::driver::{Reading, RunHandle};
 #[derive(Debug)]
 pub struct ChildStdin {
     handle: RunHandle,
-    must_be_closed: bool,
+    pub(super) must_be_closed: bool,
 }
 
 impl ChildStdin {
@@ -104,27 +104,40 @@ pub struct ChildOutput {
     stream: Stream,
     taken: Vec<u8>,
     consumed: usize,
+    /// How much is kept while the caller waits for the run and does not read.
+    pub(super) most_kept: u64,
 }
 
 impl ChildOutput {
-    pub(super) fn new(handle: &RunHandle, stream: Stream) -> Self {
+    pub(super) fn new(handle: &RunHandle, stream: Stream, most_kept: u64) -> Self {
         Self {
             handle: handle.clone(),
             stream,
             taken: Vec::new(),
             consumed: 0,
+            most_kept,
         }
     }
 
-    /// Changes who sets the pace, until the result is dropped.
-    pub(super) fn read_meanwhile(&self, reading: Reading) -> impl Send + use<> {
+    /// All that has arrived and has not been read.
+    pub(super) fn take_rest(&mut self) -> Vec<u8> {
+        let mut rest = self.handle.take_output(self.stream);
+        rest.splice(..0, self.available().iter().copied());
+        self.consumed = self.taken.len();
+        rest
+    }
+
+    /// Lets the command write without waiting for a reader, until the result is dropped.
+    pub(super) fn keep_meanwhile(&self) -> impl Send + use<> {
         struct Restore(RunHandle, Stream, Reading);
         impl Drop for Restore {
             fn drop(&mut self) {
                 self.0.set_reading(self.1, self.2);
             }
         }
-        let before = self.handle.set_reading(self.stream, reading);
+        let before = self
+            .handle
+            .set_reading(self.stream, Reading::Kept(self.most_kept));
         // A tail has a bound of its own.
         if before != Reading::Paced {
             self.handle.set_reading(self.stream, before);

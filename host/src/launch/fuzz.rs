@@ -4,7 +4,7 @@ use bsup::{Cpu, Sentinel};
 
 use super::line::Token;
 use super::startup::{Event, Greeting, Startup};
-use crate::Failure;
+use crate::report::Failure;
 
 /// The token in the markers and the prompt.
 pub const TOKEN: &str = "T";

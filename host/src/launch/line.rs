@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::Shims;
 use super::shims::names;
-use crate::{ErrorKind, Failure};
+use crate::report::{ErrorKind, Failure};
 
 /// Where a shim is cached when the identity has no usable home. Its uid follows each.
 pub(crate) const CACHE_FOLDERS: &str = "/var/tmp/bsup- /tmp/bsup- /dev/shm/bsup-";
@@ -61,6 +61,20 @@ pub(super) fn for_shell(token: &Token, argv: &[OsString]) -> Result<String, Fail
         line += "'";
     }
     Ok(line)
+}
+
+/// A script that becomes its arguments after the first. Of those, `sudo_words` are sudo and its
+/// options, and are skipped if the login is already the account that the first names.
+pub(super) fn sudo_if_needed(token: &Token, sudo_words: usize, to_root: bool) -> String {
+    let is_there = match to_root {
+        true => r#"[ "$(id -u 2>/dev/null)" = 0 ]"#,
+        false => r#"[ "$(id -un 2>/dev/null)" = "$1" ]"#,
+    };
+    let mark = format!(r#"echo bsup:"{}":"#, token.0);
+    format!(
+        "if {is_there}; then {mark}granted; shift {sudo_words}; \
+         elif command -v sudo >/dev/null; then :; else {mark}nosudo; exit 1; fi; shift; exec \"$@\""
+    )
 }
 
 /// The script that runs the cached shim, or asks for one first.

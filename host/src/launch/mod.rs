@@ -17,9 +17,11 @@ use std::time::{Duration, Instant};
 use secrecy::SecretString;
 use secrecy::zeroize::Zeroizing;
 
+use crate::report::{ErrorKind, Failure};
+use crate::request::Identity;
+use crate::ssh;
 use crate::time::later;
 use crate::transport::{Bell, Pipe, ProcessPipe};
-use crate::{ErrorKind, Failure, Identity, ssh};
 pub(crate) use caller::CallerState;
 pub(crate) use line::CACHE_FOLDERS;
 use line::Token;
@@ -326,12 +328,7 @@ impl Launcher {
         }
         match &self.route {
             Route::Local | Route::InDaemon => {
-                let kind = if direct {
-                    ErrorKind::Placement
-                } else {
-                    ErrorKind::SudoRefused
-                };
-                opened(spawn(&argv, kind)?, false, String::new())
+                opened(spawn(&argv, ErrorKind::Placement)?, false, String::new())
             }
             Route::Ssh(client, destination) => {
                 let pipe = client.open(destination, &line::for_shell(token, &argv)?, patience)?;

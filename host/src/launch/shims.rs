@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bsup::Cpu;
 use bytes::Bytes;
 
-use crate::{ErrorKind, Failure};
+use crate::report::{ErrorKind, Failure, Remedy, quoted};
 
 const EMBEDDED: &[(Cpu, &str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shims.rs"));
 
@@ -21,6 +21,12 @@ pub(crate) struct Names {
     rust: &'static str,
     /// In an ELF header.
     elf: u16,
+}
+
+impl Names {
+    fn is_called(&self, name: &str) -> bool {
+        name == self.ours || self.ours == "armv7" && matches!(name, "armv7l" | "armv8l")
+    }
 }
 
 pub(crate) fn names(cpu: Cpu) -> Names {
@@ -128,10 +134,17 @@ impl Shims {
 }
 
 pub(super) fn no_shim_for(cpu: &str) -> Failure {
-    let reason = format!(
-        "there is no shim for its CPU, {cpu}; for x86_64, aarch64, armv7 or riscv64, give one with \
-         --shim-dir, or add that Rust target and build again"
-    );
+    let reason = match Cpu::ALL.iter().any(|&known| names(known).is_called(cpu)) {
+        true => format!(
+            "this build has no shim for its CPU, {cpu}; {}, or add that Rust target and build again",
+            Remedy::ShimFolder
+        ),
+        false => format!(
+            "there is no shim for its CPU, {}, only for x86_64, aarch64, armv7 and riscv64; use plain \
+             ssh for this host",
+            quoted(cpu.as_bytes())
+        ),
+    };
     Failure::new(ErrorKind::Unsupported, reason)
 }
 

@@ -11,8 +11,8 @@ use memchr::memmem::find;
 
 use super::line::Token;
 use super::shims::{names, no_shim_for};
-use crate::report::quoted;
-use crate::{ErrorKind, Failure};
+use super::sudo;
+use crate::report::{ErrorKind, Excerpt, Failure, Remedy, quoted};
 
 /// How much a transport may print before the sentinel.
 const MAX_NOISE: usize = 64 * 1024;
@@ -36,7 +36,7 @@ pub(super) enum Event {
 }
 
 /// The shim at the far end of a connection. It is displayed as one line that describes it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Connected {
     pub(crate) cpu: Cpu,
     /// Where it is cached on the target, if it is.
@@ -51,6 +51,12 @@ impl fmt::Display for Connected {
         write!(f, "{cpu} shim, protocol {}", bsup::VERSION)?;
         let mut path = self.path.iter();
         path.try_for_each(|path| write!(f, " at {}", path.escape_debug()))
+    }
+}
+
+impl fmt::Debug for Connected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}, after {:?}", Excerpt(self.printed.as_bytes()))
     }
 }
 
@@ -208,11 +214,19 @@ impl Startup {
                 let cpu = Cpu::ALL.iter().find(|&&cpu| names(cpu).ours == rest);
                 return cpu
                     .map(|&cpu| Event::ShimWanted(cpu))
-                    .ok_or_else(|| no_shim_for(&quoted(rest.as_bytes())));
+                    .ok_or_else(|| no_shim_for(rest));
+            }
+            "alien" if rest.is_empty() => {
+                let reason = format!(
+                    "`uname` did not work{}; install coreutils or busybox, or {}",
+                    self.said(),
+                    Remedy::InstalledShim
+                );
+                return Err(Failure::new(ErrorKind::Placement, reason));
             }
             "alien" => {
                 return Err(match rest.strip_prefix("Linux ") {
-                    Some(cpu) => no_shim_for(&quoted(cpu.as_bytes())),
+                    Some(cpu) => no_shim_for(cpu),
                     None => {
                         let reason = format!(
                             "it is {}, and the shim runs only on Linux; use plain ssh for this host",
@@ -222,12 +236,19 @@ impl Startup {
                     }
                 });
             }
+            "nosudo" => {
+                let reason = "sudo is not installed, or is not in the PATH; install it, or log in as \
+                              the account that you need";
+                return Err(Failure::new(ErrorKind::SudoRefused, reason));
+            }
             "nowhere" => {
                 let reason = format!(
                     "no folder would hold the shim: tried {:?}{}; one must be this account's alone, with room, and not \
-                     mounted noexec, or use `bsupctl push --install` and --shim-path",
+                     mounted noexec; or {} and {}",
                     self.tried,
-                    self.said()
+                    self.said(),
+                    Remedy::InstallShim,
+                    Remedy::InstalledShim
                 );
                 return Err(Failure::new(ErrorKind::Placement, reason));
             }
@@ -245,10 +266,10 @@ impl Startup {
     fn greeted(&mut self, sentinel: Sentinel, at: usize) -> Result<Event, Failure> {
         if sentinel.version != bsup::VERSION {
             let reason = format!(
-                "the shim speaks protocol {} and this controller protocol {}; use the shim of this release, which \
-                 `bsupctl push --install` installs",
+                "the shim speaks protocol {} and this controller protocol {}; {}",
                 sentinel.version,
-                bsup::VERSION
+                bsup::VERSION,
+                Remedy::InstallShim
             );
             return Err(Failure::new(ErrorKind::VersionMismatch, reason));
         }
@@ -305,23 +326,7 @@ impl Startup {
             );
             return Failure::new(ErrorKind::Placement, reason);
         }
-        // The words only choose the advice. They are translated, so the other advice names it too.
-        let advice = if find(&self.stderr.0, b" tty").is_some() {
-            "sudoers has `Defaults requiretty`, and bsup uses no terminal: add `Defaults:USER !requiretty`".into()
-        } else {
-            let password = if has_password {
-                ""
-            } else {
-                "if it wants a password, give one (--ask-sudo-password); else "
-            };
-            let program = match installed {
-                true => "the shim, which `bsupctl push --install` must have put there",
-                false => "/bin/sh; where it allows only an installed shim, pass --shim-path",
-            };
-            format!(
-                "{password}check the account's name, and with `sudo -l` that sudo, without requiretty, allows {program}"
-            )
-        };
+        let advice = sudo::advice(&self.noise(), has_password, installed);
         Failure::new(
             ErrorKind::SudoRefused,
             format!("sudo refused{said}; {advice}"),

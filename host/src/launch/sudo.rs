@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
 
-use super::line::Token;
+use super::line::{Token, sudo_if_needed};
 use super::{Launcher, Route};
-use crate::{ErrorKind, Failure, Identity};
+use crate::report::{ErrorKind, Failure, Remedy};
+use crate::request::Identity;
 
 impl Launcher {
     pub(super) fn password_line(&self) -> Zeroizing<Vec<u8>> {
@@ -55,7 +56,51 @@ impl Launcher {
             Some(_) => &["-S", "-p", &prompt][..],
             None => &["-n"],
         };
-        let words = [&["sudo"], asking, &["-u", account, "--"]].concat();
+        let sudo = [&["sudo"], asking, &["-u", account, "--"]].concat();
+        // Only the target knows who logged in, and asking it would cost a round trip.
+        let script = sudo_if_needed(token, sudo.len(), account == "root");
+        let words = [&["/bin/sh", "-c", &script, "sh", account], &sudo[..]].concat();
         Ok(words.into_iter().map(Into::into).collect())
+    }
+}
+
+/// What to do about a refusal by sudo or sudo-rs, given what it printed.
+///
+/// Its words only choose the advice. They may be translated, so the last choice covers every cause.
+pub(super) fn advice(printed: &str, has_password: bool, installed: bool) -> String {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| printed.contains(phrase));
+    let rule = match installed {
+        true => "check with `sudo -l` that it allows the shim".to_owned(),
+        false => format!(
+            "check with `sudo -l` that it allows /bin/sh; where it allows only an installed shim, {}",
+            Remedy::InstalledShim
+        ),
+    };
+    let (password, install) = (Remedy::SudoPassword, Remedy::InstallShim);
+    if says(&["must have a tty"]) {
+        "sudoers has `Defaults requiretty`, and bsup uses no terminal: add `Defaults:USER !requiretty`".into()
+    } else if says(&["unknown user", "' not found"]) {
+        "check the account's name with `id` on the target".into()
+    } else if says(&["no new privileges", "setuid", "nosuid"]) {
+        "sudo can't become root there; log in as the account that you need".into()
+    } else if installed && says(&["command not found", "No such file"]) {
+        format!("check the shim's path, or {install}")
+    } else if says(&[
+        "not allowed to",
+        "not in the sudoers",
+        "may not run sudo",
+        "can't do that",
+    ]) {
+        rule
+    } else if says(&["password is required", "authentication is required"]) && !has_password {
+        // sudo also asks for a password before it says that no rule matches.
+        format!("{password}, or {rule}")
+    } else if has_password {
+        format!("check the account's name and that sudoers has no requiretty, and {rule}")
+    } else {
+        format!(
+            "if it wants a password, {password}; else check the account's name and that sudoers has \
+             no requiretty, and {rule}"
+        )
     }
 }

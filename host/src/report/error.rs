@@ -1,11 +1,15 @@
-//! The error of a run that did not end by itself.
+//! The library's error, and turning a report into one.
 
-use std::fmt;
+use std::{fmt, io};
 
-use super::{ErrorKind, Outcome, Report};
+use super::debug::shortened;
+use super::{ErrorKind, Failure, Outcome, Report, quoted, whole_characters};
 
-/// A run that did not end by itself. Each variant is an [`Outcome`], and holds the whole report:
-/// the output so far, `survivors`, and the cause.
+/// A run that did not end by itself, or that had to succeed and did not. Each variant holds the whole
+/// report: the output so far, `survivors`, and the cause.
+///
+/// It is displayed with the program, the host and the end of stderr. `?` makes one of a [`Failure`],
+/// and makes an [`io::Error`] of either.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -37,6 +41,9 @@ pub enum Error {
     Partial(Box<Report>),
     /// A file could not be copied.
     Failed(Box<Report>),
+    /// It ended by itself or was detached, and is not `ok`. Only [`Report::success`] and
+    /// [`read`](crate::Command::read) return this.
+    Unsuccessful(Box<Report>),
 }
 
 macro_rules! report_of {
@@ -50,7 +57,8 @@ macro_rules! report_of {
         | Error::Unknown(report)
         | Error::Skipped(report)
         | Error::Partial(report)
-        | Error::Failed(report)) = $error;
+        | Error::Failed(report)
+        | Error::Unsuccessful(report)) = $error;
         report
     }};
 }
@@ -68,7 +76,12 @@ impl Error {
 
     /// The precise cause.
     pub fn kind(&self) -> ErrorKind {
-        self.report().error_kind().unwrap_or(ErrorKind::Protocol)
+        let report = self.report();
+        report.error_kind().unwrap_or(match report.outcome {
+            _ if report.check == Some(super::Check::Failed) => ErrorKind::Check,
+            Outcome::Exited | Outcome::Signaled => ErrorKind::Exit,
+            _ => ErrorKind::Other,
+        })
     }
 
     /// Whether the command may have had any effect.
@@ -78,6 +91,60 @@ impl Error {
 }
 
 impl Report {
+    /// The report if it is [`ok`](Self::ok), and otherwise an error that holds it.
+    ///
+    /// ```
+    /// # use bsup_host::{Host, Timeout};
+    /// let mut sh = Host::local().command("sh", Timeout::NONE);
+    /// sh.args(["-c", "true"]).run()?.success()?;
+    ///
+    /// let mut sh = Host::local().command("sh", Timeout::NONE);
+    /// let error = sh.args(["-c", "echo no >&2; exit 3"]).run()?.success().unwrap_err();
+    /// assert_eq!(error.to_string(), r#""sh" on local: exited with code 3; its stderr ends "no""#);
+    /// # Ok::<(), bsup_host::Error>(())
+    /// ```
+    pub fn success(self) -> Result<Success, Error> {
+        match self.into_result()? {
+            report if report.ok() => Ok(Success(report)),
+            report => Err(Error::Unsuccessful(Box::new(report))),
+        }
+    }
+
+    /// The stdout of a run that must be `ok`.
+    pub(crate) fn into_text(self) -> Result<String, Error> {
+        let mut report = self.success()?.into_report();
+        let text = match report.stdout_dropped {
+            0 => &report.stdout,
+            _ => whole_characters(&report.stdout),
+        };
+        let reason = match str::from_utf8(text) {
+            Ok(text) => return Ok(text.into()),
+            Err(error) => format!("its stdout is not text: {error}; take it as bytes"),
+        };
+        let message = format!("{}: {reason}", report.host);
+        report.error = Some(Failure::new(ErrorKind::Output, message));
+        Err(Error::Unsuccessful(Box::new(report)))
+    }
+
+    /// Why it is not `ok`, without the host's name.
+    fn cause(&self) -> String {
+        let status = match (self.code, self.ending_signal()) {
+            (Some(code @ 1..), _) => Some(format!("exited with code {code}")),
+            (_, Some(signal)) => Some(format!("was ended by {signal}")),
+            _ => None,
+        };
+        let host = format!("{}: ", self.host);
+        let message = self.error.as_ref().map(|failure| &*failure.message);
+        let message = message.map(|it| it.strip_prefix(&host).unwrap_or(it));
+        match (status, message) {
+            (Some(status), Some(message)) => format!("{status}; {message}"),
+            (Some(status), None) => status,
+            (None, Some(message)) => message.into(),
+            _ if self.check == Some(super::Check::Failed) => "failed its health check".into(),
+            _ => format!("the run is {}", self.outcome),
+        }
+    }
+
     /// `Ok` if the command ended by itself, with whatever code or signal.
     pub(crate) fn into_result(self) -> Result<Self, Error> {
         let variant = match self.outcome {
@@ -99,9 +166,14 @@ impl Report {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.report().error {
-            Some(failure) => failure.fmt(f),
-            None => self.report().outcome.fmt(f),
+        let report = self.report();
+        if !report.host.is_empty() {
+            write!(f, "{}: ", report.title())?;
+        }
+        f.write_str(&report.cause())?;
+        match report.stderr.trim_ascii() {
+            [] => Ok(()),
+            stderr => write!(f, "; its stderr ends {}", quoted(stderr)),
         }
     }
 }
@@ -109,8 +181,71 @@ impl fmt::Display for Error {
 /// Leaves out the output, which `unwrap` would otherwise print as millions of numbers.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} ({:?}): {self}", self.report().outcome, self.kind())
+        let (outcome, kind) = (self.report().outcome, self.kind());
+        write!(
+            f,
+            "{outcome:?} ({kind:?}): {}",
+            shortened(&self.to_string())
+        )
     }
 }
 
 impl std::error::Error for Error {}
+
+/// For a failure that comes before there is a run, such as a bad destination or name.
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::NotStarted(Report::new("", Outcome::NotStarted, Some(failure)).into())
+    }
+}
+
+/// [`io::Error::downcast`] gives it back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.kind().into(), error)
+    }
+}
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        Error::from(failure).into()
+    }
+}
+
+/// A cancel is not `Interrupted`, which tells a caller to try again.
+impl From<ErrorKind> for io::ErrorKind {
+    fn from(kind: ErrorKind) -> Self {
+        use ErrorKind::*;
+        match kind {
+            NotFound => Self::NotFound,
+            Timeout => Self::TimedOut,
+            HostKey | Login | SudoRefused | WrongPassword => Self::PermissionDenied,
+            InvalidRequest | Config => Self::InvalidInput,
+            Connect | Dropped => Self::NotConnected,
+            ConnectionLost => Self::ConnectionAborted,
+            Unsupported | VersionMismatch => Self::Unsupported,
+            Protocol => Self::InvalidData,
+            Busy => Self::ResourceBusy,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The report of a run that is `ok`. Unlike a [`Report`], it may be dropped unread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Success(Report);
+
+impl Success {
+    /// The report, from which the output can be moved.
+    pub fn into_report(self) -> Report {
+        self.0
+    }
+}
+
+impl std::ops::Deref for Success {
+    type Target = Report;
+
+    fn deref(&self) -> &Report {
+        &self.0
+    }
+}

@@ -75,10 +75,16 @@ pub enum ErrorKind {
     Check,
     /// A chain or rollout had stopped before this run's turn.
     Skipped,
+    /// The command ended by itself, with a signal or a code other than 0. Only an
+    /// [`Error`](super::Error) has this kind: a report has the code or the signal.
+    Exit,
+    /// A saved result names a cause that only a later release knows.
+    #[serde(other)]
+    Other,
 }
 
 /// What went wrong with a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     /// The cause, for programs.

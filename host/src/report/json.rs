@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Check, Failure, FileChange, Limit, Outcome, Report};
+use super::{
+    Changes, Check, ErrorKind, Failure, FileChange, Limit, Outcome, Report, Rollback, When,
+};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -15,11 +17,11 @@ const FORMAT_VERSION: u32 = 1;
 struct Json<'a> {
     v: u32,
     host: Cow<'a, str>,
-    outcome: Outcome,
+    outcome: Name<Outcome>,
     ok: bool,
     code: Option<i32>,
     signal: Option<i32>,
-    limit: Option<Limit>,
+    limit: Option<Name<Limit>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stdout: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +40,11 @@ struct Json<'a> {
     left_running: Option<u32>,
     survivors: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<FileChange>,
+    file: Option<Name<FileChange>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Changes>,
     job: Option<Cow<'a, str>>,
     started_at: Option<String>,
     identity: Option<Cow<'a, str>>,
@@ -47,10 +53,33 @@ struct Json<'a> {
     receipt: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<Cow<'a, str>>,
-    check: Option<Check>,
+    check: Option<Name<Check>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    when: Option<Name<When>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollback: Option<Name<Rollback>>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     steps: Cow<'a, [Report]>,
     error: Option<Cow<'a, Failure>>,
+}
+
+/// One of a set of names to which a later release may have added.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a name")]
+enum Name<T> {
+    Known(T),
+    Later(String),
+}
+
+impl<T> Name<T> {
+    fn known(self) -> Option<T> {
+        match self {
+            Self::Known(value) => Some(value),
+            Self::Later(_) => None,
+        }
+    }
 }
 
 /// The text of a stream that was cut, without the parts of characters at its edges.
@@ -92,11 +121,11 @@ impl Serialize for Report {
         let json = Json {
             v: FORMAT_VERSION,
             host: Cow::Borrowed(&self.host),
-            outcome: self.outcome,
+            outcome: Name::Known(self.outcome),
             ok: self.ok(),
             code: self.code,
             signal: self.signal,
-            limit: self.limit,
+            limit: self.limit.map(Name::Known),
             stdout,
             stdout_base64,
             stderr,
@@ -110,14 +139,19 @@ impl Serialize for Report {
             killed: self.killed,
             left_running: self.left_running,
             survivors: self.survivors,
-            file: self.file,
+            file: self.file.map(Name::Known),
+            changed: self.changed,
+            changes: self.changes,
+            name: self.name.as_deref().map(Cow::Borrowed),
+            when: self.when.map(Name::Known),
+            rollback: self.rollback.map(Name::Known),
             job: self.job.as_deref().map(Cow::Borrowed),
             started_at: self.started_at.map(timestamp),
             identity: self.identity.as_deref().map(Cow::Borrowed),
             destination: self.destination.as_deref().map(Cow::Borrowed),
             receipt: self.receipt.as_deref().map(Cow::Borrowed),
             warning: self.warning.as_deref().map(Cow::Borrowed),
-            check: self.check,
+            check: self.check.map(Name::Known),
             steps: Cow::Borrowed(&self.steps),
             error: self.error.as_ref().map(Cow::Borrowed),
         };
@@ -142,12 +176,14 @@ impl<'de> Deserialize<'de> for Report {
             Some(base64) => BASE64.decode(base64).map_err(D::Error::custom),
             None => Ok(text.unwrap_or_default().into_owned().into_bytes()),
         };
-        Ok(Self {
+        let outcome = json.outcome.known();
+        let mut report = Self {
             host: json.host.into_owned(),
-            outcome: json.outcome,
-            code: json.code,
+            subject: None,
+            outcome: outcome.unwrap_or(Outcome::Unknown),
+            code: outcome.and(json.code),
             signal: json.signal,
-            limit: json.limit,
+            limit: json.limit.and_then(Name::known),
             stdout: decode(json.stdout, json.stdout_base64)?,
             stderr: decode(json.stderr, json.stderr_base64)?,
             stdout_dropped: json.stdout_dropped,
@@ -159,7 +195,12 @@ impl<'de> Deserialize<'de> for Report {
             killed: json.killed,
             left_running: json.left_running,
             survivors: json.survivors,
-            file: json.file,
+            file: json.file.and_then(Name::known),
+            changed: json.changed,
+            changes: json.changes,
+            name: json.name.map(Cow::into_owned),
+            when: json.when.and_then(Name::known),
+            rollback: json.rollback.and_then(Name::known),
             job: json.job.map(Cow::into_owned),
             started_at: started_at.transpose().map_err(D::Error::custom)?,
             identity: json.identity.map(Cow::into_owned),
@@ -167,9 +208,15 @@ impl<'de> Deserialize<'de> for Report {
             receipt: json.receipt.map(Cow::into_owned),
             warning: json.warning.map(Cow::into_owned),
             outlived: None,
-            check: json.check,
+            check: json.check.and_then(Name::known),
             steps: json.steps.into_owned(),
             error: json.error.map(Cow::into_owned),
-        })
+        };
+        if report.ok() && !json.ok {
+            let reason = "not ok, for a reason that only the release that wrote the result knows";
+            let message = format!("{}: {reason}", report.host);
+            report.error = Some(Failure::new(ErrorKind::Other, message));
+        }
+        Ok(report)
     }
 }

@@ -1,8 +1,10 @@
 //! The result of a run.
 
+mod debug;
 mod error;
 mod failure;
 mod json;
+mod signal;
 mod steps;
 
 use std::fmt;
@@ -10,10 +12,12 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-pub use error::Error;
+pub(crate) use debug::Excerpt;
+pub use error::{Error, Success};
 pub(crate) use failure::quoted;
 pub use failure::{ErrorKind, Failure, Remedy};
 pub(crate) use json::whole_characters;
+pub use signal::Signal;
 pub use steps::{Rollback, When};
 
 /// How a run ended.
@@ -64,6 +68,21 @@ pub enum FileChange {
     Torn,
 }
 
+/// What a sync changed, or would change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Entries that are new.
+    pub created: u64,
+    /// Entries whose content or attributes differed.
+    pub updated: u64,
+    /// Entries that were removed.
+    pub deleted: u64,
+    /// The bytes of content that were sent.
+    pub bytes: u64,
+}
+
 impl fmt::Display for Outcome {
     /// The outcome's name in JSON.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -99,11 +118,13 @@ pub enum Check {
 /// The result of a run. With serde it is the object that `bsupctl --json` prints.
 ///
 /// A count or measure is `None` where it is not known.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
     /// The host's name.
     pub host: String,
+    /// The start of the program's name, or of the file's path. It is not in JSON.
+    pub subject: Option<String>,
     /// How the run ended.
     pub outcome: Outcome,
     /// The exit code, for [`Outcome::Exited`].
@@ -112,13 +133,13 @@ pub struct Report {
     pub signal: Option<i32>,
     /// The limit, for [`Outcome::OverLimit`].
     pub limit: Option<Limit>,
-    /// The collected stdout. It is empty where the stream was read live.
+    /// The collected stdout. It is empty where the stream was read live or sent elsewhere.
     pub stdout: Vec<u8>,
     /// The collected stderr, likewise.
     pub stderr: Vec<u8>,
-    /// Bytes of stdout that were dropped on the target.
+    /// Bytes of stdout that were dropped, by a [`Capture`](crate::Capture) or otherwise.
     pub stdout_dropped: u64,
-    /// Bytes of stderr that were dropped on the target.
+    /// The same for stderr.
     pub stderr_dropped: u64,
     /// Bytes of input that the command was offered and never read.
     pub stdin_unread: Option<u64>,
@@ -136,6 +157,10 @@ pub struct Report {
     pub survivors: Option<u32>,
     /// For a put, or a run that saves its output: what became of that file, however the run ended.
     pub file: Option<FileChange>,
+    /// Whether a copy or a sync changed anything, or would.
+    pub changed: Option<bool>,
+    /// For a sync: how much.
+    pub changes: Option<Changes>,
     /// The job that the run belongs to.
     pub job: Option<String>,
     /// When it started, by the target's clock.
@@ -152,7 +177,13 @@ pub struct Report {
     pub outlived: Option<u32>,
     /// The health check's verdict, in a rollout that has one.
     pub check: Option<Check>,
-    /// A result for each step, in a rollout of steps.
+    /// For a step that has one: the name that summaries give it.
+    pub name: Option<String>,
+    /// For a cleanup step: its condition.
+    pub when: Option<When>,
+    /// For a host that failed and has cleanup steps after the failure: how those went.
+    pub rollback: Option<Rollback>,
+    /// A result for each step, in a rollout of steps, or for each command of a pipeline.
     pub steps: Vec<Report>,
     /// What went wrong, unless that is only the command's own code or signal.
     pub error: Option<Failure>,
@@ -164,6 +195,7 @@ impl Report {
         let count = (outcome != Outcome::Unknown).then_some(0);
         Self {
             host: host.into(),
+            subject: None,
             outcome,
             code: None,
             signal: None,
@@ -180,6 +212,11 @@ impl Report {
             left_running: count,
             survivors: count,
             file: None,
+            changed: None,
+            changes: None,
+            name: None,
+            when: None,
+            rollback: None,
             job: None,
             started_at: None,
             identity: None,
@@ -194,8 +231,22 @@ impl Report {
     }
 
     /// Exit code 0, with no failed health check and nothing killed unasked.
+    #[must_use]
     pub fn ok(&self) -> bool {
         self.code == Some(0) && self.error.is_none() && self.check != Some(Check::Failed)
+    }
+
+    /// The signal that ended the command, for [`Outcome::Signaled`].
+    pub fn ending_signal(&self) -> Option<Signal> {
+        Some(u8::try_from(self.signal?).ok()?.into())
+    }
+
+    /// What ran and where, for messages.
+    pub(crate) fn title(&self) -> String {
+        match &self.subject {
+            Some(subject) => format!("{subject:?} on {}", self.host),
+            None => self.host.clone(),
+        }
     }
 
     /// Whether the work itself succeeded, even if some of its output was lost. Only then do the

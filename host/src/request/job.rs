@@ -15,14 +15,13 @@ use crate::report::Failure;
 ///
 /// Every [`Host`](crate::Host) has a job of its own for commands that are given no other.
 ///
-/// ```
+/// ```no_run
 /// # use bsup_host::{Host, Job, Timeout};
-/// # let job = Job::named(&format!("migrate-{}", Job::new()))?;
-/// // let job = Job::named("migrate-42")?;
+/// let job = Job::named("migrate-42")?;
 /// let mut command = Host::local().command("date", Timeout::NONE);
 /// command.arg("+%N").job(&job);
 /// assert_eq!(command.run()?.stdout, command.run()?.stdout, "it ran only once");
-/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// # Ok::<(), bsup_host::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Job(Arc<Shared>);

@@ -1,0 +1,8 @@
+//! Locking without regard to poison.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
