@@ -1,6 +1,6 @@
 //! Ctrl-C and SIGTERM: the first stops the runs, the second skips their grace, the third leaves.
 //!
-//! A hang-up stops them too, so that saved results still have a line for every host.
+//! A hang-up lets go of the runs that can go on without us, and stops the rest.
 
 use bsup_host::Canceller;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -8,7 +8,10 @@ use signal_hook::iterator::Signals;
 
 use crate::error::{Error, Result, note};
 
-const EXIT_CODE: u8 = 130;
+pub const EXIT_CODE: u8 = 130;
+
+const STOPPING: &str =
+    "stopping: waiting for the commands to end within their grace; Ctrl-C again kills them";
 
 /// Raises a failing `code` to 130 if a signal interrupted the work.
 pub fn exit_code(code: u8, canceller: &Canceller) -> u8 {
@@ -21,6 +24,15 @@ pub fn exit_code(code: u8, canceller: &Canceller) -> u8 {
 
 /// Stops `canceller`'s runs on a signal, and then calls `wake`.
 pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Result<()> {
+    watch_saying(STOPPING, canceller, wake)
+}
+
+/// [`watch`], with other words for the first signal.
+pub fn watch_saying(
+    words: &'static str,
+    canceller: &Canceller,
+    wake: impl FnOnce() + Send + 'static,
+) -> Result<()> {
     let failed = |error| Error::Local(format!("can't watch for Ctrl-C: {error}"));
     let watched = [SIGINT, SIGTERM]
         .into_iter()
@@ -32,7 +44,7 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
         if signals.next() == Some(SIGHUP) {
             canceller.disconnect();
         } else {
-            announce_stopping();
+            announce(words);
             canceller.cancel();
         }
         wake();
@@ -49,14 +61,12 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
         .map_err(failed)
 }
 
-/// Says that the runs are being stopped. A thread of its own writes that, because stderr may be
-/// blocked and the next signal must still be seen.
-fn announce_stopping() {
-    const STOPPING: &str =
-        "stopping: waiting for the commands to end within their grace; Ctrl-C again kills them";
+/// A thread of its own writes the note, because stderr may be blocked and the next signal must still
+/// be seen.
+fn announce(words: &'static str) {
     let (done, written) = std::sync::mpsc::channel();
     _ = std::thread::Builder::new().spawn(move || {
-        note(STOPPING);
+        note(words);
         _ = done.send(());
     });
     _ = written.recv_timeout(std::time::Duration::from_millis(100));

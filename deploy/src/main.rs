@@ -4,6 +4,7 @@ mod commands;
 mod descriptors;
 mod error;
 mod flags;
+mod history;
 mod input;
 mod interrupt;
 mod pipes;
@@ -41,6 +42,12 @@ enum Command {
     Put(commands::files::Put),
     /// Fetch a file from each target
     Get(commands::files::Get),
+    /// Follow an earlier job's output, and give its results; Ctrl-C leaves it running
+    Attach(commands::attach::JobFlags),
+    /// Stop an earlier job, and wait until it has ended
+    Cancel(commands::attach::JobFlags),
+    /// List this account's jobs, or those that the targets have receipts of
+    Jobs(commands::jobs::Jobs),
     /// Place, install or remove the shim
     Push(commands::push::Push),
     /// Show which hosts the target flags choose
@@ -75,6 +82,9 @@ fn main() -> ExitCode {
         Command::Batch(command) => command.run(),
         Command::Put(command) => command.run(),
         Command::Get(command) => command.run(),
+        Command::Attach(job) => job.run(commands::attach::Purpose::Attach),
+        Command::Cancel(job) => job.run(commands::attach::Purpose::Cancel),
+        Command::Jobs(command) => command.run(),
         Command::Push(command) => command.run(),
         Command::Hosts(command) => command.run(),
         Command::Report(command) => command.run(),

@@ -1,17 +1,32 @@
 //! What `run`, `put`, `get` and `push` have in common: doing some work on the chosen hosts.
 
-use bsup_host::fleet::{Event, Fleet, Plan, Work};
+use std::cell::OnceCell;
+
+use bsup_host::fleet::{Event, Fleet, Plan, Saved, Tally, Work, check_detachable};
+use bsup_host::request::Action;
 use bsup_host::targets::{Target, fold};
-use bsup_host::{Canceller, Host, Identity};
+use bsup_host::{Canceller, Host, Identity, Job, Report};
 use clap::Args;
 
-use crate::error::Result;
-use crate::flags::connect::{PasswordFlags, TransportFlags};
+use crate::error::{Error, Result, note};
+use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
 use crate::flags::pace::PaceFlags;
 use crate::flags::targets::{TargetFlags, is_local};
+use crate::flags::{retry, route};
+use crate::history::{Header, HostEntry, Recorder, StepEntry};
 use crate::interrupt;
 use crate::request::Step;
 use crate::show::{Console, Invocation, Presenter, ShowFlags};
+
+/// What kind of job an invocation is.
+#[derive(Default)]
+pub struct JobOptions {
+    /// With none, it gets a new id.
+    pub name: Option<Job>,
+    pub detach: bool,
+    /// Its last step is a health check, which only the controller can see to.
+    pub has_check: bool,
+}
 
 #[derive(Args)]
 pub struct FleetFlags {
@@ -22,12 +37,67 @@ pub struct FleetFlags {
     #[command(flatten)]
     passwords: PasswordFlags,
     #[command(flatten)]
-    show: ShowFlags,
+    pub show: ShowFlags,
     #[command(flatten)]
     pub pace: PaceFlags,
+    /// It is made once, so that no password is asked for twice.
+    #[arg(skip)]
+    connector: OnceCell<Connector>,
 }
 
 impl FleetFlags {
+    /// The chosen hosts. Under `--retry`, those whose result nobody has seen are asked for it first.
+    pub fn select(&self) -> Result<Vec<Target>> {
+        self.select_for(&JobOptions::default())
+    }
+
+    pub fn select_for(&self, options: &JobOptions) -> Result<Vec<Target>> {
+        self.targets
+            .select_asking(&|unseen| match self.pace.dry_run {
+                true => Ok(Vec::new()),
+                false => self.ask(unseen, options),
+            })
+    }
+
+    fn ask(&self, unseen: &[(Target, Saved)], options: &JobOptions) -> Result<Vec<Report>> {
+        let targets: Vec<_> = unseen.iter().map(|(target, _)| target.clone()).collect();
+        self.check_routes(&targets)?;
+        let plan = Plan {
+            fanout: self.pace.plan(targets.len()).fanout,
+            ..Plan::default()
+        };
+        let connector = self.connector()?;
+        let host_of = |target: &Target| connector.host(target);
+        let answers = retry::ask(&Fleet::new(plan), unseen, host_of, options.has_check);
+        // These hosts get no other line, and saved results would go on calling them unknown.
+        for mut report in answers.iter().filter(|it| it.ok()).cloned() {
+            report.warning = Some("its output is left out; attach to the job for it".into());
+            self.show
+                .write_result(&report, &self.targets.retried_files())?;
+        }
+        Ok(answers)
+    }
+
+    /// The flags, with the route of a job that is retried for what they leave out.
+    fn transport(&self) -> TransportFlags {
+        route::follow(&self.transport, &self.targets.retried().route)
+    }
+
+    fn connector(&self) -> Result<&Connector> {
+        if let Some(connector) = self.connector.get() {
+            return Ok(connector);
+        }
+        let connector = self.transport().connector(&self.passwords.obtain()?)?;
+        Ok(self.connector.get_or_init(|| connector))
+    }
+
+    fn check_routes(&self, targets: &[Target]) -> Result<()> {
+        let transport = self.transport();
+        transport.check_used(targets)?;
+        transport.check_reaches(targets)?;
+        self.targets.check_retried_routes(targets, &transport)
+    }
+
     /// Does `work` on each of `targets`, shows the results, and gives the exit code.
     ///
     /// `steps` are those that `work` makes its commands from, in order.
@@ -37,10 +107,18 @@ impl FleetFlags {
         steps: Vec<&Step>,
         work: impl Fn(&Host) -> Work,
     ) -> Result<u8> {
-        self.transport.check_used(targets)?;
-        self.transport.check_reaches(targets)?;
-        self.targets
-            .check_retried_routes(targets, &self.transport)?;
+        self.perform_as(&JobOptions::default(), targets, steps, work)
+    }
+
+    /// [`perform`](Self::perform), as a job that may be named or detached.
+    pub fn perform_as(
+        &self,
+        options: &JobOptions,
+        targets: &[Target],
+        steps: Vec<&Step>,
+        work: impl Fn(&Host) -> Work,
+    ) -> Result<u8> {
+        self.check_routes(targets)?;
         if !steps.is_empty() {
             let uses_sudo = |step: &&Step| step.request.identity != Identity::Operator;
             self.check_passwords(targets, steps.iter().any(uses_sudo))?;
@@ -51,23 +129,34 @@ impl FleetFlags {
                 .write(self.stages(plan, targets))
                 .map(|()| 0);
         }
-        self.show.prepare(targets, &steps)?;
-        let connector = self.transport.connector(&self.passwords.obtain()?)?;
-        let canceller = Canceller::new();
+        let connector = self.connector()?;
+        self.show
+            .prepare(targets, &steps, &self.targets.retried_files())?;
+        let (job, canceller) = (options.name.clone().unwrap_or_default(), Canceller::new());
         interrupt::watch(&canceller, || ())?;
-        let fleet = Fleet::new(plan).live(true).cancel_on(&canceller);
+        let fleet = Fleet::new(plan).live(true).job(&job).cancel_on(&canceller);
         let invocation = Invocation {
             targets,
             steps: &steps,
+            step_ids: steps.iter().filter_map(|step| step.id.clone()).collect(),
+            collects_output: self.show.collects_output(),
             single: self.targets.name_one_host(),
-            route_of: &|target| self.targets.route_of(target, &self.transport),
+            route_of: &|target| self.targets.route_of(target, connector.flags()),
             fleet: &fleet,
             canceller: &canceller,
         };
         let mut presenter = Presenter::new(&self.show, invocation);
+        let mut history = (!steps.is_empty()).then(|| self.record(&job, options, targets, &steps));
+        let (mut tally, mut has_run) = (Tally::default(), false);
         let hosts = targets.iter().map(|target| connector.host(target));
+        let work = |host: &Host| work(host).detach(options.detach);
         fleet.run(hosts, work, |event| {
-            if let Event::Finished { report, .. } = &event {
+            if let Event::Started { host, .. } = event {
+                history.iter_mut().for_each(|it| it.sending(host));
+            } else if let Event::Finished { report, .. } = &event {
+                history.iter_mut().for_each(|it| it.ended(report));
+                tally.add(report);
+                has_run |= report.may_have_run();
                 for input in steps.iter().filter_map(|step| step.input.as_ref()) {
                     input.release(&report.host);
                     if input.has_failed() {
@@ -77,7 +166,66 @@ impl FleetFlags {
             }
             presenter.show(event);
         });
-        Ok(interrupt::exit_code(presenter.finish()?, &canceller))
+        history.iter_mut().for_each(Recorder::finish);
+        let code = presenter.finish()?;
+        if let Some(history) = history.filter(|_| tally.running + tally.unknown > 0) {
+            note(&match history.is_whole() {
+                true => format!("to come back: bsupctl attach {job}"),
+                false => format!(
+                    "the history could not be written; to come back, give bsupctl attach {job} the same \
+                     targets and identity"
+                ),
+            });
+        }
+        if options.detach && has_run && !self.show.json {
+            Console::stdout().write(format!("{job}\n"))?;
+        }
+        Ok(interrupt::exit_code(code, &canceller))
+    }
+
+    /// Refuses to detach work that needs the controller.
+    pub fn check_detachable(&self, steps: &[Step]) -> Result<()> {
+        let shows_output = (self.show.gather.then_some("--gather")).or(self
+            .show
+            .outdir
+            .as_ref()
+            .map(|_| "--outdir"));
+        if let Some(flag) = self.pace.needs_results() {
+            Err(Error::Usage(format!(
+                "{flag} needs a controller to wait for results; leave it or --detach out"
+            )))
+        } else if let Some(flag) = shows_output {
+            Err(Error::Usage(format!(
+                "--detach fetches no output for {flag}; give that to attach"
+            )))
+        } else {
+            check_detachable(steps.iter().map(|step| &step.request)).map_err(Error::usage)
+        }
+    }
+
+    /// Starts the job's history, before any request leaves.
+    fn record(
+        &self,
+        job: &Job,
+        options: &JobOptions,
+        targets: &[Target],
+        steps: &[&Step],
+    ) -> Recorder {
+        let route = route::for_history(self.targets.inventory().as_deref(), &self.transport());
+        let own_steps = &steps[..steps.len() - usize::from(options.has_check)];
+        let header = Header {
+            is_named: options.name.is_some(),
+            host_count: targets.len(),
+            is_single: self.targets.name_one_host(),
+            steps: own_steps.iter().copied().map(StepEntry::of).collect(),
+            is_get: steps
+                .iter()
+                .any(|it| matches!(it.request.action, Action::Get(_))),
+            has_check: options.has_check,
+            retries: self.targets.retried().jobs.iter().cloned().collect(),
+            ..Header::new(job, route)
+        };
+        Recorder::start(header, targets.iter().map(HostEntry::of))
     }
 
     /// Refuses a password that nothing would use.

@@ -1,11 +1,13 @@
 //! The subcommands. Each is its flags and a `run` method that gives the exit code.
 
+pub mod attach;
 pub mod batch;
 pub mod doctor;
 pub mod files;
 mod fleet;
 pub mod generate;
 pub mod hosts;
+pub mod jobs;
 pub mod push;
 mod reach;
 pub mod report;

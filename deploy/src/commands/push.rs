@@ -26,7 +26,7 @@ pub struct Push {
 
 impl Push {
     pub fn run(self) -> Result<u8> {
-        let targets = self.fleet.targets.select()?;
+        let targets = self.fleet.select()?;
         let identity = self.identity.identity();
         let uses_sudo = self.install || identity != Identity::Operator;
         self.fleet.check_passwords(&targets, uses_sudo)?;

@@ -1,11 +1,11 @@
-//! What `doctor` and `sandbox` have in common: one identity, on the chosen hosts or this machine.
+//! What `doctor`, `sandbox` and `jobs` have in common: one identity, on the chosen hosts or this machine.
 
 use bsup_host::Identity;
 use bsup_host::fleet::{Fleet, Plan};
 use bsup_host::targets::Target;
 use clap::Args;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
 use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
@@ -26,6 +26,20 @@ pub struct ReachFlags {
 }
 
 impl ReachFlags {
+    pub fn has_targets(&self) -> bool {
+        self.targets.are_given()
+    }
+
+    /// Refuses the flags that say how to reach hosts, where none will be reached.
+    pub fn refuse_without_targets(&self) -> Result<()> {
+        let is_plain = self.transport == TransportFlags::default()
+            && self.identity() == Identity::Operator
+            && !self.passwords.are_given();
+        is_plain.then_some(()).ok_or_else(|| {
+            Error::usage("those flags are for reaching hosts; choose some with -w, or --local")
+        })
+    }
+
     pub fn targets(&self) -> Result<Vec<Target>> {
         self.targets.select_or_local(&self.transport)
     }

@@ -1,19 +1,18 @@
 //! `run`: a program, shell text or a list of steps.
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bsup_host::OnDisconnect;
+use bsup_host::Job;
 use bsup_host::fleet::Work;
 use clap::{ArgGroup, Args};
 
-use super::fleet::FleetFlags;
+use super::fleet::{FleetFlags, JobOptions};
 use crate::error::{Error, Result};
 use crate::flags::options::shell_words;
 use crate::flags::units;
-use crate::input::{self, Input, Readers, stdin};
+use crate::input::{self, Input, Readers, stdin, whole};
 use crate::request::{self, Keys, RequestFlags, Step};
 
 #[derive(Args)]
@@ -50,6 +49,14 @@ pub struct Run {
     #[arg(short, long, conflicts_with = "stdin", help_heading = "Run")]
     no_stdin: bool,
 
+    /// Start the work, print the job's id and return; attach gives its output and results
+    #[arg(long, help_heading = "Job")]
+    detach: bool,
+
+    /// Name the job, so that it runs at most once on each host; a repeat gets the first one's results
+    #[arg(long, value_name = "NAME", value_parser = Job::named, help_heading = "Job")]
+    job: Option<Job>,
+
     /// Shell text to repeat on a host, once its work is ok, until it exits 0
     #[arg(long, value_name = "TEXT", help_heading = "Fleet")]
     check: Option<OsString>,
@@ -67,12 +74,25 @@ pub struct Run {
 
 impl Run {
     pub fn run(mut self) -> Result<u8> {
-        let targets = self.fleet.targets.select()?;
+        let options = JobOptions {
+            name: self.job.clone(),
+            detach: self.detach,
+            has_check: self.check.is_some(),
+        };
+        if self.detach && options.has_check {
+            return Err(Error::usage(
+                "--check needs a controller to repeat it; leave it or --detach out",
+            ));
+        }
+        let targets = self.fleet.select_for(&options)?;
         let steps = match (&self.steps, &self.shell) {
             (Some(path), _) => read_steps(path, &mut self.request)?,
             (None, Some(text)) => vec![self.request.program(&shell_words(text)?)?],
             (None, None) => vec![self.request.program(&self.argv)?],
         };
+        if self.detach {
+            self.fleet.check_detachable(&steps)?;
+        }
         let input = self.input(&steps, targets.len())?;
         let steps: Vec<_> = steps.into_iter().map(|it| it.or_input(&input)).collect();
         let check = self.check.as_deref();
@@ -85,7 +105,7 @@ impl Run {
             )));
         }
         let all = steps.iter().chain(&check).collect();
-        self.fleet.perform(&targets, all, |host| {
+        self.fleet.perform_as(&options, &targets, all, |host| {
             let work = match self.steps {
                 Some(_) => Work::steps(steps.iter().map(|step| step.on(host))),
                 None => Work::command(steps[0].on(host)),
@@ -110,14 +130,20 @@ impl Run {
             _ => Readers::Steps,
         };
         let like_ssh = self.steps.is_none() && self.fleet.targets.name_one_host();
-        // A run finishes only if its input has ended, and a terminal's would not have.
-        let would_not_finish = steps[0].request.on_disconnect == Some(OnDisconnect::Finish)
-            && std::io::stdin().is_terminal();
-        match &self.stdin {
-            Some(path) => Input::open(path, readers),
-            None if self.no_stdin || would_not_finish => Ok(Input::Empty),
-            None if like_ssh => Ok(Input::as_ssh_would()),
-            None => Ok(Input::for_many(readers)),
+        // A name stands for its input too, which must be known to be compared.
+        let needs_all = (self.detach.then_some("--detach")).or(self.job.as_ref().map(|_| "--job"));
+        match (&self.stdin, needs_all) {
+            (Some(path), Some(flag)) => Input::whole(path, flag),
+            (Some(path), None) => Input::open(path, readers),
+            (None, _) if self.no_stdin => Ok(Input::Empty),
+            (None, Some(flag))
+                if whole::stdin_is_offered() && (self.detach || !whole::stdin_is_idle()) =>
+            {
+                Input::whole("-".as_ref(), flag)
+            }
+            (None, _) if self.detach => Ok(Input::Empty),
+            (None, _) if like_ssh => Ok(Input::as_ssh_would()),
+            (None, _) => Ok(Input::for_many(readers)),
         }
     }
 }
@@ -129,6 +155,11 @@ fn read_steps(path: &Path, flags: &mut RequestFlags) -> Result<Vec<Step>> {
         }
         if keys.contains("after_success") && !keys.switch("after_success")? {
             return Err("a step always needs the one before it; remove after_success".into());
+        }
+        if let Some(key) = ["job", "detach"].into_iter().find(|key| keys.contains(key)) {
+            return Err(format!(
+                "the steps are one job; remove {key}, and pass --{key}"
+            ));
         }
         flags.step(keys)
     };

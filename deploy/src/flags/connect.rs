@@ -1,6 +1,7 @@
 //! The flags that say how hosts are reached.
 
 use std::path::PathBuf;
+use std::sync::Once;
 use std::time::Duration;
 
 use bsup_host::ssh::{self, Client, Destination};
@@ -9,7 +10,7 @@ use bsup_host::{Host, SecretString, Shims};
 use clap::{Args, ValueEnum};
 
 use super::units;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, note};
 use crate::secrets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
@@ -19,7 +20,7 @@ pub enum Transport {
     Openssh,
 }
 
-#[derive(Args, Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[command(next_help_heading = "Transport")]
 pub struct TransportFlags {
     /// Read this in place of the user's and the system's ssh_config
@@ -38,9 +39,13 @@ pub struct TransportFlags {
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     pub connect_timeout: Option<Duration>,
 
-    /// Each end gives the other up after this much silence [default: 60s]
+    /// Each end takes the connection for lost after this much silence [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     pub lease: Option<Duration>,
+
+    /// How long to go on logging in again when a connection is lost; 0 for never [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    pub reconnect_timeout: Option<Duration>,
 
     /// Run the shim that is installed at this path on the target, and place none
     #[arg(long, value_name = "PATH")]
@@ -74,6 +79,10 @@ pub struct Passwords {
 }
 
 impl PasswordFlags {
+    pub fn are_given(&self) -> bool {
+        self.ask_sudo_password || self.sudo_password_file.is_some() || self.ask_password
+    }
+
     /// Refuses a password that nothing would use, since another flag was probably forgotten.
     pub fn check_used(&self, uses_sudo: bool, uses_ssh: bool) -> Result<()> {
         if (self.ask_sudo_password || self.sudo_password_file.is_some()) && !uses_sudo {
@@ -150,6 +159,7 @@ impl TransportFlags {
             ("--via", self.via.is_some()),
             ("--ssh-config", self.ssh_config.is_some()),
             ("--transport", self.transport.is_some()),
+            ("--reconnect-timeout", self.reconnect_timeout.is_some()),
         ];
         match flags.iter().find(|(_, given)| *given) {
             Some((flag, _)) if targets.iter().all(super::targets::is_local) => {
@@ -183,6 +193,10 @@ impl TransportFlags {
 }
 
 impl Connector {
+    pub fn flags(&self) -> &TransportFlags {
+        &self.flags
+    }
+
     /// The client that reaches `target`, if SSH does.
     pub fn ssh(&self, target: &Target) -> Option<&Client> {
         (self.via.is_none() && !super::targets::is_local(target)).then_some(&self.client)
@@ -207,6 +221,13 @@ impl Connector {
         if let Some(lease) = self.flags.lease {
             host = host.lease(lease);
         }
+        if let Some(timeout) = self.flags.reconnect_timeout {
+            host = host.reconnect_timeout(timeout);
+        }
+        let first_time = Once::new();
+        host = host.on_reconnect(move |cause| {
+            first_time.call_once(|| note(&format!("{cause}; reconnecting")));
+        });
         if let Some(path) = &self.flags.shim_path {
             host = host.shim_path(path);
         }

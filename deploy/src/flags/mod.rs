@@ -3,6 +3,7 @@
 pub mod connect;
 pub mod options;
 pub mod pace;
+pub mod retry;
 pub mod route;
 pub mod targets;
 mod terminal;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bsup_host::request::{Action, Environment, Program, Put, Variable, Word};
-use bsup_host::{Capture, Identity, Pty, Request};
+use bsup_host::{Capture, Identity, OnDisconnect, Pty, Request};
 use clap::{Args, ValueEnum};
 
 use super::{terminal, units};
@@ -43,10 +43,13 @@ pub enum Leftovers {
     Kill,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum OnDisconnect {
-    Stop,
-    Finish,
+fn on_disconnect(text: &str) -> std::result::Result<OnDisconnect, &'static str> {
+    match (text, units::duration(text)) {
+        ("stop", _) | (_, Ok(Duration::ZERO)) => Ok(OnDisconnect::Stop),
+        ("finish", _) => Ok(OnDisconnect::Finish),
+        (_, Ok(time)) => Ok(OnDisconnect::StopAfter(time)),
+        _ => Err("write one of stop, finish, or a duration such as 10m"),
+    }
 }
 
 /// The options of any work, a put included.
@@ -61,8 +64,8 @@ pub struct RunFlags {
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     grace: Option<Duration>,
 
-    /// What the target does if the controller is lost [default: stop]
-    #[arg(long, value_name = "WHAT")]
+    /// How long a run goes on without its controller [default: to its deadline, or else 1h; stop with --local]
+    #[arg(long, value_name = "stop|finish|DURATION", value_parser = on_disconnect)]
     on_disconnect: Option<OnDisconnect>,
 
     /// The working directory
@@ -76,10 +79,7 @@ impl RunFlags {
         request.identity = identity.identity();
         request.grace = self.grace;
         request.directory = self.cwd.as_ref().map(Word::new);
-        request.on_disconnect = self.on_disconnect.map(|choice| match choice {
-            OnDisconnect::Stop => bsup_host::OnDisconnect::Stop,
-            OnDisconnect::Finish => bsup_host::OnDisconnect::Finish,
-        });
+        request.on_disconnect = self.on_disconnect;
         request
     }
 

@@ -61,6 +61,14 @@ fn wave(text: &str) -> Result<Amount, &'static str> {
 }
 
 impl PaceFlags {
+    /// The first of these flags that waits for hosts' results, which only a controller can do.
+    pub fn needs_results(&self) -> Option<&'static str> {
+        (self.canary > 0)
+            .then_some("--canary")
+            .or(self.wave.map(|_| "--wave"))
+            .or(self.max_failures.map(|_| "--max-failures"))
+    }
+
     pub fn plan(&self, hosts: usize) -> Plan {
         let Self {
             canary,

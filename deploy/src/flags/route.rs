@@ -1,36 +1,82 @@
 //! How a host was reached, as results record it, so that a retry can't go somewhere else.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bsup_host::fleet::Saved;
 use bsup_host::targets::Target;
+use clap::ValueEnum;
 
-use super::connect::TransportFlags;
+use super::connect::{Transport, TransportFlags};
 use crate::error::{Error, Result};
 
 /// The `route` of a result: whatever chose the way to a host, apart from its name.
 pub type Route = BTreeMap<String, String>;
 
 pub fn of(target: &Target, inventory: Option<&Path>, transport: &TransportFlags) -> Route {
-    let text = |path: &Path| path.to_string_lossy().into_owned();
-    let listed = inventory.map(|_| &target.destination);
-    let key = listed.and_then(|it| it.identity_file.as_deref());
+    as_in_results(target, &for_history(inventory, transport))
+}
+
+/// All that the history needs to reach a job's hosts again.
+pub fn for_history(inventory: Option<&Path>, flags: &TransportFlags) -> Route {
     let absolute = |path: &Path| text(&std::path::absolute(path).unwrap_or_default());
-    let parts = [
+    let transport = flags.transport.and_then(|it| it.to_possible_value());
+    given([
         ("inventory", inventory.map(absolute)),
+        ("via", flags.via.clone()),
+        ("ssh_config", flags.ssh_config.as_deref().map(absolute)),
+        ("transport", transport.map(|it| it.get_name().into())),
+        ("shim_path", flags.shim_path.as_deref().map(text)),
+        ("shim_dir", flags.shim_dir.as_deref().map(absolute)),
+    ])
+}
+
+/// The `route` of `target`'s result, from what the history has.
+pub fn as_in_results(target: &Target, recorded: &Route) -> Route {
+    let listed = recorded.get("inventory").map(|_| &target.destination);
+    let key = listed.and_then(|it| it.identity_file.as_deref());
+    let copied = |key| (key, recorded.get(key).cloned());
+    given([
+        copied("inventory"),
         ("destination", listed.map(ToString::to_string)),
         ("identity_file", key.map(text)),
-        ("via", transport.via.clone()),
-        ("ssh_config", transport.ssh_config.as_deref().map(absolute)),
-    ];
-    let given = |(key, value): (&str, Option<String>)| Some((key.into(), value?));
-    parts.into_iter().filter_map(given).collect()
+        copied("via"),
+        copied("ssh_config"),
+    ])
+}
+
+/// `flags`, with a route from the history for whatever they leave out.
+pub fn follow(flags: &TransportFlags, recorded: &Route) -> TransportFlags {
+    let mut flags = flags.clone();
+    let path = |key| recorded.get(key).map(PathBuf::from);
+    if flags.via.is_none() && flags.ssh_config.is_none() && flags.transport.is_none() {
+        flags.via = recorded.get("via").cloned();
+    }
+    if flags.via.is_none() {
+        let transport = recorded
+            .get("transport")
+            .and_then(|it| Transport::from_str(it, false).ok());
+        flags.transport = flags.transport.or(transport);
+        flags.ssh_config = flags.ssh_config.or(path("ssh_config"));
+    }
+    if flags.shim_path.is_none() && flags.shim_dir.is_none() {
+        (flags.shim_path, flags.shim_dir) = (path("shim_path"), path("shim_dir"));
+    }
+    flags
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+fn given<const N: usize>(parts: [(&str, Option<String>); N]) -> Route {
+    let pair = |(key, value): (&str, Option<String>)| Some((key.into(), value?));
+    parts.into_iter().filter_map(pair).collect()
 }
 
 /// Refuses to retry `target` by the route `now` unless that is the one in its result.
 ///
-/// A recorded route is never followed by itself, since `via` is a command and results may come from
+/// The route in a file is never followed by itself, since `via` is a command and results may come from
 /// anywhere. Files may have been mended, and so may a `--via` that reached nothing.
 pub fn check_retry(target: &Target, saved: &Saved, now: &Route) -> Result<()> {
     let then = &saved.route;

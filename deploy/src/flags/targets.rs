@@ -1,17 +1,20 @@
 //! The flags that choose hosts.
 
+use std::cell::{Ref, RefCell};
+use std::collections::HashSet;
+use std::fs::Metadata;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
-use bsup_host::fleet::{LeftOut, SavedResults};
+use bsup_host::fleet::{LeftOut, Saved};
 use bsup_host::ssh::Destination;
 use bsup_host::targets::{Inventory, Selection, Target, fold};
+use bsup_host::{Outcome, Report};
 use clap::Args;
 
 use super::connect::TransportFlags;
+use super::retry::Retried;
 use super::route::{self, Route};
 use crate::error::{Error, Result, note};
-use crate::input;
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Targets")]
@@ -49,18 +52,21 @@ pub struct TargetFlags {
     #[arg(long, value_name = "PATTERN")]
     limit: Vec<String>,
 
-    /// Only the hosts that are not ok in these saved --json results
-    #[arg(long, value_name = "RESULTS", value_parser = crate::input::stdin::or_file())]
+    /// Only the hosts that are not ok in this job, or in these saved --json results
+    #[arg(long, value_name = "JOB|FILE", value_parser = crate::input::stdin::or_file())]
     retry: Vec<PathBuf>,
 
-    /// With --retry, also hosts whose outcome is unknown, which may have run
+    /// With --retry, also hosts whose outcome stays unknown, which may have run
     #[arg(long, requires = "retry")]
     retry_unknown: bool,
 
-    /// The files of --retry, once they have been read.
+    /// What --retry names, once that has been read.
     #[arg(skip)]
-    retried: OnceLock<SavedResults>,
+    retried: RefCell<Retried>,
 }
+
+/// Asks targets how the jobs stand whose end nobody has seen, and gives their answers.
+pub type Ask<'a> = &'a dyn Fn(&[(Target, Saved)]) -> Result<Vec<Report>>;
 
 /// The name that results give this machine.
 pub const LOCAL: &str = "local";
@@ -95,8 +101,26 @@ impl TargetFlags {
         Ok(targets)
     }
 
+    /// The inventory that was named, or else that of a job which is retried.
+    pub fn inventory(&self) -> Option<PathBuf> {
+        let recorded = || self.retried().route.get("inventory").map(PathBuf::from);
+        self.inventory.clone().or_else(recorded)
+    }
+
     pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> Route {
-        route::of(target, self.inventory.as_deref(), transport)
+        route::of(target, self.inventory().as_deref(), transport)
+    }
+
+    /// It is empty without --retry, and until hosts have been selected.
+    pub fn retried(&self) -> Ref<'_, Retried> {
+        self.retried.borrow()
+    }
+
+    pub fn retried_files(&self) -> Vec<Metadata> {
+        self.retry
+            .iter()
+            .filter_map(|it| it.metadata().ok())
+            .collect()
     }
 
     /// Refuses a retry that would reach a host by another route than its result records.
@@ -105,8 +129,8 @@ impl TargetFlags {
         targets: &[Target],
         transport: &TransportFlags,
     ) -> Result<()> {
-        let results = self.retried.get().map(|it| it.of_targets(targets));
-        for (saved, target) in results.into_iter().flatten().zip(targets) {
+        let retried = self.retried();
+        for (saved, target) in retried.results.of_targets(targets).into_iter().zip(targets) {
             if let Some(saved) = saved {
                 route::check_retry(target, saved, &self.route_of(target, transport))?;
             }
@@ -123,7 +147,12 @@ impl TargetFlags {
 
     /// The chosen hosts, of which there is at least one.
     pub fn select(&self) -> Result<Vec<Target>> {
-        self.select_from(&mut self.selection()?)
+        self.select_asking(&|_| Ok(Vec::new()))
+    }
+
+    /// [`select`](Self::select), for a subcommand that can reach the targets.
+    pub fn select_asking(&self, ask: Ask) -> Result<Vec<Target>> {
+        self.select_from(&mut self.selection()?, ask)
     }
 
     /// The chosen hosts, if any, and a selection in which to look up others.
@@ -131,25 +160,31 @@ impl TargetFlags {
         let mut selection = self.selection()?;
         let targets = self
             .are_given()
-            .then(|| self.select_from(&mut selection))
+            .then(|| self.select_from(&mut selection, &|_| Ok(Vec::new())))
             .transpose()?;
         Ok((selection, targets.unwrap_or_default()))
     }
 
-    fn select_from(&self, selection: &mut Selection) -> Result<Vec<Target>> {
+    fn select_from(&self, selection: &mut Selection, ask: Ask) -> Result<Vec<Target>> {
         if self.retry.is_empty() {
             return self.gather(selection, None);
         }
-        let results = read_results(&self.retry)?;
-        let results = self.retried.get_or_init(|| results);
-        if results.iter().len() == 0 {
-            return Err(Error::usage(
-                "the results to retry are empty; were they overwritten?",
-            ));
+        let mut targets = self.gather(selection, Some(&self.retried()))?;
+        let unseen = self.retried().unseen(&targets);
+        let answers = (!unseen.is_empty()).then(|| ask(&unseen)).transpose()?;
+        let mut running = Vec::new();
+        for answer in answers.into_iter().flatten() {
+            running.extend((answer.outcome == Outcome::Running).then(|| answer.host.clone()));
+            self.retried.borrow_mut().results.correct(answer);
         }
-        let mut targets = self.gather(selection, Some(results))?;
-        let left_out = results.keep_for_retry(&mut targets, self.retry_unknown);
+        let still_running: HashSet<_> = running.iter().collect();
+        targets.retain(|target| !still_running.contains(&target.name));
+        let left_out = (self.retried().results).keep_for_retry(&mut targets, self.retry_unknown);
         for (hosts, why) in [
+            (
+                &running,
+                "it is still running there; attach to its job, or cancel it",
+            ),
             (
                 &left_out.unknown,
                 "it may have run there; check, then add --retry-unknown",
@@ -164,17 +199,15 @@ impl TargetFlags {
             }
         }
         match targets.is_empty() {
-            true if left_out == LeftOut::default() => Err(Error::NothingToRetry),
+            true if left_out == LeftOut::default() && running.is_empty() => {
+                Err(Error::NothingToRetry)
+            }
             true => Err(Error::usage("there is nothing else to retry")),
             false => Ok(targets),
         }
     }
 
-    fn gather(
-        &self,
-        selection: &mut Selection,
-        retried: Option<&SavedResults>,
-    ) -> Result<Vec<Target>> {
+    fn gather(&self, selection: &mut Selection, retried: Option<&Retried>) -> Result<Vec<Target>> {
         if self.local {
             return Ok(vec![local_target()]);
         }
@@ -190,12 +223,15 @@ impl TargetFlags {
                     .iter()
                     .try_for_each(|group| selection.add_group(group.trim()))?;
             }
-            Some(results) if results.get(LOCAL).is_some() => {
+            Some(it) if it.is_local && it.results.iter().len() == 1 => {
+                return Ok(vec![local_target()]);
+            }
+            Some(Retried { results, .. }) if results.get(LOCAL).is_some() => {
                 return Err(Error::usage(
                     "the results are for `local`; add --local, or -w local for a host of that name",
                 ));
             }
-            Some(results) => results
+            Some(Retried { results, .. }) => results
                 .iter()
                 .try_for_each(|it| selection.add_name(&it.report.host))?,
             None if self.inventory.is_some() => selection.add_group("all")?,
@@ -216,19 +252,12 @@ impl TargetFlags {
 
     /// A selection of no hosts yet, which knows the inventory.
     fn selection(&self) -> Result<Selection> {
-        Ok(match &self.inventory {
-            Some(path) => Selection::from_inventory(Inventory::read(path)?),
+        if !self.retry.is_empty() {
+            self.retried.replace(Retried::read(&self.retry)?);
+        }
+        Ok(match self.inventory() {
+            Some(path) => Selection::from_inventory(Inventory::read(&path)?),
             None => Selection::new(),
         })
     }
-}
-
-/// Reads files of saved results, in order. `-` is stdin.
-fn read_results(paths: &[PathBuf]) -> Result<SavedResults> {
-    let mut results = SavedResults::new();
-    for path in paths {
-        let read = results.read(input::lines_of(path)?);
-        read.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;
-    }
-    Ok(results)
 }

@@ -2,9 +2,10 @@
 
 mod shared;
 pub mod stdin;
+pub mod whole;
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -54,7 +55,7 @@ impl Input {
     ///
     /// Where possible it is left unread, for a shell loop that takes its lines from the same place.
     pub fn for_many(readers: Readers) -> Self {
-        if stdin::is_taken() || stdin::is_null() || io::stdin().is_terminal() {
+        if !whole::stdin_is_offered() {
             Self::Empty
         } else if let Some(bytes) = stdin::peek_at_finished_pipe() {
             Self::Bytes(bytes.into())

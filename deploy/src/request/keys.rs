@@ -18,10 +18,14 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 const MAX_ITEMS: usize = 1 << 20;
 
 /// A request's `id`, kept as the text that was written, so that it comes back exactly.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Id(Box<RawValue>);
 
 impl Id {
+    pub fn size(&self) -> usize {
+        self.0.get().len()
+    }
+
     fn new(raw: Box<RawValue>) -> Self {
         // In JSON a bare carriage return is only spacing, but some readers end a line at one.
         match raw.get().contains('\r') {

@@ -26,6 +26,14 @@ pub fn advise(report: &mut Report) {
 }
 
 pub fn name_flags(failure: &mut Failure) {
+    // The job's name follows these words.
+    let attach = format!("so {} ", Remedy::Attach);
+    if let Some(start) = failure.message.rfind(&attach) {
+        let words = start..start + attach.len();
+        failure
+            .message
+            .replace_range(words, "so use bsupctl attach ");
+    }
     for remedy in Vec::from_iter(failure.remedies()) {
         let (words, message) = (remedy.to_string(), &mut failure.message);
         // Advice ends a message, and a target's words may be quoted before it.

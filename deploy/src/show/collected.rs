@@ -82,10 +82,18 @@ impl Collected {
         }
     }
 
-    fn amend_step(&self, report: &mut Report, [stdout, stderr]: &[Part; 2]) {
-        report.stdout_dropped = report.stdout_dropped.saturating_add(stdout.dropped);
-        report.stderr_dropped = report.stderr_dropped.saturating_add(stderr.dropped);
-        if report.ok() && stdout.dropped + stderr.dropped > 0 {
+    /// Like [`amend`](Self::amend), for a spare copy of the output, whose gaps spoil no result.
+    pub fn count_dropped(&self, report: &mut Report) {
+        let deciding = wording::deciding_step(report);
+        for (step, parts) in report.steps.iter_mut().zip(&self.ended_steps) {
+            add_dropped(step, parts);
+        }
+        (self.ended_steps.get(deciding)).inspect(|parts| add_dropped(report, parts));
+    }
+
+    fn amend_step(&self, report: &mut Report, parts: &[Part; 2]) {
+        add_dropped(report, parts);
+        if report.ok() && parts.iter().any(|part| part.dropped > 0) {
             let cause = match self.is_full {
                 true => "there was no room for all of its output".into(),
                 false => format!(
@@ -107,4 +115,9 @@ impl Collected {
         }
         Ok(report)
     }
+}
+
+fn add_dropped(report: &mut Report, [stdout, stderr]: &[Part; 2]) {
+    report.stdout_dropped = report.stdout_dropped.saturating_add(stdout.dropped);
+    report.stderr_dropped = report.stderr_dropped.saturating_add(stderr.dropped);
 }

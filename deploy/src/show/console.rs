@@ -1,7 +1,8 @@
 //! Our own stdout and stderr, unbuffered: each write is a whole piece that should be seen now.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anstyle::{AnsiColor, Style};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -23,6 +24,12 @@ impl Console {
 
     pub fn stderr() -> Self {
         Self::on(rustix::stdio::stderr())
+    }
+
+    /// A file that stays open until we exit.
+    pub fn file(file: File) -> Self {
+        let file: &'static File = Box::leak(Box::new(file));
+        Self::on(file.as_fd())
     }
 
     fn on(fd: BorrowedFd<'static>) -> Self {

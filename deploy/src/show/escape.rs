@@ -31,6 +31,13 @@ pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
+/// `text` with its line breaks escaped too.
+pub fn one_line(text: &str) -> String {
+    let mut out = Vec::new();
+    append(text.as_bytes(), &mut out);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
 /// A message that may quote a target. Its later lines are indented, so none can pose as a label.
 pub fn message(text: &str) -> String {
     let mut out = Vec::new();

@@ -4,16 +4,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::sync::Arc;
 
+use bsup_host::Report;
 use bsup_host::fleet::Fleet;
-use bsup_host::targets::Target;
-use bsup_host::{Canceller, Report};
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 
 use super::collected::Collected;
 use super::json::Record;
 use super::printer::Printer;
-use super::wording;
+use super::{Console, Invocation, wording};
 use crate::error::{Error, Result};
 use crate::flags::route::Route;
 use crate::request::Id;
@@ -28,16 +27,13 @@ pub struct HostLines {
 }
 
 impl HostLines {
-    pub fn new(
-        targets: &[Target],
-        step_ids: Arc<[Id]>,
-        fleet: &Fleet,
-        canceller: &Canceller,
-    ) -> Self {
-        let (halter, canceller) = (fleet.clone(), canceller.clone());
+    pub fn new(console: Console, invocation: &Invocation) -> Self {
+        let Invocation { targets, fleet, .. } = *invocation;
+        let (halter, canceller) = (fleet.clone(), invocation.canceller.clone());
+        let step_ids = Arc::clone(&invocation.step_ids);
         let invocation = (targets.len() > 1).then(|| RandomState::new().hash_one(()));
         Self {
-            printer: Printer::new(move |error| match error {
+            printer: Printer::new(console, move |error| match error {
                 Error::OutputClosed => canceller.cancel(),
                 _ => halter.halt("results could not be written"),
             }),
@@ -56,7 +52,7 @@ impl HostLines {
         );
         let (invocation, selection) = (self.invocation.clone(), self.selection.take());
         let write = move |output: &Collected, out: &mut dyn Write| {
-            let steps = (!reports.is_empty() && !ids.is_empty()).then_some(Steps {
+            let steps = (!reports.is_empty()).then_some(Steps {
                 reports: &reports,
                 ids: &ids,
                 output,
@@ -103,7 +99,9 @@ struct Steps<'a> {
 impl Serialize for Steps<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(None)?;
-        for (step, (report, id)) in self.reports.iter().zip(self.ids).enumerate() {
+        let no_id = Id::default();
+        for (step, report) in self.reports.iter().enumerate() {
+            let id = self.ids.get(step).unwrap_or(&no_id);
             let report = self.output.fill(report, step).map_err(S::Error::custom)?;
             list.serialize_element(&Record::of_request(report, id, None))?;
         }

@@ -13,6 +13,7 @@ pub mod outdir;
 mod presenter;
 pub mod printer;
 pub mod progress;
+mod results_file;
 mod summary;
 pub mod wording;
 

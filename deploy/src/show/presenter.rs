@@ -1,7 +1,10 @@
 //! Showing a fleet's events in the form that the flags choose.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::Metadata;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bsup_host::fleet::{Event, Fleet};
 use bsup_host::request::Action;
@@ -13,13 +16,14 @@ use super::collected::{self, Collected};
 use super::host_lines::HostLines;
 use super::host_output::{HostOutput, Screen, Sink};
 use super::outdir::{self, HostFiles};
+use super::results_file::{self, ResultsFile};
 use super::summary::folded;
-use super::{Gather, Summary, advice, progress, wording};
+use super::{Console, Gather, Summary, advice, progress, wording};
 use crate::error::{Error, Result, note};
 use crate::flags::route::Route;
-use crate::request::Step;
+use crate::request::{Id, Step};
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Output")]
 pub struct ShowFlags {
     /// Print each host's result as a line of JSON
@@ -28,16 +32,61 @@ pub struct ShowFlags {
 
     /// Print each distinct result once, under the names of its hosts
     #[arg(short = 'b', long, conflicts_with = "json")]
-    gather: bool,
+    pub gather: bool,
 
     /// Write each host's exact output to DIR/HOST.stdout and DIR/HOST.stderr
     #[arg(long, value_name = "DIR")]
-    outdir: Option<PathBuf>,
+    pub outdir: Option<PathBuf>,
+
+    /// Also save each host's result in this file, as --json prints it
+    #[arg(long, value_name = "FILE")]
+    pub results: Option<PathBuf>,
+
+    #[arg(skip)]
+    results_file: OnceCell<Console>,
 }
 
 impl ShowFlags {
-    /// Finds out, before anything runs, whether `--outdir` can do what it says.
-    pub fn prepare(&self, targets: &[Target], steps: &[&Step]) -> Result<()> {
+    /// Whether output waits for its result, and so has a default bound.
+    pub fn collects_output(&self) -> bool {
+        self.json || self.gather
+    }
+
+    /// Opens the file of `--results`, once. It is added to if it is among the `retried`.
+    fn open_results(&self, retried: &[Metadata], inputs: &[Metadata]) -> Result<()> {
+        if let (Some(path), None) = (&self.results, self.results_file.get()) {
+            _ = self
+                .results_file
+                .set(results_file::open(path, retried, inputs)?);
+        }
+        Ok(())
+    }
+
+    /// Writes the line of a host that has no work to do, wherever lines of JSON go.
+    pub fn write_result(&self, report: &Report, retried: &[Metadata]) -> Result<()> {
+        self.open_results(retried, &[])?;
+        let line = format!(
+            "{}\n",
+            serde_json::to_string(report).expect("every key is a string")
+        );
+        let stdout = self.json.then(Console::stdout);
+        (stdout.iter().chain(self.results_file.get())).try_for_each(|it| it.write(&line))
+    }
+
+    /// Finds out, before anything runs, whether `--outdir` and `--results` can do what they say.
+    pub fn prepare(&self, targets: &[Target], steps: &[&Step], retried: &[Metadata]) -> Result<()> {
+        let inputs = steps.iter().filter_map(|step| step.input.as_ref()?.file());
+        let inputs: Vec<_> = inputs.collect();
+        self.prepare_outdir(targets, steps, &inputs)?;
+        self.open_results(retried, &inputs)
+    }
+
+    fn prepare_outdir(
+        &self,
+        targets: &[Target],
+        steps: &[&Step],
+        inputs: &[Metadata],
+    ) -> Result<()> {
         let Some(folder) = &self.outdir else {
             return Ok(());
         };
@@ -47,9 +96,7 @@ impl ShowFlags {
             ));
         }
         outdir::prepare(folder)?;
-        let inputs = steps.iter().filter_map(|step| step.input.as_ref()?.file());
-        let inputs: Vec<_> = inputs.collect();
-        (targets.iter()).try_for_each(|it| HostFiles::new(folder, &it.name).check(&inputs))
+        (targets.iter()).try_for_each(|it| HostFiles::new(folder, &it.name).check(inputs))
     }
 }
 
@@ -67,6 +114,8 @@ enum Form {
 pub struct Invocation<'a> {
     pub targets: &'a [Target],
     pub steps: &'a [&'a Step],
+    pub step_ids: Arc<[Id]>,
+    pub collects_output: bool,
     /// There is one named host, so no labels, no progress bar and no summary.
     pub single: bool,
     pub route_of: &'a dyn Fn(&Target) -> Route,
@@ -80,11 +129,14 @@ pub struct Presenter<'a> {
     invocation: Invocation<'a>,
     form: Form,
     outdir: Option<PathBuf>,
+    results: Option<ResultsFile>,
     screen: Screen,
     running: HashMap<usize, HostOutput>,
     summary: Summary,
     /// The hosts whose `get` replaced a file on this machine.
     replaced_local_file: Vec<String>,
+    /// The hosts that each warning is about.
+    warnings: BTreeMap<String, Vec<String>>,
     error: Option<Error>,
 }
 
@@ -92,13 +144,7 @@ impl<'a> Presenter<'a> {
     pub fn new(flags: &ShowFlags, invocation: Invocation<'a>) -> Self {
         let Invocation { targets, steps, .. } = invocation;
         let form = if flags.json {
-            let ids = steps.iter().filter_map(|step| step.id.clone()).collect();
-            Form::Json(HostLines::new(
-                targets,
-                ids,
-                invocation.fleet,
-                invocation.canceller,
-            ))
+            Form::Json(HostLines::new(Console::stdout(), &invocation))
         } else if flags.gather {
             Form::Gathered(Gather::default())
         } else if flags.outdir.is_some() {
@@ -112,7 +158,10 @@ impl<'a> Presenter<'a> {
             progress::start(targets.len());
         }
         let policies = steps.iter().map(|step| collected::policies(&step.request));
+        let file = flags.results_file.get();
         Self {
+            results: file.map(|file| ResultsFile::new(*file, &invocation)),
+            warnings: BTreeMap::new(),
             invocation,
             form,
             outdir: flags.outdir.clone(),
@@ -125,6 +174,9 @@ impl<'a> Presenter<'a> {
     }
 
     pub fn show(&mut self, event: Event) {
+        if let Some(results) = &mut self.results {
+            results.save(&event, &self.invocation);
+        }
         match event {
             _ if self.screen.is_closed => {}
             Event::Started { index, host } => self.start(index, host),
@@ -172,6 +224,12 @@ impl<'a> Presenter<'a> {
     fn end(&mut self, index: usize, mut report: Report) {
         advice::advise(&mut report);
         self.summary.add(&report);
+        if let Some(warning) = report.warning.clone() {
+            self.warnings
+                .entry(warning)
+                .or_default()
+                .push(report.host.clone());
+        }
         let is_get = |step: &&Step| matches!(step.request.action, Action::Get(_));
         if report.file == Some(FileChange::Replaced) && self.invocation.steps.iter().any(is_get) {
             self.replaced_local_file.push(report.host.clone());
@@ -238,6 +296,7 @@ impl<'a> Presenter<'a> {
             Form::Gathered(gather) => gather.print(),
             Form::Exact | Form::Labelled | Form::Quiet => Ok(()),
         };
+        let saved = self.results.map_or(Ok(()), ResultsFile::finish);
         if let Err(Error::OutputClosed) = printed {
             return Err(Error::OutputClosed);
         }
@@ -247,11 +306,14 @@ impl<'a> Presenter<'a> {
                 "{hosts}: the copy replaced a local file of the same name"
             ));
         }
+        for (warning, hosts) in &self.warnings {
+            note(&format!("{}: {warning}", folded(hosts)));
+        }
         if has_summary {
             // The results stand, even if nobody is there to read about them.
             _ = self.summary.print();
         }
-        let failure = printed.err().or(self.error);
+        let failure = printed.and(saved).err().or(self.error);
         Ok((tally.exit_code()).max(failure.map_or(0, |error| error.announce())))
     }
 }

@@ -28,7 +28,7 @@ pub struct Printer {
 }
 
 struct Shared {
-    stdout: Console,
+    console: Console,
     waiting: AtomicUsize,
     on_error: Box<dyn Fn(&Error) + Send + Sync>,
     first_error: Mutex<Option<Error>>,
@@ -36,9 +36,9 @@ struct Shared {
 
 impl Printer {
     /// `on_error` hears of each line that could not be written, before its hold is dropped.
-    pub fn new(on_error: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+    pub fn new(console: Console, on_error: impl Fn(&Error) + Send + Sync + 'static) -> Self {
         let shared = Arc::new(Shared {
-            stdout: Console::stdout(),
+            console,
             waiting: AtomicUsize::new(0),
             on_error: Box::new(on_error),
             first_error: Mutex::default(),
@@ -63,17 +63,17 @@ impl Printer {
         let write_line =
             move |out: &mut dyn Write| write(&output, out).and_then(|()| out.write_all(b"\n"));
         let shared = &self.shared;
-        if is_short && shared.waiting.load(SeqCst) == 0 && shared.stdout.is_writable() {
+        if is_short && shared.waiting.load(SeqCst) == 0 && shared.console.is_writable() {
             let mut line = io::Cursor::new([0; SHORT_BYTES]);
             if write_line(&mut line).is_ok() {
                 let line = &line.get_ref()[..line.position() as usize];
-                return shared.note(shared.stdout.write_all(line));
+                return shared.note(shared.console.write_all(line));
             }
         }
         let shared = Arc::clone(shared);
         shared.waiting.fetch_add(1, SeqCst);
         self.later(Box::new(move || {
-            let mut out = BufWriter::with_capacity(BUFFER_BYTES, shared.stdout.writer());
+            let mut out = BufWriter::with_capacity(BUFFER_BYTES, shared.console.writer());
             shared.note(write_line(&mut out).and_then(|()| out.flush()));
             // After a failure, dropping the writer would send some of its bytes a second time.
             drop(out.into_parts());

@@ -63,26 +63,16 @@ impl Summary {
 
     pub fn print(&self) -> Result<()> {
         let console = Console::stderr();
-        let Tally {
-            ok,
-            failed,
-            unknown,
-            running,
-            skipped,
-            ..
-        } = self.tally;
-        let counts = [
-            (ok, "ok", AnsiColor::Green),
-            (failed, "failed", AnsiColor::Red),
-            (unknown, "unknown", AnsiColor::Magenta),
-            (running, "running", AnsiColor::Cyan),
-            (skipped, "skipped", AnsiColor::Yellow),
+        let colours = [
+            AnsiColor::Green,
+            AnsiColor::Red,
+            AnsiColor::Magenta,
+            AnsiColor::Cyan,
+            AnsiColor::Yellow,
         ];
-        let shown = counts
-            .iter()
-            .filter(|(count, sort, _)| *count > 0 || *sort == "ok");
-        let shown =
-            shown.map(|(count, sort, colour)| console.paint(*colour, &format!("{count} {sort}")));
+        let shown = (wording::counts(&self.tally).into_iter().zip(colours))
+            .filter(|((count, sort), _)| *count > 0 || *sort == "ok")
+            .map(|((count, sort), colour)| console.paint(colour, &format!("{count} {sort}")));
         let total = wording::hosts(self.tally.total());
         let mut text = format!("{total}: {}\n", shown.collect::<Vec<_>>().join(", "));
         for ((_, headline), cause) in &self.causes {

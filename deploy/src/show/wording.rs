@@ -1,5 +1,6 @@
 //! A result in a few words.
 
+use bsup_host::fleet::Tally;
 use bsup_host::{Check, ErrorKind, FileChange, Limit, Outcome, Report};
 
 /// The cause, in words that are the same for every host that shares it.
@@ -64,7 +65,7 @@ fn limit(limit: Option<Limit>) -> String {
 }
 
 /// A variant's name in JSON, with spaces.
-fn in_words(variant: &impl serde::Serialize) -> String {
+pub fn in_words(variant: &impl serde::Serialize) -> String {
     let name = serde_json::to_value(variant).unwrap_or_default();
     name.as_str().unwrap_or_default().replace('_', " ")
 }
@@ -99,6 +100,17 @@ pub fn dropped(report: &Report) -> Option<String> {
         (0, err) => Some(format!("{err} bytes of stderr dropped")),
         (out, err) => Some(format!("{out} bytes of stdout and {err} of stderr dropped")),
     }
+}
+
+/// How many results there are of each sort.
+pub fn counts(tally: &Tally) -> [(usize, &'static str); 5] {
+    [
+        (tally.ok, "ok"),
+        (tally.failed, "failed"),
+        (tally.unknown, "unknown"),
+        (tally.running, "running"),
+        (tally.skipped, "skipped"),
+    ]
 }
 
 pub fn hosts(count: usize) -> String {

@@ -43,6 +43,7 @@ pub struct Chain {
     /// The last command, if it was sent.
     last: Option<(Control, Login)>,
     pub(super) last_failed: bool,
+    last_is_detached: bool,
     /// The accounts whose shims we have used and not closed.
     accounts: Vec<Login>,
 }
@@ -149,9 +150,11 @@ impl Chain {
         }
         while self.sent.len() < WINDOW
             && let Some((_, login)) = &self.last
-            && let Some(step) = self
-                .waiting
-                .pop_front_if(|step| login.serves(&step.command) && step.verdict.is_none())
+            && let Some(step) = self.waiting.pop_front_if(|step| {
+                // One that is sent ahead would wait on the target for the detached command's end.
+                let would_wait_needlessly = self.last_is_detached && !step.after_success;
+                login.serves(&step.command) && step.verdict.is_none() && !would_wait_needlessly
+            })
         {
             self.send(step);
         }
@@ -235,6 +238,7 @@ impl Chain {
             command.start()
         };
         self.last = Some((child.control().clone(), login));
+        self.last_is_detached = command.detached;
         self.sent.push_front(child);
     }
 }

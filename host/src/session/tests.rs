@@ -46,7 +46,12 @@ impl Bench {
     fn new() -> Self {
         let now = Instant::now();
         let session = Session::new(Some(LEASE), 5 * LEASE, now);
-        let mut bench = Self { session, now, events: Vec::new(), echoing: false };
+        let mut bench = Self {
+            session,
+            now,
+            events: Vec::new(),
+            echoing: false,
+        };
         bench.connect(FIRST);
         bench.sent();
         bench
@@ -71,11 +76,15 @@ impl Bench {
     fn start(&mut self, request: Encoded, after: Option<u64>) {
         let slot = self.session.free_slot(self.now).unwrap();
         let ticket = Ticket(slot.index() as u64);
-        self.session.start(slot, ticket, request.into(), after.map(Ticket), self.now);
+        self.session
+            .start(slot, ticket, request.into(), after.map(Ticket), self.now);
     }
 
     fn run(&mut self, ticket: u64) -> &mut SentRun {
-        self.session.runs_mut().find(|run| run.ticket == Ticket(ticket)).unwrap()
+        self.session
+            .runs_mut()
+            .find(|run| run.ticket == Ticket(ticket))
+            .unwrap()
     }
 
     /// Takes all that the session has to send.
@@ -86,7 +95,11 @@ impl Bench {
             let count = offered.len();
             self.session.transmitted(count);
         }
-        let echo = if std::mem::take(&mut self.echoing) { size_of::<Nonce>() } else { 0 };
+        let echo = if std::mem::take(&mut self.echoing) {
+            size_of::<Nonce>()
+        } else {
+            0
+        };
         let (mut rest, mut decoder, mut frames) = (&bytes[echo..], Decoder::default(), Vec::new());
         while let Some(piece) = decoder.next(&mut rest).unwrap() {
             let payload = piece.payload.to_vec().leak();
@@ -118,19 +131,26 @@ impl Bench {
 
     fn hear(&mut self, number: u64, message: ToController) -> Result<(), Malformed> {
         let mut bytes = Vec::new();
-        message.encode(slot(number), &mut |header, payload| bytes = [&header, payload].concat());
-        let mut note = |ticket: Ticket, event: Event| self.events.push((ticket.0, format!("{event:.9?}")));
+        message.encode(slot(number), &mut |header, payload| {
+            bytes = [&header, payload].concat()
+        });
+        let mut note =
+            |ticket: Ticket, event: Event| self.events.push((ticket.0, format!("{event:.9?}")));
         self.session.receive(&bytes, self.now, &mut note)
     }
 
     fn wait(&mut self, time: Duration) -> Result<(), String> {
         self.now += time;
-        let mut note = |ticket: Ticket, event: Event| self.events.push((ticket.0, format!("{event:?}")));
+        let mut note =
+            |ticket: Ticket, event: Event| self.events.push((ticket.0, format!("{event:?}")));
         self.session.tick(self.now, &mut note)
     }
 
     fn overdue(&self) -> Vec<u64> {
-        let overdue = self.events.iter().filter(|(_, event)| event.starts_with("Overdue"));
+        let overdue = self
+            .events
+            .iter()
+            .filter(|(_, event)| event.starts_with("Overdue"));
         overdue.map(|(ticket, _)| *ticket).collect()
     }
 }
@@ -142,7 +162,10 @@ fn a_result_is_released_with_the_next_frame_or_soon_after() {
     bench.sent();
     bench.hear(0, finished(0)).unwrap();
     assert_eq!(bench.sent(), []);
-    assert_eq!(bench.session.next_timer(bench.now), bench.now + RELEASE_DELAY);
+    assert_eq!(
+        bench.session.next_timer(bench.now),
+        bench.now + RELEASE_DELAY
+    );
     bench.wait(RELEASE_DELAY).unwrap();
     assert_eq!(bench.sent(), [(0, Sent::Other(ToShim::Release))]);
 
@@ -159,11 +182,18 @@ fn a_request_that_is_sent_again_names_its_first_shim_and_what_has_arrived() {
     let mut bench = Bench::new();
     bench.start(request(None), None);
     assert_eq!(bench.opens()[0].first_sent_to, None);
-    bench.hear(0, ToController::Output(Stream::Stderr, b"abc")).unwrap();
+    bench
+        .hear(0, ToController::Output(Stream::Stderr, b"abc"))
+        .unwrap();
     for resumed in [true, false, true] {
         bench.reconnect(resumed);
-        let [again] = bench.opens()[..] else { panic!("not one request") };
-        assert_eq!((again.first_sent_to, again.received), (Some(ShimId::of(FIRST)), [0, 3]));
+        let [again] = bench.opens()[..] else {
+            panic!("not one request")
+        };
+        assert_eq!(
+            (again.first_sent_to, again.received),
+            (Some(ShimId::of(FIRST)), [0, 3])
+        );
     }
 }
 
@@ -175,7 +205,10 @@ fn a_request_that_never_left_is_known_not_to_have_run() {
     bench.start(request(None), None);
     bench.session.disconnect();
     let reached = Delivery::MayHaveReached(ShimId::of(FIRST));
-    assert_eq!(bench.session.abandon(), [(Ticket(0), reached), (Ticket(1), Delivery::NeverLeft)]);
+    assert_eq!(
+        bench.session.abandon(),
+        [(Ticket(0), reached), (Ticket(1), Delivery::NeverLeft)]
+    );
 }
 
 #[test]
@@ -183,7 +216,9 @@ fn input_goes_on_from_where_the_shim_says_and_never_past_its_credit() {
     let input = Vec::from_iter((0..3 * WINDOW).map(|offset| (offset % 251) as u8));
     let mut bench = Bench::new();
     bench.start(request(None), None);
-    input.chunks(100_003).for_each(|chunk| bench.run(0).give_input(Bytes::copy_from_slice(chunk)));
+    input
+        .chunks(100_003)
+        .for_each(|chunk| bench.run(0).give_input(Bytes::copy_from_slice(chunk)));
     bench.run(0).end_input();
     assert!(bench.input() == input[..WINDOW as usize]);
 
@@ -194,7 +229,10 @@ fn input_goes_on_from_where_the_shim_says_and_never_past_its_credit() {
     assert!(bench.input() == input[1_234_567..700_000 + WINDOW as usize]);
 
     bench.reconnect(true);
-    assert_eq!(bench.hear(0, ToController::StdinFrom(699_999)), Err(Malformed));
+    assert_eq!(
+        bench.hear(0, ToController::StdinFrom(699_999)),
+        Err(Malformed)
+    );
 }
 
 #[test]
@@ -224,7 +262,11 @@ fn a_cancel_is_sent_again_and_goes_ahead_of_a_goodbye() {
     bench.reconnect(true);
     bench.session.say_goodbye();
     let sent = bench.sent();
-    assert_eq!(sent[1..], [cancel, (0, Sent::Other(ToShim::Goodbye))], "its text must stay back");
+    assert_eq!(
+        sent[1..],
+        [cancel, (0, Sent::Other(ToShim::Goodbye))],
+        "its text must stay back"
+    );
 }
 
 #[test]
@@ -251,13 +293,23 @@ fn a_link_that_delivers_puts_a_late_result_off_and_a_drip_does_not() {
         bench.start(request(Some(1000)), None);
         let mut seconds = 0;
         while bench.overdue().is_empty() && seconds < 100 {
-            bench.hear(0, ToController::Output(Stream::Stdout, &vec![0; bytes_per_second])).unwrap();
-            bench.run(0).consume(Stream::Stdout, bytes_per_second as u64);
+            bench
+                .hear(
+                    0,
+                    ToController::Output(Stream::Stdout, &vec![0; bytes_per_second]),
+                )
+                .unwrap();
+            bench
+                .run(0)
+                .consume(Stream::Stdout, bytes_per_second as u64);
             bench.events.clear();
             let _ = bench.wait(SECOND);
             seconds += 1;
         }
-        assert!(lasts.contains(&seconds), "{bytes_per_second} B/s lasted {seconds} s");
+        assert!(
+            lasts.contains(&seconds),
+            "{bytes_per_second} B/s lasted {seconds} s"
+        );
     }
 }
 
@@ -267,7 +319,10 @@ fn a_silence_is_suspect_long_before_the_lease_ends() {
     bench.wait(14 * SECOND).unwrap();
     bench.start(request(None), None);
     bench.wait(9 * SECOND).unwrap();
-    assert!(!bench.session.is_suspect(bench.now), "the rest before the run does not count");
+    assert!(
+        !bench.session.is_suspect(bench.now),
+        "the rest before the run does not count"
+    );
     bench.wait(SECOND).unwrap();
     assert!(bench.session.is_suspect(bench.now));
     bench.hear(0, ToController::Heartbeat).unwrap();

@@ -34,7 +34,7 @@ fn an_interrupt_stops_the_command_while_nobody_reads_its_output() {
 #[test]
 fn a_hangup_leaves_a_line_for_every_host() {
     in_world(|_| {
-        let running = start_on("a,b", "--wave 1 --json -- sleep 100");
+        let running = start_on("a,b", "--wave 1 --json --on-disconnect stop -- sleep 100");
         let command = Process::wait_for("sleep 100");
         running.signal(Signal::HUP);
         assert_eq!(
@@ -46,14 +46,11 @@ fn a_hangup_leaves_a_line_for_every_host() {
 }
 
 #[test]
-fn a_hangup_lets_go_of_a_run_that_is_to_finish() {
+fn a_hangup_lets_go_of_a_remote_run() {
     in_world(|_| {
         sh("mkfifo /tmp/go /tmp/done").exits(0);
         let text = "cat /tmp/go; echo finished >/tmp/done";
-        let running = start_on(
-            "a,b",
-            &format!("-n --wave 1 --json --on-disconnect finish -c '{text}'"),
-        );
+        let running = start_on("a,b", &format!("-n --wave 1 --json -c '{text}'"));
         Process::wait_for("cat /tmp/go");
         running.signal(Signal::HUP);
         assert_eq!(running.wait().exits(254).outcomes(), "a=unknown b=skipped");
@@ -105,10 +102,14 @@ fn a_remote_tree_under_sudo_ends_with_its_client() {
     Rig::real().bsupctl().run(|world| {
         let host = world.sshd().start().destination();
         for transport in ["ssh2", "openssh"] {
-            for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+            let ways = [
+                (Signal::INT, "finish", Some(130)),
+                (Signal::KILL, "stop", None),
+            ];
+            for (signal, rule, code) in ways {
                 let running = start(&format!(
                     "exec bsupctl run -w {host} --transport {transport} --sudo --grace 200ms \
-                     -c 'trap \"\" TERM HUP; setsid sleep 100 & wait'"
+                     --on-disconnect {rule} -c 'trap \"\" TERM HUP; setsid sleep 100 & wait'"
                 ));
                 let escaped = Process::wait_for("sleep 100");
                 running.signal(signal);

@@ -101,10 +101,11 @@ fn the_manual_names_every_flag() {
             include_str!("../../../docs/files.md"),
             include_str!("../../../docs/fleet.md"),
             include_str!("../../../docs/hosts.md"),
+            include_str!("../../../docs/jobs.md"),
             include_str!("../../../docs/results.md"),
         ]
         .concat();
-        let all = "for it in run batch put get push hosts report doctor; do bsupctl $it -h; done";
+        let all = "for it in run batch put get attach cancel jobs push hosts report doctor; do bsupctl $it -h; done";
         let help = sh(all).exits(0).stdout;
         for flags in help
             .lines()

@@ -1,6 +1,7 @@
 //! Many hosts: pacing, steps, checks and retries, then real servers, containers and gateways.
 
 mod containers;
+mod docker_hosts;
 #[allow(dead_code, reason = "the sandbox's tests use the rest")]
 #[path = "../sandbox/engine.rs"]
 mod engine;

@@ -111,14 +111,14 @@ fn a_retry_takes_the_failed_the_unhealthy_and_the_skipped_and_no_other() {
 }
 
 #[test]
-fn a_host_that_may_have_run_is_neither_reconnected_nor_retried_unasked() {
+fn a_host_that_may_have_run_is_not_retried_unasked() {
     in_world(|world| {
         // All that the shim says passes through one `cat`, which the command kills.
         let relay = "#!/bin/bash\nmkfifo up; \"$@\" <&0 >up 2>&1 & echo $$ >relay; exec cat up\n";
         world.write("/tmp/fragile", relay, 0o755);
         let work = "-c 'echo >>/tmp/log; kill $(cat /tmp/relay); exec sleep 100' --grace 0";
         sh(&format!(
-            "bsupctl run -w a --via /tmp/fragile {work} --json >results"
+            "bsupctl run -w a --via /tmp/fragile --reconnect-timeout 0 --on-disconnect stop {work} --json >results"
         ))
         .exits(254);
         sh("wc -l </tmp/log").prints("1\n");

@@ -84,9 +84,9 @@ fn gateways_run_their_share_and_a_lost_ones_hosts_are_unknown() {
             merged.outcomes(),
             "web1=exited web2=exited web3=unknown web4=unknown"
         );
-        wait_until("the jobs to end", || {
-            Process::running("sleep 100").is_empty()
-        });
+        let left_running = Process::running("sleep 100");
+        assert_eq!(left_running.len(), 2);
+        left_running.iter().for_each(|it| it.signal(Signal::KILL));
 
         for server in servers {
             server.signal(Signal::TERM);

@@ -7,8 +7,9 @@ use bsup_host::fleet::{Queued, Tally};
 use bsup_host::{ErrorKind, Failure, Outcome, OutputStream, Report};
 
 use super::backlog::Share;
+use super::history::BatchHistory;
 use super::intake::{Queues, Request};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, note};
 use crate::request::Id;
 use crate::show::collected::Collected;
 use crate::show::json::Record;
@@ -17,14 +18,16 @@ use crate::show::printer::Printer;
 pub struct Answers {
     printer: Printer,
     queues: Arc<Queues>,
+    pub history: BatchHistory,
     tally: Tally,
     had_bad_line: bool,
     pub read_error: Option<Error>,
 }
 
 impl Answers {
-    pub fn new(printer: Printer, queues: &Arc<Queues>) -> Self {
+    pub fn new(printer: Printer, queues: &Arc<Queues>, history: BatchHistory) -> Self {
         Self {
+            history,
             printer,
             queues: Arc::clone(queues),
             tally: Tally::default(),
@@ -40,6 +43,7 @@ impl Answers {
         request.output.end_step();
         request.output.amend(&mut report);
         self.tally.add(&report);
+        self.history.ended(&report);
         let (line, route) = (request.line, request.route.recorded);
         let write = move |output: &Collected, out: &mut dyn Write| {
             let mut record = Record::of_request(output.fill(&report, 0)?, &line.0, None);
@@ -54,7 +58,8 @@ impl Answers {
     pub fn bad_line(&mut self, id: Id, host: &str, number: u64, why: &str, share: Share) {
         self.had_bad_line = true;
         let failure = Failure::new(ErrorKind::InvalidRequest, format!("line {number}: {why}"));
-        let report = Report::new(host, Outcome::NotStarted, Some(failure));
+        let mut report = Report::new(host, Outcome::NotStarted, Some(failure));
+        report.job = Some(self.history.job.name().into());
         let write = move |_: &Collected, out: &mut dyn Write| {
             let record = Record::of_request(report.clone(), &id, Some(number));
             Ok(serde_json::to_writer(out, &record)?)
@@ -64,7 +69,14 @@ impl Answers {
 
     /// Waits until every result has been printed, and gives the exit code.
     pub fn finish(&mut self) -> Result<u8> {
+        self.history.finish();
         self.printer.finish()?;
+        if self.tally.unknown > 0 {
+            note(&format!(
+                "to come back: bsupctl attach {}",
+                self.history.job
+            ));
+        }
         let code = self.tally.exit_code().max(2 * u8::from(self.had_bad_line));
         self.read_error.take().map_or(Ok(code), Err)
     }

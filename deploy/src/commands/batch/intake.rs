@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bsup_host::fleet::{Chain, HostQueues, Queued};
-use bsup_host::{Host, OutputStream};
+use bsup_host::fleet::{Chain, HostQueues, Queued, check_detachable};
+use bsup_host::{Host, Job, OutputStream};
 
 use super::answers::Answers;
 use super::backlog::{Backlog, Share};
@@ -24,6 +24,8 @@ pub struct Request {
     pub line: Arc<(Id, Step)>,
     pub route: Route,
     after_success: bool,
+    job: Job,
+    detach: bool,
     /// The number of a bad line that it depends on.
     blocked_by: Option<u64>,
     pub output: Collected,
@@ -44,7 +46,8 @@ impl Queued for Request {
     fn add_to(&self, chain: &mut Chain, host: &Host) {
         // Live output can spill to disk. One request's fits in memory, which saves it a wake-up.
         *chain = std::mem::take(chain).live(!self.share.is_alone());
-        let command = self.line.1.on(host);
+        let mut command = self.line.1.on(host);
+        command.job(&self.job).detach(self.detach);
         match self.blocked_by {
             Some(number) => {
                 let reason = format!("not attempted, because line {number} was bad; mend it");
@@ -64,6 +67,8 @@ pub struct Intake {
     pub queues: Arc<Queues>,
     pub answers: Arc<Mutex<Answers>>,
     pub routes: Routes,
+    /// The job of the requests that name none.
+    pub job: Job,
     pub options: RequestFlags,
     pub input: Input,
 }
@@ -84,17 +89,24 @@ impl Intake {
             let parsed = keys.and_then(|mut keys| {
                 routes = self.routes.of(&mut keys)?;
                 let after_success = keys.switch("after_success")?;
-                Ok((
-                    after_success,
-                    self.options.step(keys)?.or_input(&self.input),
-                ))
+                let named = keys.text("job")?.map(|name| Job::named(&name)).transpose();
+                let named = named.map_err(|why| format!("job: {why}"))?;
+                let detach = keys.switch("detach")?;
+                let step = self.options.step(keys)?.or_input(&self.input);
+                if detach {
+                    check_detachable([&step.request]).map_err(|why| why.message)?;
+                }
+                Ok((after_success, named, detach, step))
             });
             let goes_on = match parsed {
-                Ok((after_success, step)) => {
+                Ok((after_success, named, detach, step)) => {
                     let line = Arc::new((id, step));
                     routes.into_iter().all(|route| {
                         let machine = route.machine;
+                        (lock(&self.answers).history).sending(&route, &line.1, named.as_ref());
                         let request = Request {
+                            job: named.as_ref().unwrap_or(&self.job).clone(),
+                            detach,
                             line: Arc::clone(&line),
                             route,
                             after_success,

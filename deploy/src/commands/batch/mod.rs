@@ -2,14 +2,15 @@
 
 mod answers;
 mod backlog;
+mod history;
 mod intake;
 mod routes;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use bsup_host::Canceller;
 use bsup_host::fleet::{Chain, HostQueues, Pool};
+use bsup_host::{Canceller, Job};
 use clap::Args;
 use futures_lite::future::block_on;
 
@@ -19,9 +20,11 @@ use crate::flags::pace::Fanout;
 use crate::flags::targets::TargetFlags;
 use crate::input::{self, Input, Readers};
 use crate::request::{Defaults, RequestFlags};
+use crate::show::Console;
 use crate::show::printer::Printer;
 use crate::{descriptors, interrupt, lock};
 use answers::Answers;
+use history::BatchHistory;
 use intake::{Intake, Queues};
 use routes::Routes;
 
@@ -29,7 +32,7 @@ use routes::Routes;
 #[command(
     after_help = r#"A request is one line, such as {"id":1,"host":"web01","argv":["/bin/true"],"timeout":"2s"}.
 In place of argv it may have shell or put. Its other keys are stdin, stdin_base64, after_success,
-and the long flags with _ for -. The command line gives their defaults."#
+job, detach, and the long flags with _ for -. The command line gives their defaults."#
 )]
 pub struct Batch {
     #[command(flatten)]
@@ -69,12 +72,15 @@ impl Batch {
         let queues = Arc::new(HostQueues::new(self.fanout.fitted(usize::MAX), pool));
         let (canceller, interrupted) = (Canceller::new(), Arc::clone(&queues));
         interrupt::watch(&canceller, move || interrupted.close())?;
-        let answers = Answers::new(printer(&queues, &canceller), &queues);
+        let job = Job::new();
+        let history = BatchHistory::start(&job, routes.default_route());
+        let answers = Answers::new(printer(&queues, &canceller), &queues, history);
         let answers = Arc::new(Mutex::new(answers));
         let mut intake = Intake {
             queues: Arc::clone(&queues),
             answers: Arc::clone(&answers),
             routes,
+            job,
             options: self.options,
             input,
         };
@@ -99,7 +105,7 @@ impl Batch {
 /// Once a result can't be written, nothing more is sent. Only a closed stdout stops what runs.
 fn printer(queues: &Arc<Queues>, canceller: &Canceller) -> Printer {
     let (queues, canceller) = (Arc::clone(queues), canceller.clone());
-    Printer::new(move |error| {
+    Printer::new(Console::stdout(), move |error| {
         queues.abandon();
         if let Error::OutputClosed = error {
             canceller.cancel();

@@ -7,6 +7,7 @@ use bsup_host::targets::{Selection, Target};
 
 use crate::error::Result;
 use crate::flags::connect::{Connector, PasswordFlags, Passwords, TransportFlags};
+use crate::flags::route;
 use crate::flags::targets::{LOCAL, TargetFlags, is_local, local_target};
 use crate::request::{Defaults, Keys};
 
@@ -18,7 +19,7 @@ pub struct Route {
     pub transport: usize,
     pub connector: Arc<Connector>,
     /// What its results say of it.
-    pub recorded: crate::flags::route::Route,
+    pub recorded: route::Route,
 }
 
 pub struct Routes {
@@ -53,6 +54,11 @@ impl Routes {
             connectors,
             machines: HashMap::new(),
         })
+    }
+
+    /// What the history keeps of the command line's route.
+    pub fn default_route(&self) -> route::Route {
+        route::for_history(self.flags.inventory().as_deref(), &self.default_transport)
     }
 
     /// Takes the keys that choose and reach hosts out of a request.

@@ -1,0 +1,239 @@
+//! `attach` and `cancel`: going back to a job.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use bsup_host::fleet::{EarlierJob, Event, Fleet, Plan, Work};
+use bsup_host::targets::Target;
+use bsup_host::{Canceller, ErrorKind, Failure, Identity, Job, Outcome, Report};
+use clap::Args;
+
+use crate::error::{Error, Result, note};
+use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
+use crate::flags::options::IdentityFlags;
+use crate::flags::pace::Fanout;
+use crate::flags::route;
+use crate::flags::targets::TargetFlags;
+use crate::history::{self, Header, HostRecord};
+use crate::interrupt;
+use crate::show::{Invocation, Presenter, ShowFlags};
+
+#[derive(Args)]
+#[command(
+    after_help = "Without targets, the job's hosts, routes and identities come from this account's history."
+)]
+pub struct JobFlags {
+    /// The job's id or name
+    #[arg(value_parser = Job::named)]
+    job: Job,
+
+    #[command(flatten)]
+    targets: TargetFlags,
+    #[command(flatten)]
+    transport: TransportFlags,
+    #[command(flatten)]
+    identity: IdentityFlags,
+    #[command(flatten)]
+    passwords: PasswordFlags,
+    #[command(flatten)]
+    show: ShowFlags,
+    #[command(flatten)]
+    fanout: Fanout,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Attach,
+    Cancel,
+}
+
+/// The hosts to go back to.
+struct Hosts {
+    targets: Vec<Target>,
+    /// What the history has of them, by name.
+    recorded: HashMap<String, HostRecord>,
+    header: Option<Header>,
+}
+
+impl JobFlags {
+    pub fn run(self, purpose: Purpose) -> Result<u8> {
+        let hosts = self.hosts(purpose)?;
+        let (targets, header) = (&hosts.targets, hosts.header.as_ref());
+        if purpose == Purpose::Cancel && self.show.outdir.is_some() {
+            return Err(Error::usage(
+                "cancel fetches no output for --outdir to keep; attach afterwards",
+            ));
+        }
+        let connectors = self.connectors(&hosts)?;
+        self.show.prepare(targets, &[], &[])?;
+        let canceller = Canceller::new();
+        match purpose {
+            Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || ())?,
+            Purpose::Cancel => interrupt::watch(&canceller, || ())?,
+        }
+        let plan = Plan {
+            fanout: self.fanout.fitted(targets.len()),
+            ..Plan::default()
+        };
+        let fleet = Fleet::new(plan)
+            .live(true)
+            .job(&self.job)
+            .cancel_on(&canceller);
+        let steps = header.map_or(&[][..], |header| &header.steps);
+        let invocation = Invocation {
+            targets,
+            steps: &[],
+            step_ids: steps
+                .iter()
+                .map(|it| it.id.clone().unwrap_or_default())
+                .collect(),
+            single: match header.filter(|_| !self.targets.are_given()) {
+                Some(header) => targets.len() == 1 && (header.is_single || header.is_batch),
+                None => self.targets.name_one_host(),
+            },
+            collects_output: self.show.collects_output(),
+            route_of: &|target| match hosts.recorded.get(&target.name) {
+                Some(recorded) => route::as_in_results(target, &recorded.route),
+                None => self.targets.route_of(target, &self.transport),
+            },
+            fleet: &fleet,
+            canceller: &canceller,
+        };
+        let mut presenter = Presenter::new(&self.show, invocation);
+        let (started, mut all_ended) = (Cell::new(0), true);
+        let host_of = |it: &Target| connectors[&self.transport_of(it, &hosts)].host(it);
+        let work = |host: &bsup_host::Host| {
+            started.set(started.get() + 1);
+            self.work(host, hosts.recorded.get(host.name()), purpose)
+        };
+        fleet.run(targets.iter().map(host_of), work, |mut event| {
+            if let Event::Finished { index, report } = &mut event {
+                // Hosts start in order, and once one is skipped, so are the rest.
+                if *index >= started.get() {
+                    mark_unasked(report);
+                } else if let Some(recorded) = hosts.recorded.get(&report.host) {
+                    recorded.settle(report);
+                }
+                if purpose == Purpose::Cancel && !self.show.json {
+                    forget_dropped_output(report);
+                }
+                all_ended &= report.has_ended();
+            }
+            presenter.show(event);
+        });
+        let code = presenter.finish()?;
+        Ok(match purpose {
+            Purpose::Attach if canceller.is_cancelled() && !all_ended => {
+                note(&format!("to come back: bsupctl attach {}", self.job));
+                code.max(interrupt::EXIT_CODE)
+            }
+            Purpose::Cancel if all_ended => 0,
+            Purpose::Cancel => Report::new("", Outcome::Unknown, None).exit_code(),
+            Purpose::Attach => code,
+        })
+    }
+
+    fn hosts(&self, purpose: Purpose) -> Result<Hosts> {
+        let records = history::find(self.job.name());
+        let header = records.last().map(|record| Header::clone(&record.header));
+        if header.as_ref().is_some_and(|it| it.is_get) && purpose == Purpose::Attach {
+            return Err(Error::Usage(format!(
+                "job {0} is a get, whose files only its own controller could save; get them again with --retry {0}",
+                self.job
+            )));
+        }
+        let latest = history::latest_hosts(&records);
+        let mut targets = match header {
+            _ if self.targets.are_given() => self.targets.select()?,
+            Some(_) => {
+                history::check_all_hosts_are_listed(&records)?;
+                latest.iter().map(|it| it.target.clone()).collect()
+            }
+            None => {
+                return Err(Error::Usage(format!(
+                    "this account's history has no job {}; see `bsupctl jobs`, or name its targets, with \
+                     the --sudo or --as that it had",
+                    self.job
+                )));
+            }
+        };
+        let named = latest.into_iter().map(|it| (it.target.name.clone(), it));
+        let recorded: HashMap<_, _> = named.collect();
+        // The name alone may not lead where the job's inventory did.
+        for target in targets
+            .iter_mut()
+            .filter(|_| self.targets.inventory().is_none())
+        {
+            recorded
+                .get(&target.name)
+                .inspect(|it| *target = it.target.clone());
+        }
+        Ok(Hosts {
+            targets,
+            recorded,
+            header,
+        })
+    }
+
+    /// The flags, with the job's own route for what they leave out.
+    fn transport_of(&self, target: &Target, hosts: &Hosts) -> TransportFlags {
+        let own = hosts.recorded.get(&target.name).map(|it| &it.route);
+        let recorded = own.or(hosts.header.as_ref().map(|it| &it.route));
+        recorded.map_or(self.transport.clone(), |it| {
+            route::follow(&self.transport, it)
+        })
+    }
+
+    fn connectors(&self, hosts: &Hosts) -> Result<HashMap<TransportFlags, Connector>> {
+        self.transport.check_used(&hosts.targets)?;
+        self.transport.check_reaches(&hosts.targets)?;
+        let (passwords, mut connectors) = (self.passwords.obtain()?, HashMap::new());
+        for target in &hosts.targets {
+            if let Entry::Vacant(entry) = connectors.entry(self.transport_of(target, hosts)) {
+                let connector = entry.key().connector(&passwords)?;
+                entry.insert(connector);
+            }
+        }
+        Ok(connectors)
+    }
+
+    fn work(
+        &self,
+        host: &bsup_host::Host,
+        recorded: Option<&HostRecord>,
+        purpose: Purpose,
+    ) -> Work {
+        let mut earlier = match recorded {
+            Some(recorded) if recorded.is_untouched() => return recorded.as_work(),
+            Some(recorded) => recorded.earlier_job(host, &self.job),
+            None => EarlierJob::new(host, &self.job),
+        };
+        if self.identity.identity() != Identity::Operator {
+            let recorded = recorded.iter().flat_map(|it| it.identities.clone());
+            earlier = earlier.identities(recorded.chain([self.identity.identity()]));
+        }
+        match purpose {
+            Purpose::Attach => Work::attach(earlier),
+            Purpose::Cancel => Work::cancel(earlier),
+        }
+    }
+}
+
+const DETACHING: &str = "detaching: the job goes on";
+
+/// The fleet calls such a host `skipped`, which would say that nothing ran there.
+fn mark_unasked(report: &mut Report) {
+    let message = format!(
+        "{}: not asked, because we stopped early; try again",
+        report.host
+    );
+    report.outcome = Outcome::Unknown;
+    report.error = Some(Failure::new(ErrorKind::Cancelled, message));
+}
+
+/// `cancel` leaves the output on the target, and a note would make it sound lost.
+fn forget_dropped_output(report: &mut Report) {
+    (report.stdout_dropped, report.stderr_dropped) = (0, 0);
+    report.steps.iter_mut().for_each(forget_dropped_output);
+}

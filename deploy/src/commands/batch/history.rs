@@ -1,0 +1,69 @@
+//! What the history keeps of a batch: a line for each host and identity, not for each request.
+
+use std::collections::{HashMap, HashSet};
+
+use bsup_host::{Identity, Job, Report};
+
+use super::routes::Route;
+use crate::flags::route;
+use crate::history::{Header, HostEntry, Recorder, StepEntry};
+use crate::request::Step;
+
+pub struct BatchHistory {
+    pub job: Job,
+    recorder: Recorder,
+    /// The machines, by their numbers, that each identity has been used on.
+    listed: HashMap<Identity, HashSet<usize>>,
+    /// Each host's result that most needs attention.
+    worst: HashMap<String, Report>,
+}
+
+impl BatchHistory {
+    pub fn start(job: &Job, route: route::Route) -> Self {
+        let header = Header {
+            is_batch: true,
+            ..Header::new(job, route)
+        };
+        Self {
+            job: job.clone(),
+            recorder: Recorder::start(header, []),
+            listed: HashMap::new(),
+            worst: HashMap::new(),
+        }
+    }
+
+    /// Call it before `step` can leave. `named` is the job that the request names for itself.
+    pub fn sending(&mut self, route: &Route, step: &Step, named: Option<&Job>) {
+        let identity = step.request.receipt_owner();
+        let entry = match named {
+            Some(_) => StepEntry::of(step),
+            None if (self.listed.entry(identity.clone()).or_default()).insert(route.machine) => {
+                StepEntry {
+                    identity: identity.clone(),
+                    ..StepEntry::default()
+                }
+            }
+            None => return,
+        };
+        self.recorder.add_host(HostEntry {
+            job: named.map(|job| job.name().into()),
+            route: Some(route::for_history(None, route.connector.flags())),
+            step: Some(entry),
+            ..HostEntry::of(&route.target)
+        });
+    }
+
+    pub fn ended(&mut self, report: &Report) {
+        let rank = |report: &Report| (!report.has_ended(), !report.ok());
+        if report.job.as_deref() != Some(self.job.name()) {
+            self.recorder.ended(report);
+        } else if (self.worst.get(&report.host)).is_none_or(|worst| rank(report) > rank(worst)) {
+            self.worst.insert(report.host.clone(), report.clone());
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.worst.values().for_each(|it| self.recorder.ended(it));
+        self.recorder.finish();
+    }
+}

@@ -1,0 +1,102 @@
+//! Writing one invocation's history. Nothing that goes wrong here stops a command.
+
+use std::fs::File;
+use std::io::Write;
+
+use bsup_host::{Job, Report};
+use rustix::process::{Resource, getrlimit};
+
+use super::folder::{Folder, Mark};
+use super::format::{Ending, Header, HostEntry, Line};
+
+/// Past this, an invocation's history is cut short. It is room for some 70,000 hosts.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub struct Recorder {
+    folder: Option<Folder>,
+    id: String,
+    /// It is `None` once a line has been lost.
+    file: Option<File>,
+    /// The file stays open after that, and so locked.
+    _cut_file: Option<File>,
+    written: u64,
+    /// Nothing so far gives anybody a reason to come back.
+    is_settled: bool,
+}
+
+impl Recorder {
+    pub fn start(header: Header, hosts: impl IntoIterator<Item = HostEntry>) -> Self {
+        // A write past `ulimit -f` would kill us.
+        let limit = getrlimit(Resource::Fsize).current;
+        let may_write = limit.is_none_or(|limit| limit >= MAX_FILE_BYTES);
+        let folder = may_write.then(Folder::open_or_create).flatten();
+        let id = match header.is_named {
+            true => Job::new().name().into(),
+            false => header.job.clone(),
+        };
+        let mut recorder = Self {
+            file: folder.as_ref().and_then(|folder| folder.create(&id).ok()),
+            _cut_file: None,
+            folder,
+            id,
+            written: 0,
+            // A retry must outlast the job that it retried, or its hosts would be retried again.
+            is_settled: !header.is_named && header.retries.is_empty(),
+        };
+        let hosts = hosts.into_iter().map(Line::Host);
+        recorder.write(std::iter::once(Line::Invocation(header)).chain(hosts));
+        recorder
+    }
+
+    /// Whether every line so far has been written.
+    pub fn is_whole(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Adds a host of a batch. Call it before the host's request can leave.
+    pub fn add_host(&mut self, host: HostEntry) {
+        self.is_settled &= host.job.is_none();
+        self.write([Line::Host(host)]);
+    }
+
+    /// Call it before any request for `host` can leave.
+    pub fn sending(&mut self, host: &str) {
+        self.write([Line::Sent(host.into())]);
+    }
+
+    pub fn ended(&mut self, report: &Report) {
+        self.is_settled &= report.ok();
+        self.write([Line::Ended(Ending::of_host(report))]);
+    }
+
+    fn write(&mut self, lines: impl IntoIterator<Item = Line>) {
+        let (Some(file), Some(folder)) = (&mut self.file, &self.folder) else {
+            return;
+        };
+        let text = text_of(lines);
+        self.written += text.len() as u64;
+        if self.written > MAX_FILE_BYTES || file.write_all(&text).is_err() {
+            folder.mark(&self.id, Mark::Cut);
+            self._cut_file = self.file.take();
+        }
+    }
+
+    /// Ends the record, and prunes the history if that is due.
+    pub fn finish(&mut self) {
+        if let Some(folder) = self.folder.take() {
+            if self.is_settled && self.is_whole() {
+                folder.mark(&self.id, Mark::Settled);
+            }
+            folder.book(self.written.min(MAX_FILE_BYTES));
+        }
+    }
+}
+
+pub(super) fn text_of(lines: impl IntoIterator<Item = Line>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut text, &line).expect("every key is a string");
+        text.push(b'\n');
+    }
+    text
+}
