@@ -30,6 +30,8 @@ fn a_dropped_future_stops_the_whole_tree(target: &Target) {
     wait_until("both to start", || Process::running("sleep 100").len() == 2);
     drop(run);
     wait_tree_gone();
+    // Otherwise it might look for a server that has gone, to confirm the cancel.
+    block_on(target.host.close_async());
 }
 
 fn a_child_streams_both_ways_on_one_thread(target: &Target) {
@@ -57,6 +59,7 @@ fn runs_take_no_thread_each(target: &Target) {
         assert!(Process::current().usage().unwrap().threads <= threads);
     });
     wait_tree_gone();
+    target.host.close();
 }
 
 fn an_aborted_writer_never_ends_the_input(target: &Target) {

@@ -4,7 +4,7 @@ use std::io::{ErrorKind::BrokenPipe, Read, Write};
 use std::thread;
 use std::time::Duration;
 
-use bsup_host::{Child, ErrorKind, Host, Outcome};
+use bsup_host::{Child, ErrorKind, Host, Outcome, Signal};
 use bsup_tests::{Process, Target, on_pairs, wait_until};
 
 use crate::support::*;
@@ -52,6 +52,7 @@ fn dropping_a_child_stops_its_tree_without_waiting(target: &Target) {
     drop(reading(target.sh(text).grace(FOR_EVER)));
     output(&target.sh("touch dropped"));
     wait_tree_gone();
+    target.host.close();
 }
 
 fn a_child_is_fed_read_and_signalled_from_other_threads(target: &Target) {
@@ -65,7 +66,7 @@ fn a_child_is_fed_read_and_signalled_from_other_threads(target: &Target) {
             let mut heard = vec![0; bytes.len()];
             stdout.read_exact(&mut heard).unwrap();
             assert_same(&heard, &bytes);
-            control.signal(10);
+            control.signal(Signal::USR1);
         });
         scope.spawn(|| assert_eq!(control.wait().unwrap().signal, Some(10)));
     });
@@ -107,7 +108,8 @@ fn a_cancel_overtakes_input_that_the_command_does_not_read(target: &Target) {
 
 fn a_spawn_that_cannot_start_ends_its_streams(target: &Target) {
     let mut child = target.command("no-such-program").spawn();
-    assert_eq!(next_line(&mut child), "");
+    let error = child.stdout.as_mut().unwrap().read(&mut [0]).unwrap_err();
+    assert!(error.to_string().contains("no-such-program"), "{error}");
     failed(child.wait(), Outcome::NotStarted, ErrorKind::NotFound);
 }
 
@@ -119,6 +121,13 @@ fn fill_every_slot(target: &Target, host: &Host) -> Vec<Child> {
         Process::named("cat").len() == bsup::MAX_RUNS
     });
     children
+}
+
+/// A run whose server went before its cancel arrived would go on.
+fn finish(children: Vec<Child>) {
+    for mut child in children {
+        assert!(child.wait().unwrap().ok());
+    }
 }
 
 fn runs_past_the_limit_of_a_connection_wait_their_turn(target: &Target) {
@@ -137,18 +146,20 @@ fn runs_past_the_limit_of_a_connection_wait_their_turn(target: &Target) {
     }
     assert_eq!(target.shared("withdrawn"), None);
     target.shim();
+    finish(running);
 }
 
 fn a_run_waits_for_its_turn_no_longer_than_allowed(target: &Target) {
     let host = target.host.clone().slot_timeout(Duration::from_secs(1));
     target.assert_works(&host);
-    let _running = fill_every_slot(target, &host);
+    let running = fill_every_slot(target, &host);
     let error = target.sh("touch ran").host(&host).run().unwrap_err();
     assert_eq!(
         (error.kind(), error.may_have_run()),
         (ErrorKind::Busy, false)
     );
     assert_eq!(target.shared("ran"), None);
+    finish(running);
 }
 
 fn a_signal_sent_before_the_start_is_not_lost(target: &Target) {

@@ -35,9 +35,18 @@ fn the_environment_is_an_allow_list_or_empty_or_inherited(target: &Target) {
         names.contains(&name) || name.starts_with("LC_")
     };
     let inherited = variables(env().env_inherit());
-    let (allowed, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        inherited.into_iter().partition(|(name, _)| listed(name));
-    assert_eq!(variables(&env()), allowed);
+    let (allowed, others): (BTreeMap<_, _>, BTreeMap<_, _>) = inherited
+        .clone()
+        .into_iter()
+        .partition(|(name, _)| listed(name));
+    assert_eq!(variables(env().env_basic()), allowed);
+    // The allow-list guards the caller's secrets, which only a command on this machine could get.
+    let default = if target.host.is_local() {
+        &allowed
+    } else {
+        &inherited
+    };
+    assert_eq!(&variables(&env()), default);
     assert_eq!(allowed["USER"], target.account());
     assert_eq!(
         allowed["HOME"],
@@ -67,6 +76,7 @@ fn the_environment_is_an_allow_list_or_empty_or_inherited(target: &Target) {
     expected.remove("HOME");
     let mut changed = env();
     changed
+        .env_basic()
         .env_pass(name)
         .env("USER", "a=b\nc")
         .env("NEW", "")
@@ -89,7 +99,7 @@ fn the_environment_is_an_allow_list_or_empty_or_inherited(target: &Target) {
 
 fn a_command_starts_clean_in_a_session_of_its_own(target: &Target) {
     // Another run's descriptors must not reach it either.
-    let _other = ready(&target.sh("echo ready; cat"));
+    let mut other = ready(&target.sh("echo ready; cat"));
     assert_eq!(
         output(target.command("ls").arg("/proc/self/fd")),
         "0\n1\n2\n3\n",
@@ -113,6 +123,7 @@ fn a_command_starts_clean_in_a_session_of_its_own(target: &Target) {
         output(&target.sh("echo reopened >/dev/stdout")),
         "reopened\n"
     );
+    assert!(other.wait().unwrap().ok());
 }
 
 fn a_command_starts_in_the_default_directory_or_a_chosen_one(target: &Target) {

@@ -193,7 +193,15 @@ fn a_missing_server_and_a_lost_one_can_be_matched_whatever_the_limits(target: &T
 
     target.connect();
     target.relay().cause_after(Fault::Cut, Direction::Down, 0);
-    let lost = sh(target, &target.host, "true", NO_OUTPUT).unwrap_err();
+    assert!(sh(target, &target.host, "true", NO_OUTPUT).unwrap().ok());
+
+    let relay = target.world.relay(target.server().port());
+    let impatient = target
+        .host_at(relay.port())
+        .reconnect_timeout(Duration::ZERO);
+    target.assert_works(&impatient);
+    relay.cause_after(Fault::Cut, Direction::Down, 0);
+    let lost = sh(target, &impatient, "true", NO_OUTPUT).unwrap_err();
     assert!(
         matches!(lost, Error::Unknown { .. }) && lost.may_have_run(),
         "{lost:?}"

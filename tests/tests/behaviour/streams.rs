@@ -19,7 +19,7 @@ on_pairs!(every:
 );
 on_pairs!(some:
     merged_streams_keep_their_true_order,
-    collected_output_fails_past_sixteen_mebibytes,
+    collected_output_past_sixteen_mebibytes_is_dropped_and_stops_nothing,
     a_slow_reader_gets_all_that_a_descendant_still_has_to_write,
     input_comes_from_a_file_or_a_reader,
 );
@@ -162,11 +162,19 @@ fn merged_streams_keep_their_true_order(target: &Target) {
     assert_eq!(output(command.stdout(Capture::tail(10))), "1999\n2000\n");
 }
 
-fn collected_output_fails_past_sixteen_mebibytes(target: &Target) {
+fn collected_output_past_sixteen_mebibytes_is_dropped_and_stops_nothing(target: &Target) {
     let zeros = |count: usize| target.sh(&format!("head -c {count} /dev/zero")).run();
     assert_eq!(zeros(16 * MIB).unwrap().stdout.len(), 16 * MIB);
-    let report = failed(zeros(16 * MIB + 1), Outcome::OverLimit, ErrorKind::Limit);
-    assert_eq!(report.stdout.len(), 16 * MIB);
+    let report = zeros(17 * MIB).unwrap();
+    assert_eq!(
+        (report.code, report.error_kind()),
+        (Some(0), Some(ErrorKind::Output))
+    );
+    assert_eq!(
+        (report.stdout.len(), report.stdout_dropped),
+        (16 * MIB, MIB as u64)
+    );
+    assert!(!report.ok() && !zeros(16 * MIB + 1).unwrap().ok());
 }
 
 fn a_slow_reader_gets_all_that_a_descendant_still_has_to_write(target: &Target) {

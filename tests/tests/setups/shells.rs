@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use bsup_host::{ErrorKind, Identity};
-use bsup_tests::{OPERATOR, Target, on_pairs, stdout_of};
+use bsup_tests::{OPERATOR, Sudo, Target, on_pairs, stdout_of};
 
 use crate::{connect_afresh, refusal};
 
@@ -40,6 +40,18 @@ fn works_through(target: &Target, shell: &str, start_up_file: &str) {
         target.shared("noisy").is_some() || target.pair.dropbear,
         "the start-up file did not run"
     );
+
+    // The login needs no sudo to be itself.
+    target.world.sudo(Sudo::Denied);
+    let mut own = target.command("id");
+    assert_eq!(
+        own.arg("-un")
+            .identity(Identity::account(OPERATOR))
+            .read()
+            .unwrap(),
+        "operator\n"
+    );
+    target.sudoers("");
 
     // Each of these characters is special to some shell.
     let odd = "/opt/it's a $shim! \\ \"(*)\" ~ #;`x`";
@@ -142,7 +154,7 @@ fn a_system_that_is_not_linux_is_named(target: &Target) {
 fn a_cpu_that_has_no_shim_is_named(target: &Target) {
     let message = refusal_of_a_system_called(target, "Linux s390x");
     assert!(
-        message.contains("s390x") && message.contains("--shim-dir"),
+        message.contains("s390x") && message.contains("only for x86_64"),
         "{message}"
     );
 }

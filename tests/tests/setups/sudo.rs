@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use bsup_host::{ErrorKind, Host, INSTALLED_SHIM, Identity};
+use bsup_host::{ErrorKind, Host, INSTALLED_SHIM, Identity, Remedy};
 use bsup_tests::{OPERATOR, Sudo, Target, on_pairs, stdout_of};
 use rustix::mount::MountFlags;
 
@@ -24,6 +24,72 @@ on_pairs!([] [real_local_root real_ssh2_account real_openssh_root_password]:
     requiretty_is_named_with_its_remedy,
     a_rule_for_one_account_allows_no_other,
 );
+
+on_pairs!([] [real_local_root_password real_ssh2_root_password real_openssh_root real_via_root]:
+    a_login_needs_no_sudo_to_be_itself_and_a_missing_sudo_is_named,
+);
+on_pairs!([] [real_ssh2_root real_ssh2_root_dropbear]: root_needs_no_sudo);
+on_pairs!([] [real_ssh2_account real_local_account_sudors]: the_advice_fits_the_refusal);
+
+/// Hides `sudo` from this world, with an overlay's whiteout.
+fn remove_sudo(target: &Target) {
+    let hide = "mkdir /opt/hide && mknod /opt/hide/sudo c 0 0 && \
+                mount -t overlay -o lowerdir=/opt/hide:/usr/bin overlay /usr/bin";
+    target
+        .world
+        .as_root(|| stdout_of(Command::new("sh").args(["-c", hide])));
+}
+
+fn a_login_needs_no_sudo_to_be_itself_and_a_missing_sudo_is_named(target: &Target) {
+    remove_sudo(target);
+    let mut own = target.sh("id -un; cat");
+    assert_eq!(
+        own.identity(Identity::account(OPERATOR)).read().unwrap(),
+        "operator\n"
+    );
+    let message = refusal(target, &target.host, ErrorKind::SudoRefused);
+    assert!(
+        message.contains("sudo is not installed") && !message.contains("password"),
+        "{message}"
+    );
+}
+
+fn root_needs_no_sudo(target: &Target) {
+    remove_sudo(target);
+    target.world.account("root").authorize();
+    let host = Host::ssh(&format!("root@127.0.0.1:{}", target.server().port())).unwrap();
+    target.assert_works(&host);
+    let installed = host.install().run().unwrap().success().unwrap();
+    assert!(installed.stderr.is_empty());
+    target.assert_works(&host.shim_path(INSTALLED_SHIM));
+}
+
+fn the_advice_fits_the_refusal(target: &Target) {
+    let remedies = |command: &bsup_host::Command| {
+        let failure = command.run().unwrap_err().into_report().error.unwrap();
+        (Vec::from_iter(failure.remedies()), failure.message)
+    };
+    let (advice, message) = remedies(
+        target
+            .command("true")
+            .identity(Identity::account("stranger")),
+    );
+    assert!(
+        advice.is_empty() && message.contains("account's name"),
+        "{message}"
+    );
+
+    let uninstalled = target.host.clone().shim_path(INSTALLED_SHIM);
+    let (advice, message) = remedies(target.command("true").host(&uninstalled));
+    assert_eq!(advice, [Remedy::InstallShim], "{message}");
+
+    target.world.sudo(Sudo::Password);
+    let (advice, message) = remedies(&target.command("true"));
+    assert!(
+        advice.contains(&Remedy::SudoPassword) && !message.contains("requiretty"),
+        "{message}"
+    );
+}
 
 fn assert_exact_bytes(target: &Target) {
     let bytes = (0..=255).collect::<Vec<u8>>().repeat(4096);
