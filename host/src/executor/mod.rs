@@ -84,6 +84,7 @@ pub struct RunLimits {
 /// A command that ended by itself.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use = "the command may have failed: look at `ok()`"]
 pub struct CommandOutput {
     /// Its exit code, or the signal that ended it.
     pub status: ExitStatus,
@@ -127,9 +128,9 @@ impl fmt::Debug for CommandOutput {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct PartialOutput {
     /// The program.
-    pub command: String,
+    pub command: Box<str>,
     /// The name of the host that it ran on.
-    pub host: String,
+    pub host: Box<str>,
     /// Its stdout so far.
     pub stdout: Vec<u8>,
     /// Its stderr so far.
@@ -246,8 +247,8 @@ impl RunWithInputError {
             ..
         } = error.into_report();
         let partial = PartialOutput {
-            command: subject.unwrap_or_default(),
-            host,
+            command: subject.unwrap_or_default().into(),
+            host: host.into(),
             stdout,
             stderr,
             survivors,

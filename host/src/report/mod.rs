@@ -120,6 +120,7 @@ pub enum Check {
 /// A count or measure is `None` where it is not known.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use = "the command may have failed: call `success()`, or look at `ok()`"]
 pub struct Report {
     /// The host's name.
     pub host: String,

@@ -59,7 +59,7 @@ pub(super) struct HostsFile {
 impl HostsFile {
     /// A container that has started keeps its mount of the file.
     pub(super) fn remove(self) {
-        finish(self.holder);
+        let _ = finish(self.holder);
     }
 }
 

@@ -67,7 +67,7 @@ fn an_aborted_writer_never_ends_the_input(target: &Target) {
     let mut stdin = child.stdin.take().unwrap();
     block_on(stdin.write_all(b"half")).unwrap();
     drop(stdin);
-    failed(
+    let _ = failed(
         block_on(child.wait_async()),
         Outcome::Cancelled,
         ErrorKind::Input,

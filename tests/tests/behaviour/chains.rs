@@ -72,10 +72,10 @@ fn a_step_never_follows_one_whose_end_is_unknown(target: &Target) {
     let mut first = ready(&target.sh("echo ready; exec sleep 1001"));
     let mut sent_ahead = target.sh("touch ran").after(first.control()).start();
     target.break_connection();
-    lost(first.wait());
+    let _ = lost(first.wait());
     sent_ahead.wait().unwrap_err();
     let late = target.sh("touch ran").after(first.control()).run();
-    failed(late, Outcome::Skipped, ErrorKind::Skipped);
+    let _ = failed(late, Outcome::Skipped, ErrorKind::Skipped);
     target.connect();
     assert_eq!(target.shared("ran"), None);
 }

@@ -91,7 +91,7 @@ fn an_unread_stream_holds_up_only_its_own_command(target: &Target) {
     };
     assert!(written() < 8 * MIB, "{} bytes are buffered", written());
     flood.cancel();
-    cancelled(flood.wait());
+    let _ = cancelled(flood.wait());
     assert_eq!(target.shared("finished"), None);
 }
 
@@ -102,7 +102,7 @@ fn a_cancel_overtakes_input_that_the_command_does_not_read(target: &Target) {
             .input(noise(32 * MIB)),
     );
     child.cancel();
-    cancelled(child.wait());
+    let _ = cancelled(child.wait());
     assert_tree_gone();
 }
 
@@ -110,7 +110,7 @@ fn a_spawn_that_cannot_start_ends_its_streams(target: &Target) {
     let mut child = target.command("no-such-program").spawn();
     let error = child.stdout.as_mut().unwrap().read(&mut [0]).unwrap_err();
     assert!(error.to_string().contains("no-such-program"), "{error}");
-    failed(child.wait(), Outcome::NotStarted, ErrorKind::NotFound);
+    let _ = failed(child.wait(), Outcome::NotStarted, ErrorKind::NotFound);
 }
 
 fn fill_every_slot(target: &Target, host: &Host) -> Vec<Child> {

@@ -128,7 +128,7 @@ fn a_connection_closes_when_dropped_closed_idle_or_old(target: &Target) {
     let target = &target.tethered();
     let mut child = ready(&target.sh("echo ready; exec sleep 1001"));
     target.host.close();
-    lost(child.wait());
+    let _ = lost(child.wait());
     target.wait_disconnected();
     assert_tree_gone();
 
@@ -150,7 +150,7 @@ fn a_connection_closes_when_dropped_closed_idle_or_old(target: &Target) {
     let mut overlapping = ready(target.sh("sleep 0.2; echo ready; exec cat").host(&old));
     assert_ne!(keeper(), keeper(), "a run keeps an old connection in use");
     old.close();
-    lost(overlapping.wait());
+    let _ = lost(overlapping.wait());
 }
 
 fn a_long_grace_outlasts_the_connection_and_still_leaves_nothing(target: &Target) {
@@ -183,7 +183,7 @@ fn a_run_can_finish_without_its_controller(target: &Target) {
     // Requests arrive in order, so the target holds the second step by the time that this returns.
     target.connect();
     target.host.close();
-    lost(child.wait());
+    let _ = lost(child.wait());
     fs::write(format!("{SHARED}/go"), "").unwrap();
     target.wait_disconnected();
     assert_eq!(
@@ -238,7 +238,7 @@ fn a_deadline_holds_at_both_ends_of_a_silent_network(target: &Target) {
         .cause_after(Fault::Silence, Direction::Down, 0);
     let text = "trap ': >stopped' TERM; : >started; yes & sleep 1001 & wait";
     let sent = Instant::now();
-    lost(target.sh_within(deadline, text).grace(grace).run());
+    let _ = lost(target.sh_within(deadline, text).grace(grace).run());
     // The last second is for this thread to be scheduled.
     assert!(
         sent.elapsed() < deadline + grace + MARGIN + Duration::from_secs(1),

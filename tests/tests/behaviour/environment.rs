@@ -90,7 +90,7 @@ fn the_environment_is_an_allow_list_or_empty_or_inherited(target: &Target) {
         .run()
         .unwrap();
     assert_eq!(raw.stdout, b"RAW=\xff\n");
-    failed(
+    let _ = failed(
         env().env("A=B", "c").run(),
         Outcome::NotStarted,
         ErrorKind::InvalidRequest,
@@ -165,12 +165,12 @@ fn a_bare_name_is_looked_up_in_the_commands_own_path(target: &Target) {
         output(&tool("/none:/opt/closed:/opt/first:/opt/second")),
         "first\n"
     );
-    failed(
+    let _ = failed(
         tool("/opt/closed").run(),
         Outcome::NotStarted,
         ErrorKind::Execute,
     );
-    failed(
+    let _ = failed(
         tool("/usr/bin").current_dir("/opt/first").run(),
         Outcome::NotStarted,
         ErrorKind::NotFound,

@@ -183,7 +183,7 @@ fn a_get_that_is_cut_short_changes_nothing(target: &Target) {
     target
         .relay()
         .cause_after(Fault::Cut, Direction::Down, MIB as u64);
-    lost(get(target, "/opt/large").save_as(FILE).run());
+    let _ = lost(get(target, "/opt/large").save_as(FILE).run());
     assert_untouched(target);
 }
 
@@ -204,12 +204,12 @@ fn a_file_that_is_cut_while_it_is_sent_never_looks_complete(target: &Target) {
     let mut child = cat.input_file("/tmp/source").spawn();
     fs::write("/tmp/source", "").unwrap();
     child.stdout = None;
-    failed(child.wait(), Outcome::Cancelled, ErrorKind::Input);
+    let _ = failed(child.wait(), Outcome::Cancelled, ErrorKind::Input);
 }
 
 fn a_put_with_no_input_changes_nothing(target: &Target) {
     output(put(target, FILE).input("old"));
-    failed(
+    let _ = failed(
         put(target, FILE).run(),
         Outcome::NotStarted,
         ErrorKind::InvalidRequest,

@@ -48,7 +48,7 @@ fn a_daemon_stays_whatever_follows(target: &Target) {
     let daemon = Process::wait_for("sleep 100");
 
     let later = target.sh("kill -KILL $PPID; sleep 1001").run();
-    failed(later, Outcome::Cancelled, ErrorKind::SupervisorLost);
+    let _ = failed(later, Outcome::Cancelled, ErrorKind::SupervisorLost);
     target.host.close();
     target.wait_disconnected();
     assert_eq!(

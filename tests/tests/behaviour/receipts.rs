@@ -89,18 +89,18 @@ fn a_detached_run_can_be_followed_by_several_and_cancelled(target: &Target) {
 
     let [mut staying, mut leaving] = [(); 2].map(|()| ready(&target.host.attach(&receipt)));
     leaving.cancel();
-    cancelled(leaving.wait());
+    let _ = cancelled(leaving.wait());
     go();
     assert_eq!(next_line(&mut staying), "late\n");
 
     let stopped = cancelled(target.host.cancel(&receipt).run());
     assert_tree_gone();
     assert!(stopped.may_have_run() && stopped.stdout == b"ready\nlate\n");
-    cancelled(staying.wait());
+    let _ = cancelled(staying.wait());
     assert_eq!(receipts(target, &job)[0].report.outcome, Outcome::Cancelled);
 
     let missing = target.command("no-such-program").detach(true).run();
-    failed(missing, Outcome::NotStarted, ErrorKind::NotFound);
+    let _ = failed(missing, Outcome::NotStarted, ErrorKind::NotFound);
 }
 
 fn a_named_job_runs_once_whoever_asks(target: &Target) {
@@ -135,7 +135,7 @@ fn a_named_job_runs_once_whoever_asks(target: &Target) {
         command.env("A", "b").clone(),
     ];
     for other in others {
-        failed(other.run(), Outcome::NotStarted, ErrorKind::JobConflict);
+        let _ = failed(other.run(), Outcome::NotStarted, ErrorKind::JobConflict);
     }
     assert_eq!(target.shared("log").unwrap(), "ran\n");
 }
@@ -265,7 +265,7 @@ fn a_full_disk_stops_no_command_and_repeats_none(target: &Target) {
         .as_root(|| fs::remove_file(folder(target).join("filler")))
         .unwrap();
     target.relay().resume();
-    lost(child.wait());
+    let _ = lost(child.wait());
     wait_tree_gone();
     assert_eq!(target.shared("log").unwrap(), "ran\n");
 }

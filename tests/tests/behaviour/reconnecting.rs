@@ -158,7 +158,7 @@ fn a_cancel_is_delivered_after_a_cut(target: &Target) {
     target.relay().cause(Fault::Outage);
     child.cancel();
     target.relay().resume();
-    cancelled(child.wait());
+    let _ = cancelled(child.wait());
     assert_tree_gone();
 }
 
@@ -189,7 +189,7 @@ fn a_run_that_is_to_stop_says_so_after_a_cut(target: &Target) {
     target.relay().cause(Fault::Outage);
     wait_tree_gone();
     target.relay().resume();
-    failed(child.wait(), Outcome::Cancelled, ErrorKind::Lease);
+    let _ = failed(child.wait(), Outcome::Cancelled, ErrorKind::Lease);
 }
 
 fn a_killed_shim_leaves_an_unknown_outcome_and_no_second_run(target: &Target) {

@@ -97,13 +97,15 @@ fn the_grace_covers_a_grandchild_and_ends_when_it_has_gone(target: &Target) {
     let mut command = target.sh(r#"mkfifo idle; setsid sh -c "$0" 3<>idle & wait"#);
     let mut child = reading(command.arg(grandchild).grace(FOR_EVER));
     child.cancel();
-    cancelled(child.wait());
+    let _ = cancelled(child.wait());
     assert_tree_gone();
     assert_eq!(next_line(&mut child), "cleaned\n");
 }
 
 fn a_background_job_goes_with_its_shell(target: &Target) {
-    time_out_once_ready(|deadline| target.sh_within(deadline, "sleep 100 & echo ready; sleep 100"));
+    let _ = time_out_once_ready(|deadline| {
+        target.sh_within(deadline, "sleep 100 & echo ready; sleep 100")
+    });
     assert_tree_gone();
 }
 
@@ -111,7 +113,7 @@ fn a_cancel_harms_no_other_run(target: &Target) {
     let mut bystander = ready(&target.sh("echo ready; cat"));
     let mut doomed = ready(target.sh(STUBBORN).grace(BRIEF));
     doomed.cancel();
-    cancelled(doomed.wait());
+    let _ = cancelled(doomed.wait());
     assert_eq!(Process::named("sleep"), []);
     writeln!(bystander.stdin.as_mut().unwrap(), "unharmed").unwrap();
     assert_eq!(next_line(&mut bystander), "unharmed\n");
@@ -127,14 +129,14 @@ fn a_kill_cuts_the_grace_short(target: &Target) {
     assert_eq!(next_line(&mut child), "term\n");
     assert!(child.try_wait().is_none());
     child.kill();
-    cancelled(child.control().wait());
+    let _ = cancelled(child.control().wait());
     assert_tree_gone();
 }
 
 fn no_grace_means_no_sigterm(target: &Target) {
     let mut child = ready(target.sh(NOTES_SIGTERM).grace(Duration::ZERO));
     child.cancel();
-    cancelled(child.control().wait());
+    let _ = cancelled(child.control().wait());
     assert_eq!(next_line(&mut child), "");
 }
 
@@ -145,7 +147,7 @@ fn a_suspended_command_is_woken_to_use_its_grace(target: &Target) {
         tree().iter().any(|process| process.state == 'T')
     });
     child.cancel();
-    cancelled(child.wait());
+    let _ = cancelled(child.wait());
     assert_eq!(next_line(&mut child), "term\n");
 }
 
@@ -163,7 +165,7 @@ fn a_signal_to_the_shim_stops_its_runs(target: &Target) {
         let text = format!("trap ': >{note}; exit' TERM; echo ready; read -r line");
         let child = reading(target.sh(&text).grace(FOR_EVER));
         target.signal(&target.shim(), signal);
-        failed(
+        let _ = failed(
             child.control().wait(),
             Outcome::Cancelled,
             ErrorKind::ShimSignaled,
@@ -238,7 +240,7 @@ fn a_keeper_with_no_descriptor_to_spare_still_kills_all(target: &Target) {
 
 fn a_keeper_that_may_not_poll_leaves_the_run_to_its_guard(target: &Target) {
     let text = "prlimit --pid $PPID --nofile=0: && kill -CHLD $PPID && exec sleep 1001";
-    failed(
+    let _ = failed(
         target.sh(text).run(),
         Outcome::Cancelled,
         ErrorKind::SupervisorLost,

@@ -261,7 +261,7 @@ fn a_reader_that_panics_cancels_its_run(target: &Target) {
         }
     }
     let result = target.command("cat").input_reader(Broken).run();
-    failed(result, Outcome::Cancelled, ErrorKind::Input);
+    let _ = failed(result, Outcome::Cancelled, ErrorKind::Input);
 }
 
 fn a_fifo_with_no_writer_holds_up_no_caller(target: &Target) {

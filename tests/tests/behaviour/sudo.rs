@@ -120,7 +120,7 @@ fn a_sudo_that_floods_stderr_and_hangs_is_abandoned(target: &Target) {
 
 fn a_sudo_that_says_nothing_is_abandoned(target: &Target) {
     target.world.script("sudo", hang(target));
-    assert_refused(
+    let _ = assert_refused(
         target,
         &target.host.clone().elevate_timeout(BRIEF),
         ErrorKind::SudoRefused,
@@ -149,14 +149,14 @@ fn a_daemon_is_root_without_sudo_and_has_no_operator(target: &Target) {
     target.world.script("sudo", "exit 1");
     target.connect();
     let as_operator = target.command("true").identity(Identity::Operator).run();
-    failed(as_operator, Outcome::Refused, ErrorKind::Identity);
+    let _ = failed(as_operator, Outcome::Refused, ErrorKind::Identity);
 }
 
 fn a_daemon_never_gives_a_password(target: &Target) {
     target
         .world
         .script("sudo", "printf %s \"$1\" >/opt/shared/option; exit 1");
-    assert_refused(
+    let _ = assert_refused(
         target,
         &target.host.clone().sudo_password(PASSWORD),
         ErrorKind::SudoRefused,
@@ -165,5 +165,5 @@ fn a_daemon_never_gives_a_password(target: &Target) {
 }
 
 fn only_root_can_be_a_daemon(target: &Target) {
-    assert_refused(target, &Host::in_daemon(), ErrorKind::Identity);
+    let _ = assert_refused(target, &Host::in_daemon(), ErrorKind::Identity);
 }

@@ -135,7 +135,7 @@ fn without_shared_memory_between_processes_it_supervises() {
     let flags = (libc::CLONE_VM | libc::CLONE_THREAD | libc::CLONE_VFORK) as u32;
     let lacks = [lack([libc::SYS_clone], EINVAL).when(0, flags, libc::CLONE_VM as u32)];
     on_a_kernel_with(lacks, |host| {
-        assert_stops(host, "setsid sleep 100 & wait", &["sleep 100"]);
+        let _ = assert_stops(host, "setsid sleep 100 & wait", &["sleep 100"]);
         let missing = report_of(&host.command("/no/such", Timeout::NONE));
         assert_eq!(missing.exit_code(), 127, "{missing:?}");
     });

@@ -40,7 +40,7 @@ fn assert_stops(host: &Host, text: &str, descendants: &[&str]) -> Report {
 #[track_caller]
 fn assert_supervises(host: &Host) {
     let escapees = "trap '' TERM; (setsid sleep 101 &); setsid sh -c 'sleep 102; :' & wait";
-    assert_stops(host, escapees, &["sleep 101", "sleep 102"]);
+    let _ = assert_stops(host, escapees, &["sleep 101", "sleep 102"]);
 
     // Only a signal to the grandchild itself ends this before its grace of an hour.
     let mut child = sh(

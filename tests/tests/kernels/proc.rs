@@ -69,7 +69,7 @@ fn without_loadavg_a_process_limit_holds() {
 fn hidepid_spares_nothing_from_a_stop() {
     with_hidden_processes(|host| {
         assert_supervises(host);
-        assert_stops(host, HIDDEN_ESCAPEES, &["/opt/sleep 100"]);
+        let _ = assert_stops(host, HIDDEN_ESCAPEES, &["/opt/sleep 100"]);
     });
 }
 
