@@ -99,6 +99,7 @@ impl Child {
     ///
     /// Collected output is moved into the first report that this returns. A live stream that is still
     /// here holds nothing up meanwhile: it is kept, as far as it would be collected, to be read afterwards.
+    /// To have it in the report, and so in an error, use [`wait_with_output`](Self::wait_with_output).
     pub fn wait(&mut self) -> Result<Report, Error> {
         block_on(self.wait_async())
     }

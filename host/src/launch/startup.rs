@@ -180,8 +180,8 @@ impl Startup {
         {
             self.reached();
             if std::mem::replace(&mut self.prompted, true) {
-                let reason =
-                    "sudo rejected the password; it wants that of the account that logs in";
+                let reason = "sudo rejected the password, or asked a second question; check that it is \
+                              that of the account that logs in, and has not expired";
                 return Err(Failure::new(ErrorKind::WrongPassword, reason));
             }
             return Ok(Some(Event::PasswordWanted));
@@ -321,9 +321,13 @@ impl Startup {
             );
         }
         if self.stage == Stage::Placing {
-            let reason = format!(
-                "the shim did not start{said}; check its path, and that this account may execute it"
-            );
+            let advice = match installed {
+                true => "check its path, and that this account may execute it",
+                false => {
+                    "check that /bin/sh works, and that no policy forbids this account's own programs"
+                }
+            };
+            let reason = format!("the shim did not start{said}; {advice}");
             return Failure::new(ErrorKind::Placement, reason);
         }
         let advice = sudo::advice(&self.noise(), has_password, installed);

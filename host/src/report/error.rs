@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use super::debug::shortened;
+use super::debug::{Excerpt, shortened};
 use super::{ErrorKind, Failure, Outcome, Report, quoted, whole_characters};
 
 /// A run that did not end by itself, or that had to succeed and did not. Each variant holds the whole
@@ -91,7 +91,7 @@ impl Error {
 }
 
 impl Report {
-    /// The report if it is [`ok`](Self::ok), and otherwise an error that holds it.
+    /// The output if the run is [`ok`](Self::ok), and otherwise an error that holds the report.
     ///
     /// ```
     /// # use bsup_host::{Host, Timeout};
@@ -105,7 +105,11 @@ impl Report {
     /// ```
     pub fn success(self) -> Result<Success, Error> {
         match self.into_result()? {
-            report if report.ok() => Ok(Success(report)),
+            mut report if report.ok() => Ok(Success {
+                stdout: std::mem::take(&mut report.stdout),
+                stderr: std::mem::take(&mut report.stderr),
+                report,
+            }),
             report => Err(Error::Unsuccessful(Box::new(report))),
         }
     }
@@ -231,21 +235,32 @@ impl From<ErrorKind> for io::ErrorKind {
     }
 }
 
-/// The report of a run that is `ok`. Unlike a [`Report`], it may be dropped unread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Success(Report);
+/// What a run that is `ok` produced. Unlike a [`Report`], it may be dropped unread.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Success {
+    /// The collected stdout.
+    pub stdout: Vec<u8>,
+    /// The collected stderr.
+    pub stderr: Vec<u8>,
+    /// The rest of the report, from which those have been moved.
+    pub report: Report,
+}
 
 impl Success {
-    /// The report, from which the output can be moved.
-    pub fn into_report(self) -> Report {
-        self.0
+    /// The whole report, with its output.
+    pub fn into_report(mut self) -> Report {
+        (self.report.stdout, self.report.stderr) = (self.stdout, self.stderr);
+        self.report
     }
 }
 
-impl std::ops::Deref for Success {
-    type Target = Report;
-
-    fn deref(&self) -> &Report {
-        &self.0
+impl fmt::Debug for Success {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Success")
+            .field("stdout", &Excerpt(&self.stdout))
+            .field("stderr", &Excerpt(&self.stderr))
+            .field("report", &self.report)
+            .finish()
     }
 }

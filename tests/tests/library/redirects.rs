@@ -1,7 +1,7 @@
 //! Output that goes to a file, a writer, a function or nowhere as it arrives.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc;
 
@@ -15,6 +15,7 @@ on_pairs!(two:
     a_file_keeps_the_output_of_a_failure,
     a_file_is_emptied_only_by_a_command_that_started,
     a_failing_destination_stops_no_program,
+    a_stalled_destination_loses_nothing_and_holds_up_no_other_run,
     output_for_nowhere_stays_on_the_target,
     inherited_streams_are_the_callers_own,
     a_redirect_that_would_lose_something_is_refused,
@@ -138,12 +139,24 @@ fn a_failing_destination_stops_no_program(target: &Target) {
     }
 }
 
+fn a_stalled_destination_loses_nothing_and_holds_up_no_other_run(target: &Target) {
+    let (mut unread, writer) = io::pipe().unwrap();
+    let mut flood = target.sh("head -c 20000000 /dev/zero");
+    let mut child = flood.stdout_to(Redirect::writer(writer)).start();
+    unread.read_exact(&mut [0]).unwrap();
+    target.connect();
+    assert!(child.try_wait().is_none());
+    unread.read_exact(&mut vec![0; 19_999_999]).unwrap();
+    assert!(child.wait().unwrap().ok());
+}
+
 fn output_for_nowhere_stays_on_the_target(target: &Target) {
     let mut flood = target.sh("head -c 20000000 /dev/zero; seq 1000000 >&2");
     flood
         .stdout_to(Redirect::null())
         .stderr_to(Redirect::null().keep_tail(8));
-    let report = flood.run().unwrap().success().unwrap();
+    let report = flood.run().unwrap();
+    assert!(report.ok());
     assert_eq!(
         (report.stdout_dropped, &report.stderr[..]),
         (20_000_000, &b"1000000\n"[..])
