@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bsup_host::fleet::{EarlierJob, Event, Fleet, Saved, SavedResults, Work};
 use bsup_host::targets::{Target, fold};
-use bsup_host::{Host, Identity, Job, Outcome, Report};
+use bsup_host::{Host, Job, Outcome, Report};
 
 use super::route::{self, Route};
 use super::targets::is_local;
@@ -13,6 +13,8 @@ use crate::error::{Error, Result, note};
 use crate::history::{self, HostRecord};
 use crate::input;
 use crate::show::wording;
+
+const NAMES_ITS_JOB: &str = "only results that name a job are asked about";
 
 /// What the files and jobs that `--retry` names say.
 #[derive(Debug, Default)]
@@ -128,22 +130,13 @@ fn question(host: &Host, saved: &Saved, recorded: Option<&HostRecord>, has_check
         .job
         .as_deref()
         .and_then(|it| Job::named(it).ok());
-    let job = job.expect("an unseen result names its job");
+    let job = job.expect(NAMES_ITS_JOB);
     match recorded {
         Some(it) if it.is_untouched() || it.header.is_get => it.as_work(),
         Some(recorded) => Work::ask(recorded.earlier_job(host, &job)),
         None => {
-            let identity = |step: &Report| match step.identity.as_deref() {
-                None => Identity::Operator,
-                Some("root") => Identity::Root,
-                Some(name) => Identity::account(name),
-            };
-            let earlier = EarlierJob::new(host, &job)
-                .identities(wording::parts(&saved.report).iter().map(identity))
-                .known(saved.report.clone())
-                .under_any_name(false)
-                .has_check(has_check);
-            Work::ask(earlier)
+            let earlier = EarlierJob::of_result(host, &saved.report).expect(NAMES_ITS_JOB);
+            Work::ask(earlier.has_check(has_check))
         }
     }
 }

@@ -32,7 +32,7 @@ pub fn headline(report: &Report) -> String {
     let (step, count) = (&parts(report)[deciding], report.steps.len());
     let place = match report.outcome {
         _ if count == 0 || step.ok() || !report.may_have_run() => String::new(),
-        Outcome::Unknown => String::new(),
+        Outcome::Unknown | Outcome::Running => String::new(),
         Outcome::Partial => format!(", stopped before step {} of {count}", deciding + 1),
         _ => format!(" in step {} of {count}", deciding + 1),
     };

@@ -272,7 +272,7 @@ impl Work {
             None => sum_up(host, reports, usize::from(self.login.is_some())),
         };
         if let Some((earlier, _)) = &self.earlier {
-            earlier.add_verdict_of_check(&mut report);
+            earlier.amend(&mut report);
         }
         if let Some((mut command, patience)) = self.check.filter(|_| report.work_succeeded()) {
             command.cancellers.append(&mut chain.cancellers);

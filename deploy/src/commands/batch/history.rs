@@ -12,8 +12,8 @@ use crate::request::Step;
 pub struct BatchHistory {
     pub job: Job,
     recorder: Recorder,
-    /// The machines, by their numbers, that each identity has been used on.
-    listed: HashMap<Identity, HashSet<usize>>,
+    /// The hosts that each identity has been used on.
+    listed: HashMap<Identity, HashSet<String>>,
     /// Each host's result that most needs attention.
     worst: HashMap<String, Report>,
 }
@@ -35,15 +35,17 @@ impl BatchHistory {
     /// Call it before `step` can leave. `named` is the job that the request names for itself.
     pub fn sending(&mut self, route: &Route, step: &Step, named: Option<&Job>) {
         let identity = step.request.receipt_owner();
+        let listed = self.listed.entry(identity.clone()).or_default();
         let entry = match named {
             Some(_) => StepEntry::of(step),
-            None if (self.listed.entry(identity.clone()).or_default()).insert(route.machine) => {
+            None if listed.contains(&route.target.name) => return,
+            None => {
+                listed.insert(route.target.name.clone());
                 StepEntry {
                     identity: identity.clone(),
                     ..StepEntry::default()
                 }
             }
-            None => return,
         };
         self.recorder.add_host(HostEntry {
             job: named.map(|job| job.name().into()),

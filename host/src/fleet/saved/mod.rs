@@ -279,12 +279,10 @@ impl SavedResults {
     pub fn keep_for_retry(&self, targets: &mut Vec<Target>, unknown_too: bool) -> LeftOut {
         let mut left_out = LeftOut::default();
         let mut results = self.of_targets(targets).into_iter();
-        let unseen =
-            |report: &Report| matches!(report.outcome, Outcome::Unknown | Outcome::Running);
         targets.retain(|Target { name, .. }| {
             match results.next().flatten().map(|saved| &saved.report) {
                 None => left_out.absent.push(name.clone()),
-                Some(report) if unseen(report) && !unknown_too => {
+                Some(report) if !report.has_ended() && !unknown_too => {
                     left_out.unknown.push(name.clone());
                 }
                 Some(report) => return !report.ok(),

@@ -1,18 +1,24 @@
 //! Going back to a job on one host: finding its steps by their receipts, and reporting on each.
 
+mod sources;
+
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use super::connect::{Login, unless_cancelled};
+use super::timer::sleep;
 use super::{Chain, skipped};
 use crate::driver::AFTER_FAILURE;
-use crate::request::{Action, Follow};
+use crate::request::Action;
 use crate::{
     Canceller, Capture, Check, Error, ErrorKind, Failure, Host, Identity, Job, Outcome,
-    OutputStream, Receipt, Report, Request, Timeout,
+    OutputStream, Receipt, Report, Request,
 };
+use sources::{Source, identity_of, is_one_chain, remembered, run_number, sources};
 
-/// A receipt comes from the target, so the length that it gives its chain is believed up to this.
-const MOST_STEPS: usize = 1 << 16;
+/// After a step that was followed to its end, the job's controller is given this long to send the next.
+const NEXT_STEP_WAIT: Duration = Duration::from_secs(2);
+const NEXT_STEP_PAUSE: Duration = Duration::from_millis(200);
 
 /// A job that was started on a host, for [`Work::attach`](super::Work::attach),
 /// [`cancel`](super::Work::cancel) and [`ask`](super::Work::ask).
@@ -51,16 +57,6 @@ pub(super) enum Purpose {
     Ask,
 }
 
-/// How one step's result is to be had.
-#[expect(clippy::large_enum_variant, reason = "a host has few")]
-enum Source {
-    Receipt(Receipt),
-    /// Its result was `unknown`, and this request asks whether it ever arrived.
-    Question(Request),
-    Known(Report),
-    Missing,
-}
-
 impl EarlierJob {
     /// `job` as the operator ran it on `host`.
     pub fn new(host: &Host, job: &Job) -> Self {
@@ -73,6 +69,14 @@ impl EarlierJob {
             has_controller: false,
             has_check: false,
         }
+    }
+
+    /// The job that `report` is the result of, as its identities ran it under this host's name.
+    pub fn of_result(host: &Host, report: &Report) -> Option<Self> {
+        let job = Job::named(report.job.as_ref()?).ok()?;
+        let earlier = Self::new(host, &job).known(report.clone());
+        let identities: Vec<_> = earlier.known_steps().iter().map(identity_of).collect();
+        Some(earlier.identities(identities).under_any_name(false))
     }
 
     /// Every [identity](Request::receipt_owner) that its steps had.
@@ -118,20 +122,23 @@ impl EarlierJob {
         mut output: impl FnMut(OutputStream, &[u8]),
         mut ended: impl FnMut(Report),
     ) {
-        let listed = unless_cancelled(&chain.cancellers, self.receipts()).await;
-        let listed = listed.unwrap_or_else(|| Err("that was interrupted".into()));
-        let sources = match listed {
-            Ok(receipts) => self.sources(receipts),
+        let listed = unless_cancelled(&chain.cancellers, self.sources()).await;
+        let mut sources = match listed.unwrap_or_else(|| Err("that was interrupted".into())) {
+            Ok(sources) => sources,
             Err(cause) => return self.without_target(&cause).into_iter().for_each(ended),
         };
         if purpose == Purpose::Cancel {
             self.stop_waiting_steps(&sources).await;
         }
-        let last_seen = sources
-            .iter()
-            .rposition(|it| !matches!(it, Source::Missing));
-        let mut has_failed = false;
-        for (index, source) in sources.into_iter().enumerate() {
+        let (mut has_failed, mut is_list_stale) = (false, false);
+        for index in 0..sources.len() {
+            if sources[index].is_missing() && !has_failed && std::mem::take(&mut is_list_stale) {
+                let arrival = self.wait_for_step(index, sources.len());
+                let later = unless_cancelled(&chain.cancellers, arrival).await;
+                sources = later.flatten().unwrap_or(sources);
+            }
+            let source = std::mem::replace(&mut sources[index], Source::Missing);
+            is_list_stale |= purpose != Purpose::Ask && source.is_running();
             let has_let_go = chain.cancellers.iter().any(Canceller::is_cancelled);
             let report = match source {
                 Source::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
@@ -144,10 +151,30 @@ impl EarlierJob {
                 }
                 Source::Known(report) => report,
                 Source::Missing if has_failed => skipped(self.host.name(), AFTER_FAILURE),
-                Source::Missing => self.missing(last_seen.is_some_and(|seen| seen < index)),
+                Source::Missing => {
+                    self.missing(index > 0 && sources[index..].iter().all(Source::is_missing))
+                }
             };
             has_failed |= report.has_ended() && !report.work_succeeded();
             ended(report);
+        }
+    }
+
+    async fn sources(&self) -> Result<Vec<Source>, String> {
+        Ok(sources(self.receipts().await?, self.known_steps()))
+    }
+
+    /// The sources of all `count` steps, if step `index` soon has a receipt.
+    async fn wait_for_step(&self, index: usize, count: usize) -> Option<Vec<Source>> {
+        let started = Instant::now();
+        loop {
+            sleep(NEXT_STEP_PAUSE).await;
+            let sources = self.sources().await.ok().filter(|it| it.len() == count)?;
+            if !sources[index].is_missing() {
+                return Some(sources);
+            } else if started.elapsed() >= NEXT_STEP_WAIT {
+                return None;
+            }
         }
     }
 
@@ -166,8 +193,7 @@ impl EarlierJob {
         // Root and the operator have the same receipts where root logs in.
         receipts.dedup_by_key(|it| (run_number(&it.follow(false)), it.started_at));
         let is_ours = |receipt: &Receipt| receipt.host == self.host.name();
-        let is_one_chain = receipts.is_sorted_by(|one, next| one.step < next.step);
-        if !self.under_any_name || !is_one_chain && receipts.iter().any(is_ours) {
+        if !self.under_any_name || !is_one_chain(&receipts) && receipts.iter().any(is_ours) {
             receipts.retain(is_ours);
         }
         Ok(receipts)
@@ -178,41 +204,6 @@ impl EarlierJob {
             Some(known) if known.steps.is_empty() => std::slice::from_ref(known),
             known => known.map_or(&[], |known| &known.steps),
         }
-    }
-
-    fn sources(&self, receipts: Vec<Receipt>) -> Vec<Source> {
-        let known = self.known_steps();
-        let is_one_chain = receipts.is_sorted_by(|one, next| one.step < next.step);
-        if !is_one_chain || receipts.iter().any(|it| it.steps <= 1) {
-            // These are separate requests, such as a batch's. One may have been lost on its way.
-            let listed = |asked: &Request| {
-                let mut runs = receipts.iter().map(|it| run_number(&it.follow(false)));
-                runs.any(|number| number == run_number(asked))
-            };
-            let lost = known.iter().filter_map(question).filter(|it| !listed(it));
-            let lost: Vec<_> = lost.map(Source::Question).collect();
-            return receipts
-                .into_iter()
-                .map(Source::Receipt)
-                .chain(lost)
-                .collect();
-        }
-        let count = receipts.iter().map(|it| it.steps.min(MOST_STEPS)).max();
-        let count = count.unwrap_or(1).max(known.len());
-        // A result that lists no steps speaks for all of them.
-        let whole = known.first().filter(|_| known.len() == 1);
-        let mut receipts = receipts.into_iter().peekable();
-        let source = |step| {
-            let known = known.get(step).or(whole.filter(|it| it.ok()));
-            match (receipts.next_if(|it| it.step == step), known) {
-                (Some(receipt), _) => Source::Receipt(receipt),
-                (None, Some(known)) if known.has_ended() => Source::Known(remembered(known)),
-                (None, known) => known
-                    .and_then(question)
-                    .map_or(Source::Missing, Source::Question),
-            }
-        };
-        (0..count).map(source).collect()
     }
 
     /// Stops the steps that wait for their turn, the last first, so that none starts as another stops.
@@ -265,7 +256,7 @@ impl EarlierJob {
                 "the controller of job {job} is still at work, and may yet send this; wait for it, or stop it"
             ))
         } else if is_after_the_rest {
-            let reason = "the controller was lost before it sent this step; run the rest again";
+            let reason = "it never reached the target; run the work again from there";
             skipped(self.host.name(), reason)
         } else {
             let owners: Vec<_> = self.identities.iter().map(Identity::to_string).collect();
@@ -308,8 +299,17 @@ impl EarlierJob {
         rest.unwrap_or(message).into()
     }
 
+    /// Corrects the sum of the steps' reports.
+    pub(super) fn amend(&self, report: &mut Report) {
+        let is_running = |step: &Report| step.outcome == Outcome::Running;
+        if report.outcome == Outcome::Partial && report.steps.iter().any(is_running) {
+            (report.outcome, report.error) = (Outcome::Running, None);
+        }
+        self.add_verdict_of_check(report);
+    }
+
     /// A health check leaves no receipt in the job, so only a known result can vouch for it.
-    pub(super) fn add_verdict_of_check(&self, report: &mut Report) {
+    fn add_verdict_of_check(&self, report: &mut Report) {
         let verdict = self.known.as_ref().and_then(|known| known.check);
         if !report.work_succeeded() || !self.has_check && verdict.is_none() {
             return;
@@ -329,36 +329,10 @@ impl EarlierJob {
 }
 
 impl Report {
-    /// Whether somebody has seen how it ended: its outcome is neither `unknown` nor `running`.
+    /// Whether somebody has seen how it ended: neither it nor a step is `unknown` or `running`.
     pub fn has_ended(&self) -> bool {
         !matches!(self.outcome, Outcome::Unknown | Outcome::Running)
-    }
-}
-
-/// A known result that stands in for a receipt.
-fn remembered(known: &Report) -> Report {
-    let warning = "this is the result as it was last seen, since the target gave no receipt";
-    Report {
-        warning: known.may_have_run().then(|| warning.into()),
-        ..known.clone()
-    }
-}
-
-/// The request that asks about an `unknown` step.
-fn question(known: &Report) -> Option<Request> {
-    let mut request = Request::new(Follow::unknown(known)?, Timeout::NONE);
-    request.identity = match known.identity.as_deref() {
-        None => Identity::Operator,
-        Some("root") => Identity::Root,
-        Some(name) => Identity::account(name),
-    };
-    Some(request)
-}
-
-fn run_number(request: &Request) -> Option<u64> {
-    match &request.action {
-        Action::Follow(follow) => Some(follow.run.number),
-        _ => None,
+            && self.steps.iter().all(Self::has_ended)
     }
 }
 
