@@ -9,7 +9,7 @@ use crate::support::{Ran, sh};
 /// Lays out a host in `/tmp/image` from this machine's own programs.
 const IMAGE: &str = r#"
 set -e
-mkdir -p /tmp/image/{bin,etc/pam.d,etc/ssh,home/deploy/.ssh,home/app,root,run/sshd,tmp}
+mkdir -p /tmp/image/{bin,etc/pam.d,etc/ssh,home/deploy/.ssh,home/app,root,run/sshd,tmp,var/tmp}
 cd /tmp/image
 add_programs() { cp --parents -L $* $(ldd $* | grep -o '/[^ ]* (' | tr -d '(' | sort -u) .; }
 add_programs $(ls /usr/sbin/sshd /usr/lib/openssh/sshd-* /usr/bin/sudo /usr/libexec/sudo/sudoers.so \
@@ -26,7 +26,7 @@ printf '%s required pam_permit.so\n' auth account session >etc/pam.d/sudo
 printf 'Defaults !fqdn\ndeploy ALL=(ALL) NOPASSWD: ALL\n' >etc/sudoers
 cp /tmp/host_key etc/ssh/
 cp ~/.ssh/id_ed25519.pub home/deploy/.ssh/authorized_keys
-chmod 1777 tmp
+chmod 1777 tmp var/tmp
 chown -R 1000:1000 home/deploy
 chown 1001:1001 home/app
 "#;

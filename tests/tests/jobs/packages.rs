@@ -13,7 +13,7 @@ use crate::support::{Ran, Running, sh, start};
 /// Adds dpkg, and packages whose configuration waits for `/tmp/go`. `broken` then fails.
 const DPKG: &str = r#"
 add_programs /usr/bin/dpkg{,-deb,-split,-query} /usr/bin/tar
-mkdir -p var/lib/dpkg/{info,updates} var/log var/tmp sbin
+mkdir -p var/lib/dpkg/{info,updates} var/log sbin
 touch var/lib/dpkg/status
 ln -s /bin/busybox sbin/ldconfig
 for name in silence reset jump suspend kill broken; do
