@@ -127,10 +127,8 @@ impl fmt::Debug for CommandOutput {
 /// What a run had done when it was stopped or lost.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct PartialOutput {
-    /// The program.
-    pub command: Box<str>,
-    /// The name of the host that it ran on.
-    pub host: Box<str>,
+    /// The program and its host, as in `"/bin/cat" on web01`.
+    pub title: Box<str>,
     /// Its stdout so far.
     pub stdout: Vec<u8>,
     /// Its stderr so far.
@@ -142,8 +140,7 @@ pub struct PartialOutput {
 impl fmt::Debug for PartialOutput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PartialOutput")
-            .field("command", &self.command)
-            .field("host", &self.host)
+            .field("title", &self.title)
             .field("stdout", &Excerpt(&self.stdout))
             .field("stderr", &Excerpt(&self.stderr))
             .field("survivors", &self.survivors)
@@ -160,8 +157,8 @@ pub enum RunWithInputError {
     InvalidCommand(String),
     /// A stream passed its limit.
     #[error(
-"{:?} on {}: stopped, because its {stream} passed the limit of {limit} bytes",
- partial.command, partial.host)]
+"{}: stopped, because its {stream} passed the limit of {limit} bytes",
+ partial.title)]
     OutputLimit {
         /// The stream.
         stream: OutputStream,
@@ -171,7 +168,7 @@ pub enum RunWithInputError {
         partial: PartialOutput,
     },
     /// The deadline passed.
-    #[error("{:?} on {}: stopped at its deadline of {timeout:?}", partial.command, partial.host)]
+    #[error("{}: stopped at its deadline of {timeout:?}", partial.title)]
     TimedOut {
         /// The deadline.
         timeout: Duration,
@@ -237,9 +234,8 @@ impl RunWithInputError {
     fn new(error: Error, limits: RunLimits) -> Self {
         let (kind, message, ran) = (error.kind(), error.to_string(), error.may_have_run());
         let failure = Failure { kind, message };
+        let title = error.report().title().into();
         let Report {
-            host,
-            subject,
             stdout,
             stderr,
             survivors,
@@ -247,8 +243,7 @@ impl RunWithInputError {
             ..
         } = error.into_report();
         let partial = PartialOutput {
-            command: subject.unwrap_or_default().into(),
-            host: host.into(),
+            title,
             stdout,
             stderr,
             survivors,

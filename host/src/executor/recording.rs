@@ -113,8 +113,7 @@ impl Executor for RecordingExecutor {
             limits,
         });
         let mut partial = PartialOutput {
-            command: command.into(),
-            host: "recording".into(),
+            title: format!("{command:?}").into(),
             survivors: Some(0),
             ..PartialOutput::default()
         };
