@@ -204,15 +204,16 @@ impl JobFlags {
         recorded: Option<&HostRecord>,
         purpose: Purpose,
     ) -> Work {
-        let mut earlier = match recorded {
+        let identity = self.identity.identity();
+        let earlier = match recorded {
             Some(recorded) if recorded.is_untouched() => return recorded.as_work(),
-            Some(recorded) => recorded.earlier_job(host, &self.job),
-            None => EarlierJob::new(host, &self.job),
+            Some(recorded) => {
+                let named = Some(identity).filter(|it| *it != Identity::Operator);
+                let identities = recorded.identities.iter().cloned().chain(named);
+                recorded.earlier_job(host, &self.job).identities(identities)
+            }
+            None => EarlierJob::new(host, &self.job).identity(identity),
         };
-        if self.identity.identity() != Identity::Operator {
-            let recorded = recorded.iter().flat_map(|it| it.identities.clone());
-            earlier = earlier.identities(recorded.chain([self.identity.identity()]));
-        }
         match purpose {
             Purpose::Attach => Work::attach(earlier),
             Purpose::Cancel => Work::cancel(earlier),

@@ -271,8 +271,9 @@ impl<'a> Presenter<'a> {
         let (single, headline) = (self.invocation.single, wording::headline(report));
         // A message leaves out which step it is about, and what became of a file.
         let needs_headline = !report.steps.is_empty() || report.file.is_some();
+        let is_routine = matches!(report.outcome, Outcome::Skipped | Outcome::Running);
         match wording::reason(report) {
-            _ if report.ok() || report.outcome == Outcome::Skipped && !single => {}
+            _ if report.ok() || is_routine && !single => {}
             _ if !single => say(&headline),
             Some(reason) if needs_headline => say(&format!("{headline}: {reason}")),
             Some(reason) => say(reason),

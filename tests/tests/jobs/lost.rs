@@ -92,6 +92,8 @@ fn a_killed_controllers_hosts_each_get_their_true_result() {
         let ran = sh(&format!("bsupctl attach {job} --json")).exits(253);
         assert_eq!(ran.outcomes(), "a=partial b=skipped");
         ran.says("stopped before step 4 of 4");
+        let elsewhere = format!("XDG_STATE_HOME=/tmp/other bsupctl attach {job} -w a --sudo");
+        sh(&elsewhere).exits(254).says("another identity");
         sh("ls /tmp/held /tmp/unsent").prints("/tmp/held\n");
     });
 }

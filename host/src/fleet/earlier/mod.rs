@@ -24,7 +24,8 @@ const NEXT_STEP_PAUSE: Duration = Duration::from_millis(200);
 /// [`cancel`](super::Work::cancel) and [`ask`](super::Work::ask).
 ///
 /// The outcome is `unknown` if the host can't be asked or has no receipt, unless a
-/// [known](Self::known) result settles it. It is `partial` if later steps never reached the target.
+/// [known](Self::known) result settles it. It is `partial` if later steps never reached the target,
+/// which can be told only with all of the job's [identities](Self::identities).
 ///
 /// ```
 /// use bsup_host::fleet::{EarlierJob, Fleet, Work};
@@ -44,6 +45,8 @@ pub struct EarlierJob {
     host: Host,
     pub(super) job: Job,
     identities: Vec<Identity>,
+    /// No step ran as any other, so one that has no receipt under these never arrived.
+    has_every_identity: bool,
     known: Option<Box<Report>>,
     under_any_name: bool,
     has_controller: bool,
@@ -64,6 +67,7 @@ impl EarlierJob {
             host: host.clone(),
             job: job.clone(),
             identities: vec![Identity::Operator],
+            has_every_identity: false,
             known: None,
             under_any_name: true,
             has_controller: false,
@@ -76,7 +80,17 @@ impl EarlierJob {
         let job = Job::named(report.job.as_ref()?).ok()?;
         let earlier = Self::new(host, &job).known(report.clone());
         let identities: Vec<_> = earlier.known_steps().iter().map(identity_of).collect();
-        Some(earlier.identities(identities).under_any_name(false))
+        Some(Self {
+            has_every_identity: !report.steps.is_empty(),
+            ..earlier.identities(identities).under_any_name(false)
+        })
+    }
+
+    /// Looks only at this identity's receipts. A step that is not among them is `unknown`, since it
+    /// may have run as another.
+    pub fn identity(mut self, identity: Identity) -> Self {
+        (self.identities, self.has_every_identity) = (vec![identity], false);
+        self
     }
 
     /// Every [identity](Request::receipt_owner) that its steps had.
@@ -84,6 +98,7 @@ impl EarlierJob {
         let mut seen = HashSet::new();
         self.identities = identities.into_iter().collect();
         self.identities.retain(|it| seen.insert(it.clone()));
+        self.has_every_identity = true;
         self
     }
 
@@ -255,7 +270,7 @@ impl EarlierJob {
             self.unknown(&format!(
                 "the controller of job {job} is still at work, and may yet send this; wait for it, or stop it"
             ))
-        } else if is_after_the_rest {
+        } else if is_after_the_rest && self.has_every_identity {
             let reason = "it never reached the target; run the work again from there";
             skipped(self.host.name(), reason)
         } else {

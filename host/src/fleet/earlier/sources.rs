@@ -6,7 +6,6 @@ use crate::request::{Action, Follow};
 use crate::{Identity, Receipt, Report, Request, Timeout};
 
 /// How one step's result is to be had.
-#[expect(clippy::large_enum_variant, reason = "a host has few")]
 pub(super) enum Source {
     Receipt(Receipt),
     /// Its result was `unknown`, and this request asks whether it ever arrived.
