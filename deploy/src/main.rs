@@ -35,7 +35,7 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Run a program, shell text or a list of steps on each target
-    Run(commands::run::Run),
+    Run(Box<commands::run::Run>),
     /// Read JSON requests from stdin and write a JSON result for each
     Batch(commands::batch::Batch),
     /// Replace a file on each target, atomically

@@ -32,7 +32,7 @@ pub async fn run_chain_async(commands: impl IntoIterator<Item = Command>) -> Vec
 /// [`run_chain`], with the commands as the steps of `job`. Under a job's name, a repeat is given the
 /// results of the steps that have run, and goes on from the first that has not.
 ///
-/// ```
+/// ```no_run
 /// # use bsup_host::{Host, Job, Timeout, run_job};
 /// # let job = Job::named(&format!("release-{}", Job::new()))?;
 /// let step = Host::local().command("date", Timeout::NONE).arg("+%N").clone();

@@ -5,6 +5,7 @@ mod detach;
 #[path = "../fleet/docker_hosts.rs"]
 mod docker_hosts;
 mod history;
+mod library;
 mod lost;
 mod names;
 mod packages;

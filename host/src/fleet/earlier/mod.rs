@@ -27,7 +27,7 @@ const NEXT_STEP_PAUSE: Duration = Duration::from_millis(200);
 /// [known](Self::known) result settles it. It is `partial` if later steps never reached the target,
 /// which can be told only with all of the job's [identities](Self::identities).
 ///
-/// ```
+/// ```no_run
 /// use bsup_host::fleet::{EarlierJob, Fleet, Work};
 /// use bsup_host::{Host, Job, Timeout};
 ///
