@@ -1,4 +1,5 @@
-//! The controller: a process of its own, so that it can be killed, that says all that it sees.
+//! The library as the client: a process of its own, so that it can be killed, that says all that it
+//! sees.
 
 use std::io::Read;
 use std::time::Duration;
@@ -6,15 +7,18 @@ use std::time::Duration;
 use bsup_host::fleet::{Event, Fleet, Plan, Work};
 use bsup_host::ssh::{Client, Transport};
 use bsup_host::{Child, Command, Error, Host, Leftovers, Report, Timeout, run_chain};
-use bsup_tests::PASSWORD;
+use bsup_tests::{PASSWORD, PATIENCE};
 use serde::{Deserialize, Serialize};
 use tracing::span::{Attributes, Id, Record};
 
-use crate::trial::{GRACE, Job, PRINTED, Phase, Route, Shape, Task, Trial};
+use crate::trial::{Job, Phase, Route, Shape, Task, Trial};
 
-/// `$0` is the job's tag, `$1` its journal, and `$2` its folder.
-const PROLOGUE: &str = r#"ulimit -S -n 1024; trap '' TERM; echo started >>"$1" || exit
-trap 'echo $? >>"$1"' EXIT; setsid sleep "$0" >/dev/null 2>&1 &"#;
+/// The wrapper of [`Route::Dribble`].
+pub const DRIBBLE: [&str; 3] = [
+    "sh",
+    "-c",
+    r#"dd bs=1 status=none | "$0" | dd bs=1 status=none"#,
+];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
@@ -59,6 +63,27 @@ pub fn main(trial: &Trial, destination: &str) {
     host.close();
 }
 
+/// Comes back for the result of every job that has a receipt.
+pub fn attach(trial: &Trial, destination: &str) {
+    let host = host(trial, destination)
+        .lease(PATIENCE)
+        .connect_timeout(PATIENCE)
+        .elevate_timeout(PATIENCE);
+    for receipt in host.receipts(trial.identity.clone(), None).unwrap() {
+        let mut jobs = trial.jobs.iter();
+        let index = jobs
+            .position(|job| receipt.summary.contains(&job.tag))
+            .unwrap();
+        let follow = match trial.jobs[index].task {
+            // Following it would keep it alive for ever.
+            Task::Cancel => host.cancel(&receipt),
+            _ => host.attach(&receipt),
+        };
+        crate::tell(&News::Ended(index, wait(follow.start()).into()));
+    }
+    host.close();
+}
+
 fn host(trial: &Trial, destination: &str) -> Host {
     let ssh = |transport| {
         Host::ssh_with(
@@ -70,35 +95,25 @@ fn host(trial: &Trial, destination: &str) -> Host {
         Route::Local => Host::local(),
         Route::Ssh2 => ssh(Transport::Ssh2),
         Route::OpenSsh => ssh(Transport::OpenSsh),
-        Route::Dribble => Host::via([
-            "sh",
-            "-c",
-            r#"dd bs=1 status=none | "$0" | dd bs=1 status=none"#,
-        ]),
+        Route::Dribble => Host::via(DRIBBLE),
     };
     host.sudo_password(PASSWORD)
-        .lease(trial.lease)
-        .connect_timeout(trial.patience)
-        .elevate_timeout(trial.patience)
+        .lease(trial.limits.lease)
+        .reconnect_timeout(trial.limits.reconnect_timeout)
+        .connect_timeout(trial.limits.login)
+        .elevate_timeout(trial.limits.login)
 }
 
 fn command(host: &Host, trial: &Trial, job: &Job) -> Command {
     let timeout = Timeout::after(trial.deadline(job));
-    let script = |text: &str| {
-        let mut command = host.command("/bin/sh", timeout);
-        command
-            .args(["-c", &format!("{PROLOGUE} {text}"), &job.tag])
-            .args([job.journal(), job.path("")]);
-        command.leftovers(Leftovers::Kill).clone()
+    let script = || {
+        let words = trial.words(job);
+        let mut command = host.command(&words[0], timeout);
+        command.args(&words[1..]).leftovers(Leftovers::Kill).clone()
     };
     let mut command = match job.task {
-        Task::Copy(code) => {
-            let text = format!(
-                r#"cat >"$2/part" && mv "$2/part" "$2/new" && head -c {PRINTED} "$2/new" && exit {code}"#
-            );
-            script(&text).input(job.content()).clone()
-        }
-        Task::Overrun | Task::Cancel => script(r#"printf .; sleep "$0""#),
+        Task::Copy(_) => script().input(job.content()).clone(),
+        Task::Overrun | Task::Cancel => script(),
         Task::Put => host
             .put(job.path("file"), timeout)
             .input(job.content())
@@ -108,7 +123,12 @@ fn command(host: &Host, trial: &Trial, job: &Job) -> Command {
             .save_as(job.path("new"))
             .clone(),
     };
-    command.identity(trial.identity.clone()).grace(GRACE);
+    if let Some(choice) = trial.on_disconnect(job) {
+        command.on_disconnect(choice);
+    }
+    command
+        .identity(trial.identity.clone())
+        .grace(trial.limits.grace);
     command
 }
 

@@ -31,10 +31,15 @@ pub enum Side {
 pub enum Fault {
     Kill(Victim),
     Stop(Victim),
+    /// The open connections are closed.
     Cut,
-    /// The network delivers nothing for a while, and then all that it held.
+    /// They are closed, and so are new ones.
+    Outage,
+    /// The open connections deliver nothing, and new ones work.
     Stall,
+    /// No connection delivers anything.
     Silence,
+    /// Bytes arrive one at a time.
     Split,
     FullDisk,
     NoDescriptors(Side),
@@ -50,7 +55,7 @@ pub struct Stack<'a> {
 }
 
 impl Fault {
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 24] = [
         Self::Kill(Victim::Client),
         Self::Kill(Victim::Ssh),
         Self::Kill(Victim::Sshd),
@@ -66,6 +71,7 @@ impl Fault {
         Self::Stop(Victim::Guard),
         Self::Stop(Victim::Keeper),
         Self::Cut,
+        Self::Outage,
         Self::Stall,
         Self::Silence,
         Self::Split,
@@ -76,6 +82,11 @@ impl Fault {
         Self::NoProcesses(Side::Target),
     ];
 
+    /// Its index in [`ALL`](Self::ALL).
+    pub fn place(self) -> usize {
+        Self::ALL.iter().position(|&it| it == self).unwrap()
+    }
+
     pub fn victim(self) -> Option<Victim> {
         match self {
             Self::Kill(victim) | Self::Stop(victim) => Some(victim),
@@ -83,9 +94,14 @@ impl Fault {
         }
     }
 
-    /// It may cost one run at most, so the trial's limits must be too long to cost another.
-    pub fn is_survivable(self) -> bool {
-        self == Self::Split || matches!(self.victim(), Some(Victim::Guard | Victim::Keeper))
+    /// It hits a process that supervises one run, and so may cost that run.
+    pub fn costs_a_run(self) -> bool {
+        matches!(self.victim(), Some(Victim::Guard | Victim::Keeper))
+    }
+
+    /// It leaves the connection alone.
+    pub fn spares_the_connection(self) -> bool {
+        self == Self::Split || self.costs_a_run()
     }
 
     /// It can make a command, or sudo, fail for reasons of its own.
@@ -103,11 +119,15 @@ impl Fault {
             Self::Stop(victim) => return stack.signal(victim, Signal::STOP, rng),
             Self::NoDescriptors(side) => return stack.exhaust(side, Resource::Nofile, rng),
             Self::NoProcesses(side) => return stack.exhaust(side, Resource::Nproc, rng),
-            Self::Cut | Self::Stall | Self::Silence if stack.relay.connections() == 0 => {
+            Self::Cut | Self::Outage | Self::Stall | Self::Silence
+                if stack.relay.connections() == 0 =>
+            {
                 return false;
             }
             Self::Cut => stack.relay.cause(NetworkFault::Cut),
-            Self::Stall | Self::Silence => stack.relay.cause(NetworkFault::Silence),
+            Self::Outage => stack.relay.cause(NetworkFault::Outage),
+            Self::Stall => stack.relay.cause(NetworkFault::Stall),
+            Self::Silence => stack.relay.cause(NetworkFault::Silence),
             Self::Split => stack.relay.split(),
             Self::FullDisk => fill_disk(rng.u64(..10).saturating_sub(4) * 4096),
         }
@@ -115,9 +135,13 @@ impl Fault {
     }
 }
 
-/// The filler goes when the jobs' files do.
+/// Mends a [`Fault::FullDisk`].
+pub fn free_disk() {
+    let _ = fs::remove_file(format!("{DISK}/filler"));
+}
+
 fn fill_disk(spared: u64) {
-    let mut filler = File::create(format!("{DISK}/jobs/filler")).unwrap();
+    let mut filler = File::create(format!("{DISK}/filler")).unwrap();
     let block = vec![0; 1 << 20];
     while filler.write_all(&block).is_ok() {}
     let len = filler.metadata().unwrap().len();
@@ -162,6 +186,12 @@ impl Stack<'_> {
             self.world
                 .as_root(|| kill_process(process.pid, signal).is_ok())
         })
+    }
+
+    /// Brings the network back, and lets every stopped process go on.
+    pub fn mend(&self) {
+        self.relay.resume();
+        self.signal_all(Signal::CONT);
     }
 
     pub fn signal_all(&self, signal: Signal) {

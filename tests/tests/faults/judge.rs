@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use bsup_host::{ErrorKind, Failure, Outcome, Report, Shims};
 
 use crate::fault::{Fault, Side, Victim};
-use crate::trial::{Job, OLD, PRINTED, Shape, Task, Trial};
+use crate::trial::{Job, OLD, Route, Shape, Task, Trial};
 
 /// The error says which promise was broken.
 pub type Verdict = Result<(), String>;
 
 macro_rules! require {
-    ($condition:expr, $($complaint:tt)+) => {
+    ($condition:expr, $($complaint:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             return Err(format!($($complaint)+));
         }
-    };
+    }};
 }
 pub(crate) use require;
 
@@ -31,9 +31,10 @@ pub fn summary(report: &Report) -> String {
         error,
         ..
     } = report;
+    let dropped = report.stdout_dropped;
     let (printed, stderr) = (report.stdout.len(), String::from_utf8_lossy(&report.stderr));
     format!(
-        "{outcome} {code:?} {signal:?} {wall:?} {survivors:?} {printed} bytes {stderr} {error:?}"
+        "{outcome} {code:?} {signal:?} {wall:?} {survivors:?} {dropped}+{printed} bytes {stderr} {error:?}"
     )
 }
 
@@ -54,7 +55,7 @@ impl Traces {
     /// It did all of its work, and then exited with `code`.
     fn completed(&self, trial: &Trial, job: &Job, code: i32) -> bool {
         // A shell that has just lost its descriptors can't note its code.
-        let mute = job.task == Task::Put || trial.fault == Fault::NoDescriptors(Side::Target);
+        let mute = job.task == Task::Put || trial.has(Fault::NoDescriptors(Side::Target));
         self.delivered && self.code.map_or(mute, |noted| noted == code)
     }
 }
@@ -66,15 +67,39 @@ fn names(folder: &Path) -> Vec<String> {
         .collect()
 }
 
-/// `reports` has gaps if the client was killed.
-pub fn all(trial: &Trial, reports: &[Option<Report>], caches: &[PathBuf]) -> Verdict {
+/// Whether the client itself must learn how every run ended.
+pub fn must_know(trial: &Trial) -> bool {
+    // A client that is short of descriptors or threads can't log in again. A shim that is short of
+    // descriptors or of room on the disk can't prove that a request never arrived.
+    let hinders_return =
+        |fault: Fault| fault.is_shortage() && fault != Fault::NoProcesses(Side::Target);
+    let breaks_connection = |fault: Fault| !fault.is_shortage() && !fault.spares_the_connection();
+    let is_locked_out = trial.faults().any(hinders_return) && trial.faults().any(breaks_connection);
+    trial.is_recoverable() && !is_locked_out
+}
+
+/// Whether the receipts must tell what the client did not learn.
+fn must_have_receipts(trial: &Trial) -> bool {
+    let is_short = trial.has(Fault::FullDisk) || trial.has(Fault::NoDescriptors(Side::Target));
+    trial.route != Route::Local && !is_short
+}
+
+/// `reports` has gaps if the client was killed. `recovered` is what the receipts told afterwards.
+pub fn all(
+    trial: &Trial,
+    reports: &[Option<Report>],
+    recovered: &[Option<Report>],
+    caches: &[PathBuf],
+) -> Verdict {
     let mut found: Vec<Traces> = Vec::new();
-    for (index, (job, report)) in trial.jobs.iter().zip(reports).enumerate() {
+    for (index, job) in trial.jobs.iter().enumerate() {
         let named = |why| format!("job {index}: {why}");
         let traces = inspect(job).map_err(named)?;
+        let (report, later) = (reports[index].as_ref(), recovered[index].as_ref());
         if let Some(report) = report {
-            compare(trial, job, &traces, report).map_err(named)?;
+            compare_first_hand(trial, job, &traces, report).map_err(named)?;
         }
+        compare_recovered(trial, job, &traces, report, later).map_err(named)?;
         let gate = match trial.shape {
             Shape::Chain => index.checked_sub(1),
             Shape::Rollout => (index > 0).then_some(0),
@@ -92,15 +117,16 @@ pub fn all(trial: &Trial, reports: &[Option<Report>], caches: &[PathBuf]) -> Ver
         }
         found.push(traces);
     }
-    if trial.fault.is_survivable() {
-        let pairs = trial.jobs.iter().zip(reports.iter().flatten());
-        let harmed = pairs
-            .filter(|(job, report)| !is_unharmed(job, report))
+    if must_know(trial) && !trial.faults().any(Fault::is_shortage) {
+        // A fault in the first login may keep a job from being sent.
+        let has_login = trial.faults().all(Fault::spares_the_connection);
+        let harmed = (trial.jobs.iter().zip(reports.iter().flatten()))
+            .filter(|(job, report)| {
+                (has_login || report.may_have_run()) && !is_unharmed(job, report)
+            })
             .count();
-        require!(
-            harmed <= usize::from(trial.fault != Fault::Split),
-            "the fault harmed {harmed} jobs"
-        );
+        let most = trial.faults().filter(|fault| fault.costs_a_run()).count();
+        require!(harmed <= most, "the faults harmed {harmed} jobs");
     }
     caches.iter().try_for_each(|cache| inspect_cache(cache))
 }
@@ -136,26 +162,70 @@ fn inspect(job: &Job) -> Result<Traces, String> {
     })
 }
 
+/// The client knew the outcome if it had to, and lost no output on the way.
+fn compare_first_hand(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdict {
+    require!(
+        report.outcome != Outcome::Unknown || !must_know(trial),
+        "its outcome is unknown, though the target stayed up and the network returned"
+    );
+    require!(report.stdout_dropped == 0, "some of its output was dropped");
+    compare(trial, job, traces, report)
+}
+
+/// The receipts give the result that the client lacked, and never contradict one that it had.
+fn compare_recovered(
+    trial: &Trial,
+    job: &Job,
+    traces: &Traces,
+    first_hand: Option<&Report>,
+    recovered: Option<&Report>,
+) -> Verdict {
+    let is_known = |report: &&Report| report.outcome != Outcome::Unknown;
+    let first_hand = first_hand.filter(is_known);
+    let Some(report) = recovered.filter(is_known) else {
+        let is_owed = first_hand.is_none() && traces.any();
+        require!(
+            !is_owed || !must_have_receipts(trial) || trial.has(Fault::Kill(Victim::Server)),
+            "its result can't be had"
+        );
+        return Ok(());
+    };
+    // The receipt of a get does not know whether the client saved the file.
+    if job.task == Task::Get {
+        return Ok(());
+    }
+    if let Some(told) = first_hand.filter(|told| told.may_have_run()) {
+        require!(
+            (told.outcome, told.code) == (report.outcome, report.code),
+            "its receipt contradicts its result"
+        );
+    }
+    compare(trial, job, traces, report)
+}
+
 /// The outcome is true.
 fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdict {
-    let shortage = trial.fault.is_shortage();
+    let shortage = trial.faults().any(Fault::is_shortage);
+    let hits_the_shim = trial
+        .faults()
+        .any(|fault| fault.costs_a_run() || fault.victim() == Some(Victim::Server));
     require!(
         report.may_have_run() || !traces.any(),
         "it ran, and was reported as not run"
     );
     require!(report.survivors.unwrap_or(0) == 0, "it has survivors");
-    let printed = match job.task {
-        Task::Copy(_) => job.content().into_iter().take(PRINTED).collect(),
-        Task::Overrun => b".".to_vec(),
-        Task::Cancel | Task::Put | Task::Get => Vec::new(),
-    };
+    // A receipt lacks the output that the client had received, and counts it.
+    let printed = job.printed();
+    let printed = printed
+        .get(report.stdout_dropped as usize..)
+        .unwrap_or_default();
     require!(
         printed.starts_with(&report.stdout),
         "its output was changed"
     );
     let kind = report.error_kind();
     match (report.outcome, job.task) {
-        (Outcome::Exited, Task::Put | Task::Get) => {
+        (Outcome::Exited | Outcome::Failed, Task::Put | Task::Get) => {
             let not_durable = |error: &Failure| error.message.contains("can't make that durable");
             let replaced = report.ok() || report.error.as_ref().is_some_and(not_durable);
             require!(replaced == traces.delivered, "the file says otherwise");
@@ -188,14 +258,8 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
         (Outcome::Cancelled, task) => {
             let plausible = match kind {
                 Some(ErrorKind::Cancelled) => task == Task::Cancel,
-                Some(ErrorKind::SupervisorLost) => {
-                    shortage
-                        || matches!(
-                            trial.fault.victim(),
-                            Some(Victim::Server | Victim::Guard | Victim::Keeper)
-                        )
-                }
-                Some(ErrorKind::Lease | ErrorKind::ShimSignaled) => !trial.fault.is_survivable(),
+                Some(ErrorKind::SupervisorLost) => shortage || hits_the_shim,
+                Some(ErrorKind::Lease | ErrorKind::ShimSignaled) => !must_know(trial),
                 _ => shortage,
             };
             require!(plausible, "nothing cancelled it so");
@@ -209,10 +273,7 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
             );
         }
         (Outcome::NotStarted, _) => {
-            require!(
-                shortage || trial.fault.is_survivable(),
-                "nothing kept it from starting"
-            );
+            require!(shortage || hits_the_shim, "nothing kept it from starting");
         }
         (Outcome::Skipped | Outcome::Unreachable | Outcome::Unknown, _) => {
             require!(

@@ -1,11 +1,14 @@
 //! A seeded campaign of faults over real sshd, sudo and shims. `docs/faults.md` describes it.
 //!
-//! A test here starts its own program again in two more roles: to hold a world, in which a batch
-//! of trials is played, and to be the client of one trial.
+//! A test here starts its own program again in three more roles: to hold a world, in which a batch
+//! of trials is played, to be the client of one trial, and to come back for its results.
 
+mod bsupctl;
 mod client;
 mod fault;
 mod judge;
+mod play;
+mod running;
 mod stage;
 mod trial;
 
@@ -32,6 +35,7 @@ const MARK: &str = "@@";
 enum Role {
     World { trials: Vec<usize> },
     Client { trial: usize, destination: String },
+    Attach { trial: usize, destination: String },
 }
 
 #[test]
@@ -79,6 +83,9 @@ fn campaign(trials: usize, least: usize) {
         Ok(Role::Client { trial, destination }) => {
             return client::main(&Trial::new(seed, trial), &destination);
         }
+        Ok(Role::Attach { trial, destination }) => {
+            return client::attach(&Trial::new(seed, trial), &destination);
+        }
         Ok(Role::World { trials }) => return hold_world(test, seed, &trials),
         Err(_) => {}
     }
@@ -91,7 +98,7 @@ fn campaign(trials: usize, least: usize) {
     let mut records = play(test, seed, &numbers);
     // A fault misses when the client finishes first.
     let lacking = |records: &[Record], kind| {
-        let struck = |record: &&Record| record.number % kinds == kind && record.during.is_some();
+        let struck = |record: &&Record| record.struck.iter().any(|(it, _)| *it == kind);
         records.iter().filter(struck).count() < least
     };
     for round in 0..20 {
@@ -159,52 +166,42 @@ fn play(test: &str, seed: u64, numbers: &[usize]) -> Vec<Record> {
 }
 
 fn hold_world(test: &str, seed: u64, trials: &[usize]) {
-    let limit = Duration::from_secs(120) * trials.len() as u32;
-    Rig::real().time_limit(limit).run(|world| {
+    let limit = Duration::from_secs(300) * trials.len() as u32;
+    Rig::real().bsupctl().time_limit(limit).run(|world| {
         let stage = Stage::new(world);
         for &trial in trials {
-            let client = |destination: &str| {
-                this_test_as(
-                    test,
-                    &Role::Client {
-                        trial,
-                        destination: destination.into(),
-                    },
-                )
-            };
-            tell(&stage.play(trial, &Trial::new(seed, trial), client));
+            tell(&stage.play(test, trial, &Trial::new(seed, trial)));
         }
     });
 }
 
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+/// Trials in which no fault struck were checked too, and are left out here.
 fn print_tables(records: &[Record]) {
-    let (mut kinds, mut outcomes) = (
-        BTreeMap::<_, BTreeMap<_, usize>>::new(),
-        BTreeMap::<_, usize>::new(),
-    );
-    for record in records {
-        let Some(during) = &record.during else {
-            continue;
-        };
-        *kinds
-            .entry(record.number % Fault::ALL.len())
-            .or_default()
-            .entry(during)
-            .or_default() += 1;
-        for outcome in &record.outcomes {
-            *outcomes.entry(outcome).or_default() += 1;
-        }
+    let played = records.len();
+    let records = records.iter().filter(|record| !record.struck.is_empty());
+    let faults = records.clone().flat_map(|record| &record.struck);
+    for (kind, count) in tally(faults.clone().map(|(kind, _)| *kind)) {
+        println!("{:?}: {count}", Fault::ALL[kind]);
     }
-    for (&kind, phases) in &kinds {
+    println!("during {:?}", tally(faults.map(|(_, during)| during)));
+    println!(
+        "of {played} trials, by their faults: {:?}, and with bsupctl: {}",
+        tally(records.clone().map(|record| record.struck.len())),
+        records.clone().filter(|record| record.by_bsupctl).count()
+    );
+    for (had_to_know, title) in [(true, "had to know"), (false, "others")] {
+        let chosen = records.clone().filter(|it| it.had_to_know == had_to_know);
         println!(
-            "{:?}: {} {phases:?}",
-            Fault::ALL[kind],
-            phases.values().sum::<usize>()
+            "{title}: {} trials, with outcomes {:?}, and through receipts {:?}",
+            chosen.clone().count(),
+            tally(chosen.clone().flat_map(|record| &record.outcomes)),
+            tally(chosen.flat_map(|record| &record.recovered)),
         );
     }
-    let faults: usize = kinds.values().flat_map(BTreeMap::values).sum();
-    println!(
-        "{faults} faults in {} trials, with outcomes {outcomes:?}",
-        records.len()
-    );
 }

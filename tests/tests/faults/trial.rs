@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bsup_host::Identity;
+use bsup_host::{Identity, OnDisconnect};
 use bsup_tests::ACCOUNT;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, Side, Victim};
 
-/// A small file system that holds the jobs' files and the shim's caches, and can be filled.
+/// A small file system that holds the jobs' files, the shim's caches and the receipts, and can be filled.
 pub const DISK: &str = "/opt/disk";
 
 /// Where each command notes its start and its exit code. It never fills.
@@ -19,19 +19,30 @@ pub const JOURNALS: &str = "/run/journals";
 /// A word in the command line of every process that a job starts. `sleep` takes it as a time.
 pub const TAG: &str = "9999.";
 
-pub const GRACE: Duration = Duration::from_millis(100);
-
 /// The deadline of a command that never ends by itself.
-pub const SHORT_DEADLINE: Duration = Duration::from_millis(400);
+const SHORT_DEADLINE: Duration = Duration::from_millis(400);
 
 /// Longer than any check waits.
 const NEVER: Duration = Duration::from_secs(600);
 
-/// How much of its input a [`Task::Copy`] prints.
-pub const PRINTED: usize = 100_000;
+/// Longer than a trial takes to get over its faults, on however busy a machine.
+const AMPLE: Duration = Duration::from_secs(40);
+
+/// How much of its input a [`Task::Copy`] prints each time.
+const PRINTED: usize = 100_000;
+
+/// `$0` is the job's tag, `$1` its journal, and `$2` its folder.
+const PROLOGUE: &str = r#"ulimit -S -n 1024; echo started >>"$1" || exit
+trap 'echo $? >>"$1"' EXIT; setsid sleep "$0" >/dev/null 2>&1 &"#;
 
 /// What a file holds before a put.
 pub const OLD: &[u8] = b"the old content";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    Library,
+    Bsupctl,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -62,10 +73,10 @@ pub enum Shape {
     Rollout,
 }
 
-/// Every command ignores SIGTERM, and so does its child in another session.
+/// Every command has a child in another session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
-    /// Saves its input, renames it, prints some, and exits with this code.
+    /// Saves its input, renames it, prints some before and after a pause, and exits with this code.
     Copy(i32),
     /// Runs into its deadline.
     Overrun,
@@ -100,110 +111,274 @@ impl Job {
         content.truncate(self.size);
         content
     }
+
+    /// Its whole stdout, if nothing stops it early.
+    pub fn printed(&self) -> Vec<u8> {
+        match self.task {
+            Task::Copy(_) => self.content()[..self.size.min(PRINTED)].repeat(2),
+            Task::Overrun | Task::Cancel => b".".to_vec(),
+            Task::Put | Task::Get => Vec::new(),
+        }
+    }
+}
+
+/// One fault of a trial.
+#[derive(Clone, Copy, Debug)]
+pub struct Strike {
+    pub fault: Fault,
+    /// It comes this long after its cue, or as soon after as it can. The cue of the first is the
+    /// trial's phase, and that of the second is the first.
+    pub delay: Duration,
+    /// How long it lasts, if it can be mended. `None` is until the client has ended.
+    pub lasts: Option<Duration>,
+}
+
+impl Strike {
+    fn new(fault: Fault, delay: Duration, rng: &mut Rng) -> Self {
+        let is_mended = match fault {
+            Fault::Stop(Victim::Client) => true,
+            Fault::Stop(_) | Fault::Outage | Fault::Stall | Fault::Silence => rng.u8(..3) > 0,
+            _ => false,
+        };
+        Self {
+            fault,
+            delay,
+            lasts: is_mended.then(|| Duration::from_millis(rng.u64(..3000))),
+        }
+    }
+
+    /// Whether the client, the target's shim and a way between them are all there afterwards.
+    fn is_recoverable(&self) -> bool {
+        match self.fault {
+            Fault::Kill(Victim::Client | Victim::Server) => false,
+            Fault::Stop(Victim::Server) | Fault::Outage | Fault::Silence => self.lasts.is_some(),
+            _ => true,
+        }
+    }
+}
+
+/// How patient the client is.
+#[derive(Debug)]
+pub struct Limits {
+    pub lease: Duration,
+    pub reconnect_timeout: Duration,
+    /// The limit on each step of a start-up.
+    pub login: Duration,
+    /// The deadline of a job that ends by itself.
+    deadline: Duration,
+    pub grace: Duration,
+    /// Commands ignore SIGTERM, and so use up their grace.
+    stubborn: bool,
+}
+
+impl Limits {
+    fn new(strikes: &[Strike], route: Route, jobs: &[Job], rng: &mut Rng) -> Self {
+        let brief = Self {
+            lease: Duration::from_millis(1500),
+            reconnect_timeout: Duration::from_secs(2),
+            login: Duration::from_secs(3),
+            deadline: Duration::from_secs(3),
+            grace: Duration::from_millis(100),
+            stubborn: true,
+        };
+        let ample = Self {
+            lease: NEVER,
+            reconnect_timeout: AMPLE,
+            login: AMPLE,
+            deadline: AMPLE,
+            ..brief
+        };
+        // With a long lease, a silence is noticed only after 10 s, or ended by deadlines.
+        let has_cancel = jobs.iter().any(|job| job.task == Task::Cancel);
+        let is_long = rng.u8(..4) == 0;
+        if strikes.iter().all(|it| it.fault.spares_the_connection()) {
+            ample
+        } else if strikes.iter().all(Strike::is_recoverable) {
+            // The client waits for a result until the grace has passed.
+            Self {
+                lease: if is_long || route == Route::Local {
+                    NEVER
+                } else {
+                    brief.lease
+                },
+                login: Duration::from_secs(8),
+                grace: AMPLE,
+                stubborn: false,
+                ..ample
+            }
+        } else if is_long && !has_cancel {
+            Self {
+                lease: NEVER,
+                ..brief
+            }
+        } else {
+            brief
+        }
+    }
 }
 
 #[derive(Debug)]
 pub struct Trial {
-    pub fault: Fault,
+    pub strikes: Vec<Strike>,
+    pub phase: Phase,
+    pub client: Client,
     pub route: Route,
     pub identity: Identity,
     /// No shim is cached.
     pub cold: bool,
     pub shape: Shape,
     pub jobs: Vec<Job>,
-    pub lease: Duration,
-    /// The limit on each step of a start-up, and the deadline of a job that ends by itself.
-    pub patience: Duration,
-    /// The fault comes `delay` after the client reaches this phase, or as soon after as it can.
-    pub phase: Phase,
-    pub delay: Duration,
-    /// How long a stop or a stall lasts. `None` is until the client and the jobs have ended.
-    pub pause: Option<Duration>,
-    /// For the choices that are left until the fault is caused.
+    pub limits: Limits,
+    /// For the choices that are left until a fault is caused.
     pub rng: Rng,
 }
 
 impl Trial {
     pub fn new(seed: u64, number: usize) -> Self {
         let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ number as u64).fork();
-        let fault = Fault::ALL[number % Fault::ALL.len()];
-        let route = *rng.choice(routes(fault)).unwrap();
-        let identities = [
-            Identity::Root,
-            Identity::account(ACCOUNT),
-            Identity::Operator,
-        ];
-        let identities = match fault {
-            _ if fault.victim() == Some(Victim::Sudo) => &identities[..2],
-            // No limit on processes binds root.
-            Fault::NoProcesses(Side::Target) => &identities[1..],
-            _ => &identities,
-        };
-        let shapes = [
-            Shape::Sequence,
-            Shape::Sequence,
-            Shape::Together,
-            Shape::Chain,
-            Shape::Rollout,
-        ];
-        let shape = rng.choice(shapes).unwrap();
-        let jobs = (0..rng.usize(1..3) + usize::from(shape != Shape::Sequence)).map(|index| {
-            let largest = if fault == Fault::Split {
-                3000
-            } else {
-                rng.choice([1000, 300_000, 300_000, 3 << 20]).unwrap()
+        let first = Fault::ALL[number % Fault::ALL.len()];
+        let route = *rng.choice(routes(first)).unwrap();
+        let identity = rng.choice(identities(first)).unwrap();
+        let phase = *rng.choice(phases(first)).unwrap();
+        let delay = soon(if phase == Phase::Work { 600 } else { 60 }, &mut rng);
+        let mut strikes = vec![Strike::new(first, delay, &mut rng)];
+        if rng.u8(..3) > 0 {
+            let fits = |&second: &Fault| {
+                routes(second).contains(&route) && identities(second).contains(&identity)
             };
+            let second = rng.choice(Vec::from_iter(Fault::ALL.into_iter().filter(fits)));
+            // It falls in the first fault, or in the login that follows that.
+            let wait = strikes[0].lasts.filter(|_| rng.bool()).unwrap_or_default();
+            let delay = wait + soon(400, &mut rng);
+            strikes.push(Strike::new(second.unwrap(), delay, &mut rng));
+        }
+        let client = rng
+            .choice([Client::Library, Client::Library, Client::Bsupctl])
+            .unwrap();
+        let shape = *rng.choice(shapes(client)).unwrap();
+        let is_split = strikes.iter().any(|it| it.fault == Fault::Split);
+        let jobs = (0..rng.usize(1..3) + usize::from(shape != Shape::Sequence)).map(|index| {
+            let largest = rng.choice([1000, 300_000, 300_000, 3 << 20]).unwrap();
             Job {
-                task: task(shape, &mut rng),
+                task: *rng.choice(tasks(client, shape)).unwrap(),
                 tag: format!("{TAG}{number}{index}"),
-                size: rng.usize(100..largest),
+                size: rng.usize(100..if is_split { 3000 } else { largest }),
             }
         });
         let jobs: Vec<_> = jobs.collect();
-        let (lease, patience) = match fault.is_survivable() {
-            true => (NEVER, Duration::from_secs(30)),
-            // With a long lease, only deadlines can end a wait.
-            false if jobs.iter().all(|job| job.task != Task::Cancel) && rng.u8(..3) == 0 => {
-                (NEVER, Duration::from_secs(3))
-            }
-            false => (Duration::from_millis(1500), Duration::from_secs(3)),
-        };
-        let phase = *rng.choice(phases(fault)).unwrap();
-        let window = Duration::from_millis(if phase == Phase::Work { 600 } else { 60 });
-        let brief = fault == Fault::Stall || rng.bool();
         Self {
-            fault,
+            limits: Limits::new(&strikes, route, &jobs, &mut rng),
+            strikes,
+            phase,
+            client,
             route,
-            identity: rng.choice(identities).unwrap().clone(),
-            cold: rng.u8(..if fault == Fault::Split { 4 } else { 2 }) == 0,
+            identity,
+            cold: rng.u8(..if is_split { 4 } else { 2 }) == 0,
             shape,
             jobs,
-            lease,
-            patience,
-            phase,
-            delay: window.mul_f64(rng.f64().powi(3)),
-            pause: brief.then(|| Duration::from_millis(rng.u64(..3000))),
             rng,
         }
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = Fault> {
+        self.strikes.iter().map(|strike| strike.fault)
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults().any(|it| it == fault)
+    }
+
+    /// The client and the target stay up, and the network returns in time.
+    pub fn is_recoverable(&self) -> bool {
+        self.strikes.iter().all(Strike::is_recoverable)
     }
 
     pub fn deadline(&self, job: &Job) -> Duration {
         match job.task {
             Task::Overrun => SHORT_DEADLINE,
             Task::Cancel => NEVER,
-            Task::Copy(_) | Task::Put | Task::Get => self.patience,
+            Task::Copy(_) | Task::Put | Task::Get => self.limits.deadline,
         }
     }
+
+    /// What ends a job that waits for a cancel which may never come.
+    pub fn on_disconnect(&self, job: &Job) -> Option<OnDisconnect> {
+        let is_at_risk = job.task == Task::Cancel && self.route != Route::Local;
+        is_at_risk.then_some(OnDisconnect::StopAfter(self.limits.reconnect_timeout))
+    }
+
+    /// The longest that all the jobs can live, with nobody to stop them but the shim.
+    pub fn lifetime(&self) -> Duration {
+        let Limits {
+            lease,
+            reconnect_timeout,
+            grace,
+            ..
+        } = self.limits;
+        let each = self.jobs.iter().map(|job| match job.task {
+            Task::Cancel => lease.min(AMPLE) + reconnect_timeout + grace,
+            _ => self.deadline(job) + grace,
+        });
+        match (self.shape, self.client) {
+            (Shape::Chain, _) | (_, Client::Bsupctl) => each.sum(),
+            _ => each.max().unwrap(),
+        }
+    }
+
+    /// The words of a job that is a command. They start with its tag, so that its receipt shows that.
+    pub fn words(&self, job: &Job) -> Vec<String> {
+        let work = match job.task {
+            Task::Copy(code) => {
+                let print = format!(r#"head -c {PRINTED} "$2/new""#);
+                let save = r#"cat >"$2/part" && mv "$2/part" "$2/new""#;
+                format!("{save} && {print} && sleep 0.3 && {print} && exit {code}")
+            }
+            _ => r#"printf .; sleep "$0""#.into(),
+        };
+        let trap = if self.limits.stubborn {
+            "trap '' TERM;"
+        } else {
+            ""
+        };
+        let text = format!(": {}; {trap} {PROLOGUE} {work}", job.tag);
+        let [journal, folder] = [job.journal(), job.path("")].map(|it| it.display().to_string());
+        vec![
+            "/bin/sh".into(),
+            "-c".into(),
+            text,
+            job.tag.clone(),
+            journal,
+            folder,
+        ]
+    }
+}
+
+/// A time within `most_ms`, and most often near its start.
+fn soon(most_ms: u64, rng: &mut Rng) -> Duration {
+    Duration::from_millis(most_ms).mul_f64(rng.f64().powi(3))
 }
 
 fn routes(fault: Fault) -> &'static [Route] {
     match (fault, fault.victim()) {
         (_, Some(Victim::Ssh)) => &[Route::OpenSsh],
-        (Fault::Cut | Fault::Stall | Fault::Silence, _) | (_, Some(Victim::Sshd)) => {
-            &[Route::Ssh2, Route::OpenSsh]
-        }
+        (Fault::Cut | Fault::Outage | Fault::Stall | Fault::Silence, _)
+        | (_, Some(Victim::Sshd)) => &[Route::Ssh2, Route::OpenSsh],
         (Fault::Split, _) => &[Route::Ssh2, Route::OpenSsh, Route::Dribble],
         _ => &[Route::Local, Route::Ssh2, Route::Ssh2, Route::OpenSsh],
+    }
+}
+
+fn identities(fault: Fault) -> Vec<Identity> {
+    let all = [
+        Identity::Root,
+        Identity::account(ACCOUNT),
+        Identity::Operator,
+    ];
+    match fault {
+        _ if fault.victim() == Some(Victim::Sudo) => all[..2].into(),
+        // No limit on processes binds root.
+        Fault::NoProcesses(Side::Target) => all[1..].into(),
+        _ => all.into(),
     }
 }
 
@@ -222,25 +397,20 @@ fn phases(fault: Fault) -> &'static [Phase] {
     }
 }
 
-fn task(shape: Shape, rng: &mut Rng) -> Task {
-    let tasks: &[_] = match shape {
-        Shape::Sequence => &[
-            Task::Copy(7),
-            Task::Overrun,
-            Task::Cancel,
-            Task::Put,
-            Task::Put,
-            Task::Get,
-        ],
-        Shape::Together => &[Task::Copy(7), Task::Overrun, Task::Put, Task::Get],
-        Shape::Chain | Shape::Rollout => &[
-            Task::Copy(0),
-            Task::Copy(0),
-            Task::Copy(0),
-            Task::Put,
-            Task::Put,
-            Task::Overrun,
-        ],
-    };
-    *rng.choice(tasks).unwrap()
+fn shapes(client: Client) -> &'static [Shape] {
+    use Shape::{Chain, Rollout, Sequence, Together};
+    match client {
+        Client::Library => &[Sequence, Sequence, Together, Chain, Rollout],
+        Client::Bsupctl => &[Sequence, Chain],
+    }
+}
+
+fn tasks(client: Client, shape: Shape) -> &'static [Task] {
+    use Task::{Cancel, Copy, Get, Overrun, Put};
+    match (shape, client) {
+        (Shape::Sequence, Client::Library) => &[Copy(7), Copy(7), Overrun, Cancel, Put, Get],
+        (Shape::Sequence, Client::Bsupctl) => &[Copy(7), Copy(7), Overrun, Put],
+        (Shape::Together, _) => &[Copy(7), Overrun, Put, Get],
+        (Shape::Chain | Shape::Rollout, _) => &[Copy(0), Copy(0), Copy(0), Put, Put, Overrun],
+    }
 }

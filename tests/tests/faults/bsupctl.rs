@@ -1,0 +1,132 @@
+//! `bsupctl` as the client: a sequence is a `batch`, and a chain is `run --steps`.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Command;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use bsup_host::Identity;
+use bsup_tests::{PASSWORD, PATIENCE, stdout_of};
+use serde_json::{Value, json};
+
+use crate::client::{DRIBBLE, News};
+use crate::trial::{Phase, Route, Shape, Task, Trial};
+
+const REQUESTS: &str = "/tmp/requests";
+const PASSWORD_FILE: &str = "/tmp/password";
+
+/// What the shell says before it waits for the word to become `bsupctl`.
+const READY: &str = "ready";
+
+fn time(duration: Duration) -> String {
+    format!("{}ms", duration.as_millis())
+}
+
+pub fn run(trial: &Trial, destination: &str) -> Command {
+    write_requests(trial);
+    let mut command = Command::new("sh");
+    let text = format!(r#"echo {READY}; read go; exec bsupctl "$@" <{REQUESTS}"#);
+    command.args(["-c", &text, "sh"]);
+    match trial.shape {
+        Shape::Chain => command.args(["run", "--json", "--steps", "-"]),
+        _ => command.arg("batch"),
+    };
+    command.args(["-v", "--grace", &time(trial.limits.grace)]);
+    match trial.route {
+        Route::Local => command.arg("--local"),
+        Route::Ssh2 => command.args(["-w", destination, "--transport", "ssh2"]),
+        Route::OpenSsh => command.args(["-w", destination, "--transport", "openssh"]),
+        Route::Dribble => {
+            let wrapper = shlex::try_join(DRIBBLE).unwrap();
+            command.args([
+                "-w",
+                "target",
+                "--via",
+                &format!("env HOST={{host}} {wrapper}"),
+            ])
+        }
+    };
+    if trial.route != Route::Local {
+        command.args(["--lease", &time(trial.limits.lease)]);
+        command.args(["--connect-timeout", &time(trial.limits.login)]);
+        command.args(["--reconnect-timeout", &time(trial.limits.reconnect_timeout)]);
+    }
+    match &trial.identity {
+        Identity::Operator => &mut command,
+        Identity::Root => command.arg("--sudo"),
+        Identity::Account(name) => command.args(["--as", name]),
+    };
+    give_password(&mut command, trial);
+    command
+}
+
+/// Comes back to a chain, by nothing but its id in the history. `None` if that has no job.
+pub fn attach(trial: &Trial) -> Option<Command> {
+    let history = stdout_of(Command::new("bsupctl").args(["jobs", "--json"]));
+    let job: Value = serde_json::from_str(history.lines().next()?).unwrap();
+    let mut command = Command::new("bsupctl");
+    command.args(["attach", job["job"].as_str().unwrap(), "--json"]);
+    command.args([
+        "--lease",
+        &time(PATIENCE),
+        "--connect-timeout",
+        &time(PATIENCE),
+    ]);
+    give_password(&mut command, trial);
+    Some(command)
+}
+
+fn give_password(command: &mut Command, trial: &Trial) {
+    if trial.identity != Identity::Operator {
+        let mut private = File::options();
+        private.create(true).write(true).mode(0o600);
+        write!(private.open(PASSWORD_FILE).unwrap(), "{PASSWORD}").unwrap();
+        command.args(["--sudo-password-file", PASSWORD_FILE]);
+    }
+}
+
+fn write_requests(trial: &Trial) {
+    let mut file = File::create(REQUESTS).unwrap();
+    for (index, job) in trial.jobs.iter().enumerate() {
+        let mut request = json!({"id": index, "timeout": time(trial.deadline(job))});
+        if job.task == Task::Put {
+            let source = format!("/tmp/source-{index}");
+            fs::write(&source, job.content()).unwrap();
+            request["put"] = json!({"from": source, "to": job.path("file")});
+        } else {
+            request["argv"] = json!(trial.words(job));
+            request["leftovers"] = json!("kill");
+        }
+        if let Task::Copy(_) = job.task {
+            request["stdin_base64"] = json!(BASE64.encode(job.content()));
+        }
+        file.write_all(format!("{request}\n").as_bytes()).unwrap();
+    }
+}
+
+/// The news in a line of results or of the trace.
+pub fn hear(line: &str) -> Vec<News> {
+    if let Ok(result) = serde_json::from_str::<Value>(line) {
+        let ended = |result: &Value| {
+            let report = serde_json::from_value(result.clone()).unwrap();
+            Some(News::Ended(result["id"].as_u64()? as usize, report))
+        };
+        return match result["steps"].as_array() {
+            Some(steps) => steps.iter().filter_map(ended).collect(),
+            None => Vec::from_iter(ended(&result)),
+        };
+    }
+    // The trace shows a phase when it closes, which is when the next begins.
+    let closes = |span| line.contains(span) && line.contains("}: close");
+    let phase = match line {
+        READY => Phase::Connect,
+        _ if closes(" connect{") => Phase::Elevate,
+        _ if closes(" elevate{") => Phase::Place,
+        _ if line.contains("}: started shim") => Phase::Work,
+        _ => return Vec::new(),
+    };
+    vec![News::Reached(phase)]
+}
