@@ -42,6 +42,8 @@ tagged! {
         /// The nonce of the shim that had this controller's runs. That shim takes this connection
         /// over if it still lives. The controller sends nothing more until it is welcomed.
         4 resume: Option<Nonce>,
+        /// Counts the controller's connections, so that a late one can't take a newer one's place.
+        5 generation: u64,
     }
 }
 

@@ -91,16 +91,17 @@ fn data() -> impl Strategy<Value = &'static [u8]> {
 fn to_shim() -> impl Strategy<Value = ToShim<'static>> {
     prop_oneof![
         (
-            any::<(u16, Option<Nonce>)>(),
+            any::<(u16, Option<Nonce>, u32)>(),
             option::of(number()),
             number()
         )
             .prop_map(
-                |((version, resume), lease_ms, return_ms)| ToShim::Hello(Hello {
+                |((version, resume, count), lease_ms, return_ms)| ToShim::Hello(Hello {
                     version,
                     lease_ms,
                     return_ms,
-                    resume
+                    resume,
+                    generation: count.into()
                 })
             ),
         select(

@@ -20,7 +20,7 @@ struct AdmittedRun {
     run: Arc<Run>,
     request: Arc<Encoded>,
     started_at: Option<SystemTime>,
-    /// Bytes of output that the target no longer had for us.
+    /// Bytes of output that the target no longer had, and that we were owed.
     skipped: u64,
 }
 
@@ -97,8 +97,17 @@ impl AdmittedRuns {
                     _ => output.consumed += bytes.len() as u64,
                 }
             }
-            Event::Skipped(stream, count) => {
-                admitted.skipped += count;
+            Event::Skipped {
+                stream,
+                count,
+                at_first,
+            } => {
+                // Whoever comes to a run later can't expect the output that others have had. But a
+                // part of a file is never the file.
+                let request = &admitted.request;
+                if !(at_first && request.may_follow() && request.fields.action != Action::Get) {
+                    admitted.skipped += count;
+                }
                 admitted.run.state().outputs[stream as usize].lost += count;
             }
             Event::Held { unrecorded } => {
@@ -171,12 +180,11 @@ impl AdmittedRun {
         let [stdout_lost, stderr_lost] = state.outputs.each_ref().map(|output| output.lost);
         report.stdout_dropped = report.stdout_dropped.saturating_add(stdout_lost);
         report.stderr_dropped = report.stderr_dropped.saturating_add(stderr_lost);
-        // Whoever comes to a run later can't expect the output that others have had.
-        let latecomer = finished.followed && self.request.may_follow();
-        if report.ok() && !latecomer {
+        if report.ok() {
             report.error = verdict::lost_output(&self.request, finished, self.skipped);
         }
-        if !latecomer {
+        // Another request's input went to a run that we only followed.
+        if !(finished.followed && self.request.may_follow()) {
             let offered = state.input.offered.max(state.input.known_len);
             report.stdin_unread = Some(offered.saturating_sub(finished.input_read));
         }

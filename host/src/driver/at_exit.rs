@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
 use super::run::{Run, Stage};
-use crate::lock;
+use crate::lock::lock;
 
 /// How long after a cancel the process may be kept from exiting.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -9,7 +9,7 @@ use super::queue::Queue;
 use super::settings::HostSettings;
 use super::tasks::Wakeups;
 use crate::launch::{Connected, Greeting, Shims};
-use crate::lock;
+use crate::lock::lock;
 use crate::report::{ErrorKind, Failure, quoted};
 use crate::session::{Event, Session};
 use crate::time::later;

@@ -16,7 +16,7 @@ use super::run::Stage;
 use super::settings::HostSettings;
 use super::tasks::{Wakeups, spawn_thread, then_wake};
 use crate::launch::{Attempt, Begun, Launched, cancelled};
-use crate::lock;
+use crate::lock::lock;
 use crate::report::{ErrorKind, Failure};
 use crate::request::Identity;
 use crate::session::MARGIN;

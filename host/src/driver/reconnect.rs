@@ -13,6 +13,7 @@ use super::tasks::spawn_thread;
 use crate::launch::{Attempt, Launched};
 use crate::report::{ErrorKind, Failure};
 use crate::request::Identity;
+use crate::session::Progress;
 use crate::ssh::had_no_verdict;
 use crate::time::{jittered, later};
 use crate::transport::{Bell, Pipe};
@@ -26,6 +27,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// worked, so the first is far likelier, but the doubt is borne only this many times.
 const MOST_UNANSWERED: u32 = 3;
 
+/// A connection that has lasted this long was sound, even if its runs had nothing to say.
+const SETTLED: Duration = Duration::from_secs(3);
+
 pub(super) struct Reconnector<'a> {
     settings: &'a Arc<HostSettings>,
     identity: &'a Identity,
@@ -36,13 +40,19 @@ pub(super) struct Reconnector<'a> {
     outage: Option<Outage>,
     /// A login was turned down. Another would only repeat a rejected credential.
     pub(super) refusal: Option<Failure>,
-    /// When the last outage ended, and how many attempts it took. A connection that breaks again at
-    /// once goes on with the longer pauses.
-    recovered: Option<(Instant, u32)>,
+    recovery: Option<Recovery>,
+}
+
+/// The end of the last outage. If the new connection breaks before it has been of any use, that
+/// outage goes on, with its longer pauses and its timeout.
+struct Recovery {
+    outage: Outage,
+    at: Instant,
+    progress: Progress,
 }
 
 struct Outage {
-    /// When to give up. It is not set while the old pipe is only silent.
+    /// When to give up. It is not set while the first pipe is only silent, since its lease runs.
     give_up_at: Option<Instant>,
     attempts: u32,
     /// How many of those ended with no word from the server, once it had heard our credentials.
@@ -75,7 +85,7 @@ impl<'a> Reconnector<'a> {
             patience,
             outage: None,
             refusal: None,
-            recovered: None,
+            recovery: None,
         }
     }
 
@@ -95,11 +105,16 @@ impl<'a> Reconnector<'a> {
             self.outage = None;
             return broken.map_or(Ok(None), Err);
         }
-        if broken.is_none() && !connection.session.is_suspect(now) {
-            if connection.session.is_ready()
-                && let Some(outage) = self.outage.take()
-            {
-                self.recovered = Some((now, outage.attempts));
+        let progress = connection.session.progress();
+        let is_sound = broken.is_none() && !connection.session.is_suspect(now);
+        if is_sound && connection.session.is_ready() {
+            if let Some(mut outage) = self.outage.take() {
+                outage.attempt = None;
+                self.recovery = Some(Recovery {
+                    outage,
+                    at: now,
+                    progress,
+                });
             }
             return Ok(None);
         }
@@ -108,7 +123,7 @@ impl<'a> Reconnector<'a> {
         let mut outage = self
             .outage
             .take()
-            .unwrap_or_else(|| self.begin_outage(&cause, now));
+            .unwrap_or_else(|| self.begin_outage(&cause, progress, now));
         if broken.is_some() {
             connection
                 .take_pipe()
@@ -124,20 +139,22 @@ impl<'a> Reconnector<'a> {
             self.refusal = (!may_pass).then(|| failure.clone());
             outage.last_failure = Some(failure.clone());
         }
+        let refused = self.refusal.is_some();
+        if outage.give_up_at.is_some_and(|at| now >= at || refused) {
+            return Err(self.explain(cause, outage));
+        }
         if let Some(Ok(launched)) = result {
             connection
                 .take_pipe()
                 .into_iter()
                 .for_each(release_in_background);
             connection.attach(launched.pipe, launched.greeting);
+            outage.give_up_at.get_or_insert(later(now, return_within));
             self.outage = Some(outage);
             return Ok(Some(now));
         }
-        let refused = self.refusal.is_some();
-        if outage.give_up_at.is_some_and(|at| now >= at || refused) {
-            return Err(self.explain(cause, outage));
-        }
-        let may_try = |outage: &Outage| outage.attempt.is_none() && !refused;
+        // A sound connection is here only while it waits for its welcome.
+        let may_try = |outage: &Outage| outage.attempt.is_none() && !refused && !is_sound;
         if may_try(&outage) && now >= outage.next_attempt_at {
             outage.attempts += 1;
             outage.next_attempt_at = now + pause_after(outage.attempts);
@@ -163,7 +180,7 @@ impl<'a> Reconnector<'a> {
         }
     }
 
-    fn begin_outage(&self, cause: &Failure, now: Instant) -> Outage {
+    fn begin_outage(&mut self, cause: &Failure, progress: Progress, now: Instant) -> Outage {
         let (name, observer) = (
             self.settings.name.clone(),
             self.settings.on_reconnect.clone(),
@@ -174,18 +191,16 @@ impl<'a> Reconnector<'a> {
             tracing::info!(%cause, "reconnecting");
             observer.iter().for_each(|observer| observer(&cause));
         });
-        let recent = self
-            .recovered
-            .filter(|(at, _)| now < *at + Duration::from_millis(100));
-        let attempts = recent.map_or(0, |(_, attempts)| attempts);
-        Outage {
+        let was_no_use = |last: &Recovery| now < last.at + SETTLED && last.progress == progress;
+        let earlier = self.recovery.take().filter(was_no_use);
+        earlier.map(|last| last.outage).unwrap_or(Outage {
             give_up_at: None,
-            attempts,
+            attempts: 0,
             unanswered: 0,
-            next_attempt_at: recent.map_or(now, |_| now + pause_after(attempts)),
+            next_attempt_at: now,
             attempt: None,
             last_failure: None,
-        }
+        })
     }
 
     fn explain(&self, cause: Failure, outage: Outage) -> Failure {

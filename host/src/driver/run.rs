@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use super::streams::{InputBuffer, OutputBuffer, Reading};
 use super::tasks::Wakeups;
 use crate::launch::Connected;
-use crate::lock;
+use crate::lock::lock;
 use crate::report::{ErrorKind, Failure, Outcome, Report};
 use crate::session::{Ticket, Urgency};
 

@@ -13,7 +13,7 @@ use futures_lite::future::block_on;
 use super::handle::RunHandle;
 use super::streams::InputEnd;
 use super::tasks::spawn_thread;
-use crate::lock;
+use crate::lock::lock;
 use crate::report::{ErrorKind, Failure};
 use crate::request::invalid;
 

@@ -13,8 +13,12 @@ const EPERM: u16 = 1;
 const ENOENT: u16 = 2;
 const E2BIG: u16 = 7;
 const ENOEXEC: u16 = 8;
+const EAGAIN: u16 = 11;
+const ENOMEM: u16 = 12;
 const ENOTDIR: u16 = 20;
 const EISDIR: u16 = 21;
+const EMFILE: u16 = 24;
+const ETXTBSY: u16 = 26;
 const ENOSYS: u16 = 38;
 const ELOOP: u16 = 40;
 
@@ -22,7 +26,7 @@ pub(crate) const AFTER_FAILURE: &str =
     "not attempted, because the step before it was not ok; mend that step first";
 
 pub(super) const UNRECORDED: &str = "the target could not write this run's receipt, so its result can't \
-    be had later and its name does not stop a repeat; free some space in the account's home";
+    be had later and its name does not stop a repeat; check that the account's home is writable and has room";
 
 /// A time from the target, unless it is beyond any calendar.
 pub(crate) fn time_of(milliseconds: u64) -> Option<SystemTime> {
@@ -51,7 +55,7 @@ pub(super) fn lost_output(request: &Encoded, finished: &Finished, skipped: u64) 
     let cut = |index: usize| request.bounded_unasked[index] && finished.dropped[index] > 0;
     let reason = if skipped > 0 {
         format!(
-            "the command succeeded, and {skipped} bytes of its output were lost while the connection was down"
+            "the command succeeded, and {skipped} bytes of its output were no longer on the target"
         )
     } else if cut(0) || cut(1) {
         format!(
@@ -200,7 +204,7 @@ fn stopped(request: &Encoded, why: Stop, report: &mut Report) {
             (ErrorKind::ShimSignaled, None, message.into())
         }
         Stop::Lease | Stop::Disconnect => {
-            let message = "stopped, because it had been without a controller for as long as it was allowed; check the network, or let it go on for longer after a disconnect";
+            let message = "stopped, because it had been without a controller for as long as it was allowed; let it go on for longer after a disconnect";
             (ErrorKind::Lease, None, message.into())
         }
         Stop::Reboot => {
@@ -290,9 +294,10 @@ fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
                 request.first(Field::Root)
             ),
         ),
+        (Step::Account, EAGAIN) => (Account, format!("can't change account: {error}; {limits}")),
         (Step::Account, _) => (
             Account,
-            format!("can't change account: {error}; it needs root"),
+            format!("can't change account: {error}; it needs root, and ids that the target knows"),
         ),
         (Step::Directory, _) => (
             Start,
@@ -316,6 +321,14 @@ fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
             format!(
                 "can't execute {subject:?}: {error}; a script needs a #! line, and a program the target's CPU"
             ),
+        ),
+        (Step::Execute, EAGAIN | ENOMEM | EMFILE) => (
+            Execute,
+            format!("can't execute {subject:?}: {error}; {limits}"),
+        ),
+        (Step::Execute, ETXTBSY) => (
+            Execute,
+            format!("can't execute {subject:?}: {error}; close whatever has it open for writing"),
         ),
         (Step::Execute, _) => (
             Execute,

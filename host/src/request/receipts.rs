@@ -100,7 +100,7 @@ impl Follow {
 
 impl List {
     /// All that a target keeps is far less.
-    const MOST: Capture = Capture::limit(256 << 20);
+    const MOST: Capture = Capture::limit(96 << 20);
 
     pub(super) fn encode(&self, context: Context, encoded: &mut Encoded) -> Result<(), Failure> {
         encoded.fields.action = bsup::Action::List;

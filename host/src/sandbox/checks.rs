@@ -78,7 +78,8 @@ impl Checks<'_> {
             return Unfit::Refused(error.into_report().into());
         }
         let host = format!("{}: ", self.0.inside.name());
-        self.refuse(error.to_string().replacen(&host, "", 1))
+        let cause = error.into_report().error.map(|it| it.message);
+        self.refuse(cause.unwrap_or_default().replacen(&host, "", 1))
     }
 
     fn inspection(&self, inspecting: Child) -> Result<Inspection, Unfit> {

@@ -18,7 +18,7 @@ pub(super) struct Input {
     /// Whether `uncredited` is kept at all. With no reconnecting, nothing is sent twice.
     resends: bool,
     /// Offsets in the stream.
-    credited: u64,
+    pub(super) credited: u64,
     sent: u64,
     given: u64,
     pub(super) complete: bool,

@@ -10,6 +10,10 @@ use crate::time::later;
 /// since TCP may take far longer to notice that a network has come back.
 const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(10);
 
+/// When a result is nearly overdue, one missed heartbeat is enough, so that a login has this long.
+const LAST_CHANCE: Duration = Duration::from_secs(4);
+const ONE_MISSED_HEARTBEAT: Duration = Duration::from_millis(3500);
+
 /// How late a heartbeat may be before a request is no longer risked without a ping.
 const HEARTBEAT_SLACK: Duration = Duration::from_secs(1);
 
@@ -79,9 +83,12 @@ impl Liveness {
         now > later(self.heard_at + HEARTBEAT_SLACK, self.interval())
     }
 
-    pub(super) fn suspect_at(&self) -> Instant {
-        let silence = self.lease.map_or(Duration::MAX, |_| SUSPICIOUS_SILENCE);
-        later(self.heard_at.max(self.busy_since), silence)
+    /// When silence calls for another login, given when the first result is overdue.
+    pub(super) fn suspect_at(&self, due: Instant) -> Instant {
+        let since = self.heard_at.max(self.busy_since);
+        let left = due.saturating_duration_since(since + LAST_CHANCE);
+        let silence = left.clamp(ONE_MISSED_HEARTBEAT, SUSPICIOUS_SILENCE);
+        later(since, self.lease.map_or(Duration::MAX, |_| silence))
     }
 
     fn lease_ends(&self) -> Instant {
@@ -98,10 +105,10 @@ impl Liveness {
     }
 
     /// When silence will next mean something.
-    pub(super) fn next_timer(&self, busy: bool, now: Instant) -> Instant {
-        let sooner = match busy {
-            true => Some(self.suspect_at()).filter(|&at| at > now),
-            false => self.pinged_at.map(|at| at + MARGIN),
+    pub(super) fn next_timer(&self, suspect_at: Option<Instant>, now: Instant) -> Instant {
+        let sooner = match suspect_at {
+            Some(_) => suspect_at.filter(|&at| at > now),
+            None => self.pinged_at.map(|at| at + MARGIN),
         };
         sooner.into_iter().fold(self.lease_ends(), Instant::min)
     }

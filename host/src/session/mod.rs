@@ -44,7 +44,12 @@ pub(crate) enum Event<'a> {
     },
     Output(Stream, &'a [u8]),
     /// This many bytes of a stream were not kept for us.
-    Skipped(Stream, u64),
+    Skipped {
+        stream: Stream,
+        count: u64,
+        /// They may have been written before we first asked.
+        at_first: bool,
+    },
     /// Its last event.
     Finished(Finished),
     /// No result came by its deadline and grace. Nobody waits for it any longer.
@@ -58,6 +63,9 @@ pub(crate) enum Delivery {
     /// It may have reached this shim, or a later one.
     MayHaveReached(ShimId),
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Progress(u64, u64);
 
 type Events<'a> = &'a mut dyn FnMut(Ticket, Event);
 
@@ -73,6 +81,10 @@ pub(crate) struct Session {
     phase: Phase,
     /// The nonce of the shim that has our runs.
     shim: Nonce,
+    /// How many connections it has had.
+    generation: u64,
+    /// How many results have arrived.
+    finished: u64,
     /// How long we try to come back after losing a connection.
     return_within: Duration,
     out: Outgoing,
@@ -95,6 +107,8 @@ impl Session {
         Self {
             phase: Phase::Disconnected,
             shim: Nonce::default(),
+            generation: 0,
+            finished: 0,
             return_within,
             out: Outgoing::default(),
             decoder: Decoder::default(),
@@ -116,11 +130,13 @@ impl Session {
             None => (self.phase, self.shim) = (Phase::Ready, nonce),
         }
         self.liveness.hear(now);
+        self.generation += 1;
         let hello = Hello {
             version: bsup::VERSION,
             lease_ms: self.liveness.lease().map(milliseconds),
             return_ms: milliseconds(self.return_within),
             resume,
+            generation: self.generation,
         };
         self.out.push_raw(&nonce);
         self.out.push(Slot::default(), &ToShim::Hello(hello));
@@ -176,7 +192,18 @@ impl Session {
 
     /// Whether results are awaited from a connection that has been quiet for suspiciously long.
     pub(crate) fn is_suspect(&self, now: Instant) -> bool {
-        self.is_busy() && now >= self.liveness.suspect_at()
+        self.suspect_at().is_some_and(|at| now >= at)
+    }
+
+    fn suspect_at(&self) -> Option<Instant> {
+        let first_due = self.runs().filter_map(SentRun::due).min();
+        first_due.map(|due| self.liveness.suspect_at(due))
+    }
+
+    /// A mark that changes whenever a run is seen to get further.
+    pub(crate) fn progress(&self) -> Progress {
+        let sums = self.runs().map(SentRun::progress);
+        Progress(self.finished, sums.fold(0, u64::wrapping_add))
     }
 
     /// A slot that a request can be risked in now. After a missed heartbeat, a ping goes first.
@@ -340,6 +367,7 @@ impl Session {
     ) -> Result<(), Malformed> {
         let run = self.runs.get_mut(slot.index()).and_then(Option::take);
         let run = run.ok_or(Malformed)?;
+        self.finished += 1;
         for follower in self.runs_mut().filter(|next| next.follows == Some(slot)) {
             follower.take_turn(finished.ok(), now);
         }
@@ -354,15 +382,11 @@ impl Session {
     /// When [`transmit`](Self::transmit) or [`tick`](Self::tick) next has something to do, or the
     /// connection becomes suspect.
     pub(crate) fn next_timer(&self, now: Instant) -> Instant {
-        let busy = self.is_busy();
+        let silence = self.liveness.next_timer(self.suspect_at(), now);
         let connection = match self.phase {
             Phase::Disconnected => None,
-            Phase::AwaitingWelcome(_) => Some(self.liveness.next_timer(busy, now)),
-            Phase::Ready => Some(
-                self.liveness
-                    .next_timer(busy, now)
-                    .min(self.liveness.heartbeat_at()),
-            ),
+            Phase::AwaitingWelcome(_) => Some(silence),
+            Phase::Ready => Some(silence.min(self.liveness.heartbeat_at())),
         };
         let timers = self.runs().filter_map(SentRun::due);
         let timers = timers.chain(self.release_at).chain(connection);

@@ -222,6 +222,12 @@ impl SentRun {
         }
     }
 
+    /// A sum that grows whenever the run is seen to get further.
+    pub(super) fn progress(&self) -> u64 {
+        let received = self.outputs.iter().map(|output| output.received);
+        received.sum::<u64>() + self.input.credited + u64::from(self.started)
+    }
+
     pub(super) fn place_in_chain(&self) -> u64 {
         self.depth
     }
@@ -295,7 +301,7 @@ impl SentRun {
     pub(super) fn send_data(&mut self, out: &mut Outgoing) {
         let text = &self.request.text[self.text_sent..];
         // Without its text, a request that was cancelled on its way can't start.
-        if !text.is_empty() && self.cancel.is_none() {
+        if !text.is_empty() && (self.cancel.is_none() || self.started) {
             let part = &text[..text.len().min(TURN)];
             out.push(self.slot, &ToShim::Text(part));
             self.text_sent += part.len();
@@ -334,9 +340,14 @@ impl SentRun {
                 let output = &mut self.outputs[stream as usize];
                 let gap = offset.checked_sub(output.received);
                 let gap = gap.filter(|_| offset < 1 << 62).ok_or(Malformed)?;
+                let at_first = output.received == 0 && self.first_sent_to.is_none();
                 output.received = offset;
                 output.consumed += gap;
-                Event::Skipped(stream, gap)
+                Event::Skipped {
+                    stream,
+                    count: gap,
+                    at_first,
+                }
             }
             _ => return Err(Malformed),
         }))

@@ -8,7 +8,7 @@ use secrecy::SecretString;
 
 use super::deadline::Deadline;
 use super::failures::no_password;
-use crate::lock;
+use crate::lock::lock;
 
 pub(super) type Prompt = dyn Fn(&str) -> Option<SecretString> + Send + Sync;
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use std::time::{Duration, SystemTime};
 
-use bsup_host::{Capture, Command, Error, ErrorKind, Job, Outcome, Receipt, Report};
+use bsup_host::{Capture, Command, Error, ErrorKind, Job, Outcome, Receipt, Report, Timeout};
 use bsup_tests::{Direction, Fault, Process, SHARED, Target, on_pairs, wait_until};
 use rustix::mount::MountFlags;
 use rustix::process::Signal;
@@ -24,6 +24,7 @@ on_pairs!([stub_openssh_operator] [real_ssh2_account_password]:
     a_receipt_holds_no_input_variable_or_received_output,
     a_full_disk_stops_no_command_and_repeats_none,
     a_damaged_or_foreign_receipt_does_no_harm,
+    a_get_that_is_asked_for_again_never_gives_part_of_the_file,
     a_restart_of_the_host_cuts_a_run_short,
     old_and_excess_receipts_are_pruned,
 );
@@ -190,6 +191,20 @@ fn a_detached_command_never_waits_for_its_output(target: &Target) {
         (report.stdout.len(), report.stdout_dropped),
         (16 * MIB, 50_000_004 - 16 * MIB as u64)
     );
+}
+
+fn a_get_that_is_asked_for_again_never_gives_part_of_the_file(target: &Target) {
+    output(&target.sh("head -c 20000000 /dev/zero >file"));
+    let copy = PathBuf::from(SHARED).join("copy");
+    let fetch = || {
+        let mut get = target.as_identity(target.host.get(format!("{SHARED}/file"), Timeout::NONE));
+        report_of(get.save_as(&copy).job(&named("fetch")))
+    };
+    assert!(fetch().ok());
+    fs::remove_file(&copy).unwrap();
+    close(target);
+    assert!(!fetch().ok());
+    assert!(!copy.exists());
 }
 
 fn a_receipt_holds_no_input_variable_or_received_output(target: &Target) {

@@ -28,6 +28,7 @@ on_pairs!([stub_openssh_operator] [real_ssh2_account_password]:
     the_controller_gives_up_in_time_and_can_ask_later,
     a_request_that_never_arrived_can_be_proved_not_to_have_run,
     a_slow_link_is_not_a_lost_one,
+    a_brief_run_on_a_dead_connection_gets_a_new_one_in_time,
 );
 on_pairs!([stub_openssh_root_password] [real_ssh2_root_password]: a_login_that_is_refused_is_not_tried_again);
 on_pairs!([] [real_ssh2_operator real_openssh_root]: a_gibibyte_passes_both_ways_through_twenty_cuts);
@@ -254,6 +255,13 @@ fn a_slow_link_is_not_a_lost_one(target: &Target) {
     let started = Instant::now();
     assert_eq!(output(command.grace(Duration::ZERO)).len(), 800_000);
     assert!(started.elapsed() > deadline + MARGIN);
+}
+
+fn a_brief_run_on_a_dead_connection_gets_a_new_one_in_time(target: &Target) {
+    target.connect();
+    target.relay().cause(Fault::Stall);
+    let mut command = target.sh_within(Duration::from_secs(3), "echo once");
+    assert_eq!(output(command.grace(Duration::ZERO)), "once\n");
 }
 
 fn a_login_that_is_refused_is_not_tried_again(target: &Target) {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::lock;
+use crate::lock::lock;
 
 /// A server may be upgraded, so what we learnt about it does not hold for ever.
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);

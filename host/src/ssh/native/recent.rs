@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use crate::lock::lock;
 
 /// Long enough that a fleet asks seldom, and short enough that a person does not notice.
 const LIFETIME: Duration = Duration::from_secs(5);

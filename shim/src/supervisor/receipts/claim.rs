@@ -32,10 +32,11 @@ impl Store {
     pub fn claim(&mut self, id: RunId, request: &Request) -> Claim {
         self.vouch();
         let sent_elsewhere = request.first_sent_to.filter(|&shim| shim != self.shim);
+        let may_have_run = request.digest.is_some() || sent_elsewhere.is_some();
         match self.try_claim(id, request, sent_elsewhere) {
             Ok(claim) => claim,
             // On a disk that has become read-only, an earlier receipt still counts.
-            Err(_) if !matches!(self.look(id).entry, Entry::Empty) => Claim::Taken,
+            Err(_) if may_have_run && !matches!(self.look(id).entry, Entry::Empty) => Claim::Taken,
             Err(_) if sent_elsewhere.is_some() => Claim::Doubtful,
             Err(_) => {
                 self.stop_vouching();

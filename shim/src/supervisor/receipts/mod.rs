@@ -119,8 +119,11 @@ impl Store {
         self.open(false);
         match self.open_file(&mut receipts_name(id), OFlags::RDONLY) {
             Ok(file) => look_in(&file, id.number),
-            Err(_) => Sighting {
-                entry: Entry::Empty,
+            Err(errno) => Sighting {
+                entry: match errno {
+                    Errno::NOENT => Entry::Empty,
+                    _ => Entry::Unreadable,
+                },
                 is_live: false,
             },
         }

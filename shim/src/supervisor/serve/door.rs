@@ -22,7 +22,13 @@ const MESSAGE_WAIT_MS: u64 = 500;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-pub struct Door(OwnedFd);
+/// How long the door is left alone when there is no descriptor for a visitor.
+const REST_MS: u64 = 100;
+
+pub struct Door {
+    socket: OwnedFd,
+    pub rests_until: Instant,
+}
 
 /// What another shim wants.
 pub enum Visit {
@@ -41,17 +47,22 @@ impl Door {
     pub fn open(shim: ShimId) -> Result<Self> {
         let socket = new_socket()?;
         rustix::net::bind(&socket, &address(shim)?)?;
-        rustix::net::listen(&socket, 256).map(|()| Self(socket))
+        rustix::net::listen(&socket, 256)?;
+        Ok(Self {
+            socket,
+            rests_until: Instant::now(),
+        })
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 
     /// Takes one visit. A handover must show `nonce`, which only our controller knows.
     #[inline(never)]
-    pub fn answer(&self, nonce: Nonce) -> Option<Visit> {
-        let visitor = rustix::net::accept_with(&self.0, FLAGS)
+    pub fn answer(&mut self, nonce: Nonce) -> Option<Visit> {
+        let visitor = rustix::net::accept_with(&self.socket, FLAGS)
+            .inspect_err(|_| self.rests_until = Instant::now().plus_ms(REST_MS))
             .ok()
             .filter(is_our_account)?;
         wait_for(

@@ -138,7 +138,7 @@ impl Server {
     fn wait(&mut self) -> bool {
         let now = Instant::now();
         let (mut heard, mut visited) = (false, false);
-        for (wakeup, events) in self.poll_set().wait(self.next_timer(now)) {
+        for (wakeup, events) in self.poll_set(now).wait(self.next_timer(now)) {
             match wakeup {
                 Wakeup::Controller => heard = true,
                 Wakeup::Door => visited = true,
@@ -169,7 +169,7 @@ impl Server {
     }
 
     #[inline(never)]
-    fn poll_set(&self) -> PollSet<'_, Wakeup, { 5 + 4 * MAX_RUNS }> {
+    fn poll_set(&self, now: Instant) -> PollSet<'_, Wakeup, { 5 + 4 * MAX_RUNS }> {
         let mut set = PollSet::new();
         set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signals);
         if self.controller.listening {
@@ -178,7 +178,7 @@ impl Server {
         if !self.services.outbox.is_empty() {
             set.add(stdout(), PollFlags::OUT, Wakeup::Outbox);
         }
-        if let Some(door) = &self.door {
+        if let Some(door) = self.door.as_ref().filter(|door| now >= door.rests_until) {
             set.add(door.socket(), PollFlags::IN, Wakeup::Door);
         }
         if let Some(socket) = self.services.audit.as_ref().and_then(Audit::blocked_socket) {
@@ -208,6 +208,7 @@ impl Server {
                 .then(|| controller.heartbeat_at(!self.slots.is_empty())),
             // Output that was held for the controller is let go then.
             Some(controller.awaited_until()).filter(|&until| until > now),
+            (self.door.as_ref().map(|door| door.rests_until)).filter(|&until| until > now),
             Some(self.slots.due(outbox, controller, now)),
         ];
         timers
@@ -307,25 +308,36 @@ impl Server {
     /// Gives our connection to `shim`, and exits when that is done with it. Returns if it has gone.
     #[inline(never)]
     fn hand_over(&mut self, shim: ShimId, hello: &Hello) {
-        let Ok(socket) = door::offer_connection(shim, hello) else {
-            return;
-        };
-        if self.wait_for_byte(&socket) {
-            self.door = None;
-            self.services.pool.dismiss();
-            self.wait_for_byte(&socket);
-            self.dismiss_workers();
-            sys::exit(0);
+        // A shim that was just exiting drops one visit, and is not there for the next.
+        for _ in 0..2 {
+            match door::offer_connection(shim, hello) {
+                Ok(socket) if self.wait_for_byte(&socket) => {
+                    self.door = None;
+                    self.services.pool.dismiss();
+                    self.wait_for_byte(&socket);
+                    self.dismiss_workers();
+                    sys::exit(0);
+                }
+                Ok(_) | Err(Errno::AGAIN | Errno::PIPE | Errno::CONNRESET) => {}
+                Err(_) => return,
+            }
         }
+        // It lives, and only it can feed its runs. The controller will try again.
+        sys::exit(1);
     }
 
-    /// Returns false if the socket is closed instead. A signal to end is obeyed meanwhile.
+    /// Returns false if the socket is closed instead. A signal to end is obeyed meanwhile, and so is
+    /// the end of a connection that is still ours.
     fn wait_for_byte(&self, socket: &OwnedFd) -> bool {
         loop {
-            let mut set = PollSet::<Wakeup, 2>::new();
+            let mut set = PollSet::<Wakeup, 3>::new();
             set.add(socket.as_fd(), PollFlags::IN, Wakeup::Door);
             set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signals);
+            if self.door.is_some() {
+                set.add(stdin(), PollFlags::RDHUP, Wakeup::Controller);
+            }
             match set.wait(Instant::NEVER).first() {
+                Some((Wakeup::Controller, _)) => sys::exit(0),
                 Some((Wakeup::Door, _)) => {
                     return !packets::receive(socket.as_fd(), &mut [0]).bytes.is_empty();
                 }
@@ -337,8 +349,10 @@ impl Server {
 
     #[inline(never)]
     fn answer_door(&mut self) {
-        match self.door.as_ref().and_then(|door| door.answer(self.nonce)) {
+        let generation = self.controller.hello.map_or(0, |hello| hello.generation);
+        match self.door.as_mut().and_then(|door| door.answer(self.nonce)) {
             None => {}
+            Some(Visit::Handover { hello, .. }) if hello.generation < generation => {}
             Some(Visit::Watch { id, cancel }) => self.slots.watch(id, cancel),
             Some(Visit::Handover {
                 hello,

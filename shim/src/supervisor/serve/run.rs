@@ -143,8 +143,9 @@ impl Run {
 
     /// Whether a later shim could give the controller all that this one could.
     pub fn is_saved(&mut self) -> bool {
+        let is_unsent = self.outputs.iter().all(|it| it.cursor.sent == 0);
         let mut backlogs = self.outputs.iter_mut().filter_map(Output::backlog);
-        self.request.repeatable
+        self.request.repeatable && is_unsent
             || self.request.id.is_some() && !self.unrecorded && backlogs.all(|it| it.is_saved())
     }
 

@@ -161,20 +161,16 @@ impl Slots {
                     .for_each(|run| run.end_unstarted(refusal));
             }
             (ToShim::Release, _) => self.release(slot, store)?,
-            (
-                message,
-                Some(Occupant {
-                    work: Work::Run(run),
-                    ..
-                }),
-            ) => run.receive(message)?,
-            (
-                message,
-                Some(Occupant {
-                    work: Work::Follower(follower),
-                    ..
-                }),
-            ) => follower.receive(message),
+            (message, Some(occupant)) => match &mut occupant.work {
+                Work::Run(run) => run.receive(message)?,
+                Work::Follower(follower) => {
+                    follower.receive(message);
+                    // A cancel ends it, perhaps just ahead of a request that comes after it.
+                    if let Some(ok) = follower.was_ok() {
+                        self.was_ok[slot.index()] = ok;
+                    }
+                }
+            },
             // It has crossed its run's final frame.
             (_, None) => {}
         }
