@@ -77,7 +77,7 @@ impl Case {
         };
         match self.feature {
             Feature::Stdout | Feature::Arguments => &mut command,
-            Feature::Stdin => command.input(self.data.clone()),
+            Feature::Stdin => command.input_shared(self.data.clone()),
             Feature::Tail => command.stdout(Capture::tail(16)),
             Feature::Pty => command.pty(Pty::InputAndOutput),
             Feature::MaxProcs => command.max_procs(10),

@@ -71,7 +71,7 @@ fn on_request_a_deadline_kills_a_setsid_descendant_on_arm64() {
         assert_ne!(late.stdout, b"", "the descendant never started");
         assert_eq!(printed("pidof sleep"), "");
 
-        // The filter's system call numbers differ with the CPU.
+        // An emulator of single programs can't show that a tree is counted and killed.
         let mut forker = sh(
             "for _ in 1 2 3 4; do sleep 1000 & done; wait",
             Timeout::NONE,
