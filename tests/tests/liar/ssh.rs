@@ -59,6 +59,18 @@ fn a_flood_through_sshd_does_not_pile_up_in_the_transport() {
     });
 }
 
+#[test]
+#[ignore = "needs tests/run"]
+fn an_ssh_that_never_tells_its_version_holds_up_no_host() {
+    Rig::real().run(|world| {
+        let server = world.sshd().start();
+        let text = r#"[ "$1" != -V ] || exec sleep 1000; exec /usr/bin/ssh "$@""#;
+        world.write("/usr/local/bin/ssh", format!("#!/bin/sh\n{text}\n"), 0o755);
+        let host = over_ssh(Transport::OpenSsh, &server.destination());
+        assert!(run(host).ok());
+    });
+}
+
 /// Runs a command on `host` by libssh2: `liar` is the server that tells `lie`, and `inner` is behind it.
 fn against_a_server(lie: &str, host: &str) -> Report {
     let mut python = Command::new("/usr/bin/python3");

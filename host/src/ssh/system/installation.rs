@@ -2,8 +2,12 @@
 
 #[cfg(feature = "ssh2")]
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+/// How long ssh may take to answer. Every host of a client waits for the answer.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(in crate::ssh) struct Installation {
@@ -12,11 +16,27 @@ pub(in crate::ssh) struct Installation {
     program: OnceLock<Option<PathBuf>>,
 }
 
+/// What ssh prints when given `arguments`, which must fit in a pipe. `None` if it does not end in time.
+fn ask(arguments: &[&str]) -> Option<Output> {
+    let mut ssh = Command::new("ssh");
+    ssh.args(arguments).stdin(Stdio::null());
+    ssh.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let (mut child, started) = (ssh.spawn().ok()?, Instant::now());
+    while child.try_wait().ok()?.is_none() {
+        if started.elapsed() > PATIENCE {
+            let _ = child.kill().and_then(|()| child.wait());
+            return None;
+        }
+        std::thread::sleep(Duration::from_micros(200) + started.elapsed() / 16);
+    }
+    child.wait_with_output().ok()
+}
+
 impl Installation {
     /// OpenSSH's major and minor version, if `ssh -V` tells them.
     pub(super) fn version(&self) -> Option<(u32, u32)> {
         *self.version.get_or_init(|| {
-            let said = Command::new("ssh").arg("-V").output().ok()?.stderr;
+            let said = ask(&["-V"])?.stderr;
             let digits = str::from_utf8(&said).ok()?.split_once("OpenSSH_")?.1;
             let mut numbers = digits.split(|c: char| !c.is_ascii_digit());
             let mut number = || numbers.next()?.parse().ok();
@@ -48,9 +68,8 @@ impl Installation {
         // Asking takes a process, which the distribution's own ssh can be spared.
         let elsewhere = self.program().filter(|path| *path != "/usr/bin/ssh");
         let asked = elsewhere.and_then(|_| {
-            let mut ssh = Command::new("ssh");
-            let said = ssh.args(["-G", "-F", "/dev/null", "localhost"]).output();
-            let said = String::from_utf8(said.ok()?.stdout).ok()?;
+            let said = ask(&["-G", "-F", "/dev/null", "localhost"])?;
+            let said = String::from_utf8(said.stdout).ok()?;
             let files = said.split_once("\nglobalknownhostsfile ")?.1;
             Some(files.split_once("/ssh_known_hosts")?.0.into())
         });
