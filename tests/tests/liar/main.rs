@@ -3,7 +3,10 @@
 //! Beyond what each test asserts, [`mock::contained`] holds every lie to bounded time and memory,
 //! to the chosen folder, and away from other hosts.
 
+mod lateness;
+mod listings;
 mod mock;
+mod reconnecting;
 mod ssh;
 
 use std::fs;
@@ -222,28 +225,6 @@ fn a_slow_drip_puts_off_no_start_up() {
 }
 
 #[test]
-fn a_slow_drip_puts_off_no_deadline() {
-    in_a_world(|_| {
-        let lie = mid_run(|liar, slot| drip(&liar.out, &output(slot, Stream::Stdout)));
-        assert_eq!(verdict(&against(lie, run)), NEVER_ANSWERED);
-    });
-}
-
-#[test]
-fn a_slow_drip_puts_off_no_cancel() {
-    in_a_world(|_| {
-        let lie = mid_run(|liar, slot| drip(&liar.out, &output(slot, Stream::Stdout)));
-        let report = against(lie, |host| {
-            let mut child = host.command("true", Timeout::NONE).spawn();
-            child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-            child.kill();
-            child.wait().unwrap_or_else(Error::into_report)
-        });
-        assert_eq!(verdict(&report), NEVER_ANSWERED);
-    });
-}
-
-#[test]
 fn silence_ends_a_run_with_no_deadline_at_the_lease() {
     in_a_world(|_| {
         let ask =
@@ -342,9 +323,14 @@ fn absurd_figures_and_names_stay_data() {
     });
 }
 
-fn get(host: Host) -> Report {
+fn fetch(host: Host) -> Command {
     let mut get = host.get("../../tmp/planted", Timeout::after(DEADLINE));
-    report_of(get.grace(Duration::ZERO).save_as(format!("{CHOSEN}/copy")))
+    get.grace(Duration::ZERO).save_as(format!("{CHOSEN}/copy"));
+    get
+}
+
+fn get(host: Host) -> Report {
+    report_of(&mut fetch(host))
 }
 
 fn chosen_files() -> Vec<(String, u32)> {

@@ -2,12 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bsup::{Cpu, Decoder, Ending, Finished, Kind, Nonce, Sentinel, Slot, ToController};
+use bsup::{
+    Cpu, Decoder, Ending, Finished, Kind, Nonce, Piece, Sentinel, Slot, ToController, ToShim,
+};
 use bsup_host::{Host, Report, Timeout};
 use bsup_tests::stdout_of;
 
@@ -23,12 +28,14 @@ const MOST_KIB: usize = 48 * 1024;
 /// The only folder that the controller is told to write in.
 pub const CHOSEN: &str = "/opt/chosen";
 
-/// Joins its standard streams to three FIFOs, and ends when the liar closes the first.
-const WRAPPER: &str = "cd /run/liar; echo >>calls; exec 3<&0
-cat <&3 >in & reader=$!; cat err >&2 & cat out; kill $reader; wait";
+/// Joins its standard streams to three FIFOs in a new folder, which it lists in `calls`. It ends when
+/// the liar closes `out`.
+const WRAPPER: &str = "cd /run/liar; mkdir $$; cd $$; mkfifo in out err; echo $$ >>../calls
+exec 3<&0; cat <&3 >in & reader=$!; cat err >&2 & cat out; kill $reader; wait";
 
 pub struct Liar {
     input: BufReader<File>,
+    decoder: Decoder,
     pub out: File,
     pub err: File,
     /// What begins a marker of this start-up.
@@ -36,33 +43,66 @@ pub struct Liar {
 }
 
 impl Liar {
-    fn answer() -> io::Result<Self> {
-        let mut input = BufReader::new(File::open("/run/liar/in")?);
+    fn answer(folder: &Path) -> io::Result<Self> {
+        let mut input = BufReader::new(File::open(folder.join("in"))?);
         let (out, err) = (
-            File::create("/run/liar/out")?,
-            File::create("/run/liar/err")?,
+            File::create(folder.join("out"))?,
+            File::create(folder.join("err"))?,
         );
         let mut line = String::new();
         input.read_line(&mut line)?;
-        let marker = format!("bsup:{}:", line.split('\'').nth(1).unwrap());
+        let token = line
+            .split('\'')
+            .nth(1)
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
         Ok(Self {
+            marker: format!("bsup:{token}:"),
             input,
+            decoder: Decoder::default(),
             out,
             err,
-            marker,
         })
+    }
+
+    /// Acts as a shim until the controller has said hello.
+    pub fn greet(&mut self) -> io::Result<()> {
+        self.out.write_all(&sentinel())?;
+        self.input.read_exact(&mut Nonce::default())?;
+        self.read_until(Kind::Hello).map(drop)
     }
 
     /// Acts as a shim until a request has arrived, and returns that request's slot.
     pub fn accept(&mut self) -> io::Result<Slot> {
-        self.out.write_all(&sentinel())?;
-        self.input.read_exact(&mut Nonce::default())?;
-        let (mut decoder, mut byte) = (Decoder::default(), [0]);
+        self.greet()?;
+        self.read_until(Kind::Open)
+    }
+
+    /// As [`accept`](Self::accept), for a controller that has come back.
+    pub fn welcome(&mut self) -> io::Result<Slot> {
+        self.greet()?;
+        self.send(Slot::default(), &ToController::Welcome { resumed: true })?;
+        self.read_until(Kind::Open)
+    }
+
+    /// Reads frames up to one of this kind, and returns its slot.
+    pub fn read_until(&mut self, kind: Kind) -> io::Result<Slot> {
+        self.find(|piece| (piece.kind == kind).then_some(piece.slot))
+    }
+
+    /// Reads frames up to the next credit for output, and returns its offset.
+    pub fn next_credit(&mut self) -> io::Result<u64> {
+        self.find(|piece| match ToShim::decode(piece) {
+            Ok(ToShim::Credit(_, offset)) => Some(offset),
+            _ => None,
+        })
+    }
+
+    fn find<T>(&mut self, pick: impl Fn(Piece) -> Option<T>) -> io::Result<T> {
+        let mut byte = [0];
         loop {
             self.input.read_exact(&mut byte)?;
-            match decoder.next(&mut &byte[..]).unwrap() {
-                Some(piece) if piece.kind == Kind::Open => return Ok(piece.slot),
-                _ => {}
+            if let Some(found) = self.decoder.next(&mut &byte[..]).unwrap().and_then(&pick) {
+                return Ok(found);
             }
         }
     }
@@ -120,17 +160,67 @@ pub fn against(
     lie: impl FnOnce(&mut Liar) -> io::Result<()> + Send,
     ask: impl FnOnce(Host) -> Report,
 ) -> Report {
-    stdout_of(Command::new("sh").args(["-c", "cd /run/liar; rm -f *; mkfifo in out err"]));
-    let report = thread::scope(|scope| {
-        // Most lies end with a write that fails.
-        scope.spawn(|| lie(&mut Liar::answer().unwrap()));
-        let host = Host::via(["sh", "-c", WRAPPER])
-            .named("liar")
-            .reconnect_timeout(Duration::ZERO);
-        contained(|| ask(host))
-    });
-    assert_eq!(fs::read("/run/liar/calls").unwrap(), b"\n", "{report:?}");
+    let lie = Mutex::new(Some(lie));
+    let once = |_, liar: &mut Liar| {
+        let lie = lie.lock().unwrap().take();
+        lie.map_or(Ok(()), |lie| lie(liar))
+    };
+    let (report, calls) = against_each(once, |host| ask(host.reconnect_timeout(Duration::ZERO)));
+    assert_eq!(calls, 1, "{report:?}");
     report
+}
+
+/// Lets `ask` use a host that tells `lie` on each connection, given the number of that from 0.
+/// Also returns how many connections there were.
+pub fn against_each(
+    lie: impl Fn(usize, &mut Liar) -> io::Result<()> + Sync,
+    ask: impl FnOnce(Host) -> Report,
+) -> (Report, usize) {
+    stdout_of(Command::new("sh").args(["-c", "cd /run/liar; rm -rf *; : >calls"]));
+    let (done, lie) = (AtomicBool::new(false), &lie);
+    let report = thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut liars = Vec::new();
+            while !done.load(Ordering::Relaxed) {
+                for (number, folder) in calls().into_iter().enumerate().skip(liars.len()) {
+                    // Most lies end with a write that fails.
+                    liars.push(scope.spawn(move || lie(number, &mut Liar::answer(&folder)?)));
+                }
+                thread::sleep(Duration::from_millis(5));
+            }
+            while !liars.iter().all(|liar| liar.is_finished()) {
+                calls().iter().for_each(|folder| release_fifos(folder));
+                thread::sleep(Duration::from_millis(5));
+            }
+        });
+        let host = Host::via(["sh", "-c", WRAPPER]).named("liar");
+        then_set(&done, || contained(|| ask(host)))
+    });
+    (report, calls().len())
+}
+
+/// The folder of each connection so far.
+fn calls() -> Vec<PathBuf> {
+    let listed = fs::read_to_string("/run/liar/calls").unwrap();
+    let folder = |name| Path::new("/run/liar").join(name);
+    listed.lines().map(folder).collect()
+}
+
+/// Wakes whoever waits to open a FIFO whose other end was killed first.
+fn release_fifos(folder: &Path) {
+    for name in ["in", "out", "err"] {
+        let _ = File::options()
+            .read(true)
+            .write(true)
+            .open(folder.join(name));
+    }
+}
+
+/// Sets `done` after `work`, even if that panics.
+fn then_set<T>(done: &AtomicBool, work: impl FnOnce() -> T) -> T {
+    let result = catch_unwind(AssertUnwindSafe(work));
+    done.store(true, Ordering::Relaxed);
+    result.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Fails if `work` takes long, takes much memory, strays from its folder or disturbs another host.
@@ -139,9 +229,7 @@ pub fn contained(work: impl FnOnce() -> Report) -> Report {
     let (report, took) = thread::scope(|scope| {
         scope.spawn(|| bystand(&done));
         let start = Instant::now();
-        let report = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-        done.store(true, Ordering::Relaxed);
-        (report.unwrap(), start.elapsed())
+        (then_set(&done, work), start.elapsed())
     });
     assert!(took < LONGEST, "it took {took:?}");
     // The kernel's count is approximate, and can fall a little.
