@@ -20,22 +20,25 @@ pub fn saved(bytes: &[u8]) -> PathBuf {
     path
 }
 
-/// The chosen hosts' names, each of which must be safe as a file's name and as a word for ssh.
+/// The chosen hosts' names. Each host must give a safe name for a file and a safe word for ssh.
 pub fn names(selection: &Selection) -> Option<BTreeSet<String>> {
     let targets = selection
         .targets()
         .inspect_err(|error| assert_inert(&error.to_string()));
     let names = targets.ok()?.into_iter().map(|target| {
-        for word in [&target.name, &target.destination.to_string()] {
-            assert_inert(word);
-            assert!(!word.starts_with('-') && !word.contains(' '), "{word:?}");
+        let (word, file) = (target.destination.to_string(), target.file_name());
+        for text in [&target.name, &word, &file] {
+            assert_inert(text);
         }
-        let name = target.name;
+        assert!(!word.starts_with('-') && !word.contains(' '), "{word:?}");
         assert!(
-            !name.contains('/') && !["", ".", ".."].contains(&&*name),
-            "{name:?}"
+            !file.contains('/') && !["", ".", ".."].contains(&&*file),
+            "{file:?}"
         );
-        name
+        if let Err(error) = target.variables() {
+            assert_inert(&error.to_string());
+        }
+        target.name
     });
     Some(names.collect())
 }

@@ -1,4 +1,5 @@
-//! The codec, in both directions: the split changes nothing, and a message has one encoding.
+//! The codec, in both directions: the split changes nothing, and a message survives being encoded
+//! again.
 #![no_main]
 
 use bsup::{Decoder, Kind, Piece, Sentinel, Slot, ToController, ToShim, fields, header};
@@ -11,7 +12,7 @@ fn decode(stream: &[u8], split: usize) -> (Vec<(Kind, Slot, Vec<u8>)>, bool) {
             let Ok(piece) = piece else {
                 return (pieces, false);
             };
-            assert_one_encoding(piece);
+            assert_round_trip(piece);
             let data = [Kind::Text, Kind::Stdin, Kind::Stdout, Kind::Stderr].contains(&piece.kind);
             match pieces.last_mut() {
                 Some((kind, slot, bytes)) if data && (*kind, *slot) == (piece.kind, piece.slot) => {
@@ -25,15 +26,23 @@ fn decode(stream: &[u8], split: usize) -> (Vec<(Kind, Slot, Vec<u8>)>, bool) {
     (pieces, true)
 }
 
-fn assert_one_encoding(piece: Piece) {
-    let expected = header(piece.kind, piece.slot, piece.payload.len());
-    let same =
-        &mut |header, payload: &[u8]| assert_eq!((header, payload), (expected, piece.payload));
-    if let Ok(message) = ToShim::decode(piece) {
-        message.encode(piece.slot, same);
+/// The bytes may differ, since a number may be padded and a default may be spelled out.
+fn assert_round_trip(piece: Piece) {
+    let header_of = |payload: &[u8]| header(piece.kind, piece.slot, payload.len());
+    if let Ok(message) = ToShim::decode(piece)
+        // This stands for a request that was not understood, and keeps only one tag of it.
+        && !matches!(message, ToShim::OpenUnknown(_))
+    {
+        message.encode(piece.slot, &mut |header, payload| {
+            let again = ToShim::decode(Piece { payload, ..piece });
+            assert_eq!((header, again), (header_of(payload), Ok(message)));
+        });
     }
     if let Ok(message) = ToController::decode(piece) {
-        message.encode(piece.slot, same);
+        message.encode(piece.slot, &mut |header, payload| {
+            let again = ToController::decode(Piece { payload, ..piece });
+            assert_eq!((header, again.as_ref()), (header_of(payload), Ok(&message)));
+        });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Ansible inventories, in INI, YAML and JSON.
 #![no_main]
 
-use bsup_fuzz::{assert_folds, assert_inert, saved};
+use bsup_fuzz::{assert_inert, names, saved};
 use bsup_host::targets::{Inventory, Selection};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -15,6 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert_inert(&error.to_string());
         }
     }
-    assert_folds(&selection);
+    // A folded list of an inventory's names may select them only with that inventory.
+    names(&selection);
     selection.notes().iter().for_each(|note| assert_inert(note));
 });
