@@ -12,6 +12,10 @@ const SECOND_SHIM: Nonce = [2; 16];
 
 /// What the session sent, with data by its length.
 #[derive(Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "tests match on the frame in place"
+)]
 enum Sent {
     Text(usize),
     Stdin(Vec<u8>),

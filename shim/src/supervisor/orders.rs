@@ -43,6 +43,7 @@ impl<Fd> RunFiles<Fd> {
 }
 
 /// From the server.
+#[expect(clippy::large_enum_variant, reason = "there is no allocator")]
 pub enum Order {
     /// Start a run. It comes with [`RunFiles`].
     Start(Request),
@@ -58,6 +59,7 @@ pub enum Order {
 }
 
 /// From a keeper, or from the guard that outlived it.
+#[expect(clippy::large_enum_variant, reason = "there is no allocator")]
 pub enum Notice {
     /// The command has ended, and has left descendants.
     Draining,

@@ -92,9 +92,9 @@ fn rsyslog_has_a_line_for_the_start_and_end_of_each_elevated_run(target: &Target
             "{pair:?}"
         );
     }
-    let continued = lines.iter().filter(|line| line.starts_with("continued "));
+    let mut continued = lines.iter().filter(|line| line.starts_with("continued "));
     assert!(
-        continued.last().unwrap().ends_with(r#"x" "hidden""#),
+        continued.next_back().unwrap().ends_with(r#"x" "hidden""#),
         "{log}"
     );
     assert!(!log.contains("secret"), "{log}");

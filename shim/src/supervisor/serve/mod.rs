@@ -281,10 +281,10 @@ impl Server {
             (message, _) => {
                 self.slots
                     .receive(slot, message, &mut self.services.store, &self.controller)?;
-                if let (ToShim::Open(_), true) = (message, self.closing) {
-                    if let Some(run) = self.slots.run(slot) {
-                        run.end_unstarted(bsup::Ending::Skipped);
-                    }
+                if let (ToShim::Open(_), true) = (message, self.closing)
+                    && let Some(run) = self.slots.run(slot)
+                {
+                    run.end_unstarted(bsup::Ending::Skipped);
                 }
             }
         }
@@ -351,29 +351,30 @@ impl Server {
     fn answer_door(&mut self) {
         let generation = self.controller.hello.map_or(0, |hello| hello.generation);
         match self.door.as_mut().and_then(|door| door.answer(self.nonce)) {
-            None => {}
-            Some(Visit::Handover { hello, .. }) if hello.generation < generation => {}
             Some(Visit::Watch { id, cancel }) => self.slots.watch(id, cancel),
             Some(Visit::Handover {
                 hello,
                 streams,
                 messenger,
-            }) => {
-                // The old connection is closed here, so nothing that was still on its way can start.
-                if packets::send(messenger.as_fd(), b".", &[]).is_ok() && streams.install().is_ok()
-                {
-                    self.controller = Controller::new(Some(hello), Some(messenger));
-                    (self.decoder, self.closing_announced) = Default::default();
-                    self.leave_at = Instant::NEVER;
-                    self.slots.detach_all();
-                    self.services.store.vouch();
-                    self.services.outbox.start_over();
-                    self.services
-                        .outbox
-                        .push(Slot::default(), &ToController::Welcome { resumed: true });
-                }
-            }
+            }) if hello.generation >= generation => self.take_over(hello, streams, messenger),
+            _ => {}
         }
+    }
+
+    /// The old connection is closed here, so nothing that was still on its way can start.
+    fn take_over(&mut self, hello: Hello, streams: Streams<OwnedFd>, messenger: OwnedFd) {
+        if packets::send(messenger.as_fd(), b".", &[]).is_err() || streams.install().is_err() {
+            return;
+        }
+        self.controller = Controller::new(Some(hello), Some(messenger));
+        (self.decoder, self.closing_announced) = Default::default();
+        self.leave_at = Instant::NEVER;
+        self.slots.detach_all();
+        self.services.store.vouch();
+        self.services.outbox.start_over();
+        self.services
+            .outbox
+            .push(Slot::default(), &ToController::Welcome { resumed: true });
     }
 
     /// The connection has ended. Results that will not be asked for again still try to get through.

@@ -1,11 +1,12 @@
 //! The server's view of one run: its request, its streams and its result.
 
-use bsup::{
-    Ending, Field, Finished, Malformed, Request, Slot, Step, Stop, Stream, ToController, ToShim,
-};
+mod frames;
+mod record;
+mod start;
+
+use bsup::{Ending, Finished, Malformed, Request, Slot, Step, Stop, Stream, ToShim};
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{MemfdFlags, SeekFrom, memfd_create, seek};
-use rustix::io::Errno;
 
 use super::Services;
 use super::attendance::Attendance;
@@ -16,12 +17,11 @@ use super::input::Input;
 use super::outbox::Outbox;
 use super::output::Output;
 use super::workers::{Pool, Worker};
-use crate::failure::{During, Failure, failed};
+use crate::failure::failed;
 use crate::files;
-use crate::orders::{Notice, Order, RunFiles};
-use crate::receipts::{OpenReceipt, Store};
-use crate::request_text::RequestText;
-use crate::sys::{Instant, Streams, wall_clock_ms};
+use crate::orders::{Notice, Order};
+use crate::receipts::OpenReceipt;
+use crate::sys::Instant;
 
 /// Only runs in the lowest slots get large pipes. The controller fills those first.
 const SLOTS_WITH_LARGE_PIPES: usize = 2;
@@ -139,14 +139,6 @@ impl Run {
 
     pub fn is_reported(&self) -> bool {
         self.told.finished
-    }
-
-    /// Whether a later shim could give the controller all that this one could.
-    pub fn is_saved(&mut self) -> bool {
-        let is_unsent = self.outputs.iter().all(|it| it.cursor.sent == 0);
-        let mut backlogs = self.outputs.iter_mut().filter_map(Output::backlog);
-        self.request.repeatable && is_unsent
-            || self.request.id.is_some() && !self.unrecorded && backlogs.all(|it| it.is_saved())
     }
 
     fn tell(&self, order: &Order) {
@@ -277,98 +269,6 @@ impl Run {
         }
     }
 
-    /// Checks the text, now that it is whole, and names the run in its receipt.
-    #[inline(never)]
-    fn accept_text(&mut self, services: &mut Services) -> Result<(), Ending> {
-        let file = self
-            .text
-            .as_ref()
-            .ok_or(failed((Step::Request, Errno::BADF)))?;
-        let text = RequestText::read(&self.request, file, &mut services.text).map_err(failed)?;
-        if let Some(tag) = text.unknown_tag() {
-            return Err(Ending::Failed(Step::UnknownField, tag.into()));
-        }
-        if let Some(open) = &mut self.receipt {
-            let string = |field| text.first(field).unwrap_or_default().to_bytes();
-            let _ = open.receipt.job.extend_from_slice(string(Field::Job));
-            let _ = open.receipt.label.extend_from_slice(string(Field::Label));
-        }
-        self.phase = Phase::Waiting;
-        if !self.is_ready() {
-            self.record(&mut services.store);
-        }
-        Ok(())
-    }
-
-    fn record(&mut self, store: &mut Store) {
-        self.unrecorded |= self
-            .receipt
-            .as_ref()
-            .is_some_and(|open| !store.update(open));
-    }
-
-    fn audit(&self, services: &mut Services, ending: Option<Ending>) {
-        if let (Some(audit), Some(file)) = (&mut services.audit, &self.text)
-            && let Ok(text) = RequestText::read(&self.request, file, &mut services.text)
-        {
-            audit.log(&self.request, text, ending);
-        }
-    }
-
-    /// Returns the command's ends of stdin, of stdout and, unless that is merged, of stderr.
-    #[inline(never)]
-    fn open_streams(&mut self) -> rustix::io::Result<(OwnedFd, OwnedFd, Option<OwnedFd>)> {
-        let Request {
-            merge,
-            pty_output,
-            terminal_rows,
-            terminal_columns,
-            ..
-        } = self.request;
-        let stdin = self.input.open()?;
-        // Stderr shares the terminal of stdin, which the keeper then makes the controlling one.
-        let shared = self.input.terminal().filter(|_| pty_output);
-        let stdout = self.outputs[0].open(shared.filter(|_| merge))?;
-        let stderr = (!merge).then(|| self.outputs[1].open(shared)).transpose()?;
-        for terminal in stderr.iter().chain([&stdout]).filter(|_| pty_output) {
-            crate::terminal::set_size(terminal, terminal_rows, terminal_columns)?;
-        }
-        Ok((stdin, stdout, stderr))
-    }
-
-    #[inline(never)]
-    fn start(&mut self, services: &mut Services) -> Result<(), Failure> {
-        let (stdin, stdout, stderr) = self.open_streams().during(Step::Streams)?;
-        // The receipt and the log must say so before it can be true.
-        self.started_at_ms = Some(wall_clock_ms());
-        if let Some(open) = &mut self.receipt {
-            open.receipt.started_at_ms = self.started_at_ms;
-        }
-        self.record(&mut services.store);
-        self.audit(services, None);
-        let files = RunFiles {
-            text: self
-                .text
-                .as_ref()
-                .ok_or((Step::Request, Errno::BADF))?
-                .as_fd(),
-            streams: Streams {
-                stdin: stdin.as_fd(),
-                stdout: stdout.as_fd(),
-                stderr: stderr.as_ref().unwrap_or(&stdout).as_fd(),
-            },
-            stdin_writer: self.input.writer(),
-        };
-        let started = Instant::now();
-        let worker = services
-            .pool
-            .start(&self.request, files)
-            .during(Step::Fork)?;
-        self.phase = Phase::Running(worker, started);
-        self.text.take_if(|_| services.audit.is_none());
-        Ok(())
-    }
-
     fn read_outputs(&mut self, services: &mut Services, presence: Presence) {
         for (index, why) in [Stop::Stdout, Stop::Stderr].into_iter().enumerate() {
             let output = &mut self.outputs[index];
@@ -427,95 +327,6 @@ impl Run {
         }
         result.unrecorded = self.unrecorded;
         (self.phase, self.text) = (Phase::Concluded(result), None);
-    }
-
-    /// Keeps the output on the disk for as long as anybody but a present controller may want it.
-    pub fn save(&mut self, store: &mut Store, controller_is_away: bool) {
-        let Some(id) = self.request.id.filter(|_| !self.unrecorded) else {
-            return;
-        };
-        let wanted = controller_is_away || self.attendance.keeps_output(&self.request);
-        for (&stream, output) in Stream::ALL.iter().zip(&mut self.outputs) {
-            match output.backlog() {
-                Some(backlog) if wanted => backlog.save(store, id, stream),
-                Some(backlog) if self.receipt.is_some() => backlog.unsave(store, id, stream),
-                _ => {}
-            }
-            if self.request.detached {
-                output.acknowledge(output.length());
-            }
-        }
-        if wanted && self.was_ok().is_some() {
-            self.receipt = None;
-        }
-    }
-
-    /// The controller has the result, and all of the output.
-    pub fn release(&mut self, store: &Store) {
-        if let Some(id) = self
-            .request
-            .id
-            .filter(|_| !self.attendance.keeps_output(&self.request))
-        {
-            for (&stream, output) in Stream::ALL.iter().zip(&mut self.outputs) {
-                output
-                    .backlog()
-                    .into_iter()
-                    .for_each(|backlog| backlog.unsave(store, id, stream));
-            }
-        }
-    }
-
-    /// The next frame about the run as a whole that the controller is owed, if it is due by `now`.
-    fn next_notice(&self, now: Instant) -> Option<ToController<'static>> {
-        let (has_started, result) = match &self.phase {
-            Phase::Running(worker, started) => (
-                now >= started.plus_ms(ANNOUNCE_MS) && worker.has_launched(),
-                None,
-            ),
-            Phase::Concluded(result) => (
-                !matches!(result.ending, Ending::Failed(..)) && result.wall_us > 0,
-                Some(result),
-            ),
-            Phase::Arriving(_) | Phase::Waiting | Phase::Emptying(_) => (false, None),
-        };
-        let is_held = match self.phase {
-            Phase::Waiting => self.input.complete && !self.is_ready(),
-            _ => has_started && (self.input.complete || result.is_some()),
-        };
-        let is_sent = self.request.detached || self.outputs.iter().all(Output::is_sent);
-        if has_started && !self.told.started && (result.is_none() || self.request.detached) {
-            self.started_at_ms.map(ToController::Started)
-        } else if self.request.detached && is_held && !self.told.held {
-            Some(ToController::Held {
-                unrecorded: self.unrecorded,
-            })
-        } else {
-            result
-                .filter(|_| is_sent && !self.told.finished)
-                .cloned()
-                .map(ToController::Finished)
-        }
-    }
-
-    #[inline(never)]
-    fn send(&mut self, outbox: &mut Outbox, now: Instant) {
-        self.input.send_credit(self.slot, outbox);
-        if !self.request.detached {
-            self.outputs
-                .iter_mut()
-                .for_each(|output| output.send(self.slot, outbox));
-        }
-        while let Some(notice) = self
-            .next_notice(now)
-            .filter(|notice| outbox.push(self.slot, notice))
-        {
-            match notice {
-                ToController::Started(_) => self.told.started = true,
-                ToController::Held { .. } => self.told.held = true,
-                _ => self.told.finished = true,
-            }
-        }
     }
 
     /// When [`advance`](Self::advance) is next needed, if no descriptor says so sooner.
