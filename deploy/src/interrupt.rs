@@ -1,4 +1,5 @@
-//! Ctrl-C and SIGTERM: the first stops the runs, the second skips their grace, the third leaves.
+//! Ctrl-C and SIGTERM: the first stops the runs, the second skips their grace and any cleanup
+//! steps, the third leaves.
 //!
 //! A hang-up lets go of the runs that can go on without us, and stops the rest.
 
@@ -27,11 +28,26 @@ pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Res
     watch_saying(STOPPING, canceller, wake)
 }
 
+/// [`watch`], for work with cleanup steps. Only the second signal fires `of_cleanup`.
+pub fn watch_with_cleanup(canceller: &Canceller, of_cleanup: &Canceller) -> Result<()> {
+    let of_cleanup = of_cleanup.clone();
+    watch_signals(STOPPING, canceller, || (), move || of_cleanup.kill())
+}
+
 /// [`watch`], with other words for the first signal.
 pub fn watch_saying(
     words: &'static str,
     canceller: &Canceller,
     wake: impl FnOnce() + Send + 'static,
+) -> Result<()> {
+    watch_signals(words, canceller, wake, || ())
+}
+
+fn watch_signals(
+    words: &'static str,
+    canceller: &Canceller,
+    after_first: impl FnOnce() + Send + 'static,
+    at_second: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
     let failed = |error| Error::Local(format!("can't watch for Ctrl-C: {error}"));
     let watched = [SIGINT, SIGTERM]
@@ -47,10 +63,11 @@ pub fn watch_saying(
             announce(words);
             canceller.cancel();
         }
-        wake();
+        after_first();
         // Both the shell and the kernel send a terminal's hang-up, so a repeat asks for nothing.
         let mut signals = signals.filter(|&signal| signal != SIGHUP);
         signals.next();
+        at_second();
         canceller.kill();
         signals.next();
         std::process::exit(EXIT_CODE.into());

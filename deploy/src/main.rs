@@ -3,6 +3,7 @@
 mod commands;
 mod descriptors;
 mod error;
+mod examples;
 mod flags;
 mod history;
 mod input;
@@ -12,6 +13,7 @@ mod request;
 mod secrets;
 mod show;
 mod spool;
+mod steps;
 mod trace;
 
 use std::process::ExitCode;
@@ -35,34 +37,48 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Run a program, shell text or a list of steps on each target
+    #[command(after_help = examples::RUN)]
     Run(Box<commands::run::Run>),
     /// Read JSON requests from stdin and write a JSON result for each
+    #[command(after_help = examples::BATCH)]
     Batch(commands::batch::Batch),
     /// Replace a file on each target, atomically
+    #[command(after_help = examples::PUT)]
     Put(commands::files::Put),
     /// Fetch a file from each target
+    #[command(after_help = examples::GET)]
     Get(commands::files::Get),
     /// Follow an earlier job's output, and give its results; Ctrl-C leaves it running
+    #[command(after_help = examples::ATTACH)]
     Attach(commands::attach::JobFlags),
     /// Stop an earlier job, and wait until it has ended
+    #[command(after_help = examples::CANCEL)]
     Cancel(commands::attach::JobFlags),
     /// List this account's jobs, or those that the targets have receipts of
+    #[command(after_help = examples::JOBS)]
     Jobs(commands::jobs::Jobs),
     /// Place, install or remove the shim
+    #[command(after_help = examples::PUSH)]
     Push(commands::push::Push),
     /// Show which hosts the target flags choose
+    #[command(after_help = examples::HOSTS)]
     Hosts(commands::hosts::Hosts),
     /// Summarise results that --json saved
+    #[command(after_help = examples::REPORT)]
     Report(commands::report::Report),
     /// Check each target step by step, and say how to mend what fails
+    #[command(after_help = examples::DOCTOR)]
     Doctor(commands::doctor::Doctor),
     /// Run untrusted code in a locked-down container, and print the evidence
+    #[command(after_help = examples::SANDBOX)]
     Sandbox(commands::sandbox::Sandbox),
     /// Run an untrusted program within limits, with SafeRun's flags and exit codes
     Saferun(commands::saferun::Saferun),
     /// Print a completion script for a shell
+    #[command(after_help = examples::COMPLETIONS)]
     Completions(commands::generate::Completions),
     /// Write the man pages
+    #[command(after_help = examples::MAN)]
     Man(commands::generate::Man),
 }
 

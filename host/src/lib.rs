@@ -65,6 +65,7 @@ mod lock;
 mod report;
 pub mod request;
 pub mod sandbox;
+mod script;
 mod session;
 pub mod ssh;
 pub mod targets;
@@ -90,6 +91,7 @@ pub use report::{
 pub use request::{
     Capture, Identity, Job, Leftovers, OnDisconnect, OutputStream, Pty, Request, Timeout,
 };
+pub use script::Script;
 pub use secrecy::SecretString;
 
 use lock::lock;

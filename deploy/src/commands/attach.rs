@@ -20,9 +20,6 @@ use crate::interrupt;
 use crate::show::{Invocation, Presenter, ShowFlags};
 
 #[derive(Args)]
-#[command(
-    after_help = "Without targets, the job's hosts, routes and identities come from this account's history."
-)]
 pub struct JobFlags {
     /// The job's id or name
     #[arg(value_parser = Job::named)]
@@ -97,6 +94,7 @@ impl JobFlags {
                 Some(recorded) => route::as_in_results(target, &recorded.route),
                 None => self.targets.route_of(target, &self.transport),
             },
+            fanout: plan.fanout.get(),
             fleet: &fleet,
             canceller: &canceller,
         };

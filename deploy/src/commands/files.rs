@@ -9,13 +9,15 @@ use bsup_host::request::{self, Action};
 use bsup_host::targets::file_name;
 use clap::Args;
 
-use super::fleet::FleetFlags;
+use super::fleet::{FleetFlags, JobOptions};
 use crate::error::{Error, Result};
 use crate::flags::options::{IdentityFlags, PutFlags};
+use crate::flags::release::TemplateFlags;
 use crate::flags::units;
 use crate::input::{Input, Readers, stdin};
 use crate::request::Step;
 use crate::show::outdir;
+use crate::steps::Steps;
 
 #[derive(Args)]
 struct CopyFlags {
@@ -37,6 +39,7 @@ impl CopyFlags {
 }
 
 #[derive(Args)]
+#[command(mut_arg("var", |var| var.requires("template")))]
 pub struct Put {
     /// The file on this machine; - is stdin
     #[arg(value_name = "LOCAL", value_parser = stdin::or_file())]
@@ -48,6 +51,8 @@ pub struct Put {
     #[command(flatten)]
     put: PutFlags,
     #[command(flatten)]
+    templates: TemplateFlags,
+    #[command(flatten)]
     copy: CopyFlags,
 }
 
@@ -55,6 +60,11 @@ impl Put {
     pub fn run(self) -> Result<u8> {
         let fleet = &self.copy.fleet;
         let targets = fleet.targets.select()?;
+        if self.templates.template {
+            let request = self.copy.step(self.put.put_at(&self.remote), None)?.request;
+            let steps = Steps::of_put(request, self.from, &self.templates);
+            return steps.perform(fleet, &targets, JobOptions::default());
+        }
         let put = self.put.put(&self.from, &self.remote)?;
         let input = Input::open(&self.from, Readers::Hosts(targets.len()))?;
         let step = self.copy.step(put, Some(input))?;

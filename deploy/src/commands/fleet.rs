@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 
 use bsup_host::fleet::{Event, Fleet, Plan, Saved, Tally, Work, check_detachable};
 use bsup_host::request::Action;
-use bsup_host::targets::{Target, fold};
-use bsup_host::{Canceller, Host, Identity, Job, Report};
+use bsup_host::targets::Target;
+use bsup_host::{Canceller, Host, Identity, Job, Report, Request};
 use clap::Args;
 
 use crate::error::{Error, Result, note};
@@ -16,16 +16,24 @@ use crate::flags::{retry, route};
 use crate::history::{Header, HostEntry, Recorder, StepEntry};
 use crate::interrupt;
 use crate::request::Step;
+use crate::show::confirm::Terminal;
+use crate::show::stages::{self, Describe};
 use crate::show::{Console, Invocation, Presenter, ShowFlags};
 
 /// What kind of job an invocation is.
 #[derive(Default)]
-pub struct JobOptions {
+pub struct JobOptions<'a> {
     /// With none, it gets a new id.
     pub name: Option<Job>,
     pub detach: bool,
     /// Its last step is a health check, which only the controller can see to.
     pub has_check: bool,
+    /// It has steps that leave no receipt on their host.
+    pub needs_controller: bool,
+    /// The other hosts that its steps run on.
+    pub elsewhere: Vec<Target>,
+    /// For `--dry-run`, where each host has steps of its own.
+    pub describe: Option<Describe<'a>>,
 }
 
 #[derive(Args)]
@@ -61,7 +69,7 @@ impl FleetFlags {
 
     fn ask(&self, unseen: &[(Target, Saved)], options: &JobOptions) -> Result<Vec<Report>> {
         let targets: Vec<_> = unseen.iter().map(|(target, _)| target.clone()).collect();
-        self.check_routes(&targets)?;
+        self.check_routes(&targets, &[])?;
         let plan = Plan {
             fanout: self.pace.plan(targets.len()).fanout,
             ..Plan::default()
@@ -91,10 +99,21 @@ impl FleetFlags {
         Ok(self.connector.get_or_init(|| connector))
     }
 
-    fn check_routes(&self, targets: &[Target]) -> Result<()> {
+    /// A host that a step names. It is for the `work` that is being performed.
+    pub fn host(&self, target: &Target) -> Host {
+        self.connector
+            .get()
+            .expect("work is made after the connector")
+            .host(target)
+    }
+
+    fn check_routes(&self, targets: &[Target], elsewhere: &[Target]) -> Result<()> {
+        let is_other = |other: &&Target| !targets.iter().take(1).any(|it| it == *other);
+        let all = targets.iter().chain(elsewhere.iter().filter(is_other));
+        let remote = Vec::from_iter(all.filter(|it| !is_local(it)).cloned());
         let transport = self.transport();
-        transport.check_used(targets)?;
-        transport.check_reaches(targets)?;
+        transport.check_used(&remote)?;
+        transport.check_reaches(&remote)?;
         self.targets.check_retried_routes(targets, &transport)
     }
 
@@ -118,23 +137,31 @@ impl FleetFlags {
         steps: Vec<&Step>,
         work: impl Fn(&Host) -> Work,
     ) -> Result<u8> {
-        self.check_routes(targets)?;
+        self.check_routes(targets, &options.elsewhere)?;
         if !steps.is_empty() {
             let uses_sudo = |step: &&Step| step.request.identity != Identity::Operator;
-            self.check_passwords(targets, steps.iter().any(uses_sudo))?;
+            let remote = options.elsewhere.iter().find(|it| !is_local(it));
+            self.check_passwords(
+                remote.map_or(targets, std::slice::from_ref),
+                steps.iter().any(uses_sudo),
+            )?;
         }
         let plan = self.pace.plan(targets.len());
         if self.pace.dry_run {
-            return Console::stdout()
-                .write(self.stages(plan, targets))
-                .map(|()| 0);
+            return stages::print(plan, targets, options.describe, self.show.json).map(|()| 0);
         }
+        let mut terminal = self.pace.confirm.then(Terminal::open).transpose()?;
         let connector = self.connector()?;
         self.show
             .prepare(targets, &steps, &self.targets.retried_files())?;
         let (job, canceller) = (options.name.clone().unwrap_or_default(), Canceller::new());
-        interrupt::watch(&canceller, || ())?;
-        let fleet = Fleet::new(plan).live(true).job(&job).cancel_on(&canceller);
+        let of_cleanup = Canceller::new();
+        interrupt::watch_with_cleanup(&canceller, &of_cleanup)?;
+        let fleet = Fleet::new(plan)
+            .live(true)
+            .job(&job)
+            .cancel_on(&canceller)
+            .abort_on(&of_cleanup);
         let invocation = Invocation {
             targets,
             steps: &steps,
@@ -142,6 +169,7 @@ impl FleetFlags {
             collects_output: self.show.collects_output(),
             single: self.targets.name_one_host(),
             route_of: &|target| self.targets.route_of(target, connector.flags()),
+            fanout: plan.fanout.get(),
             fleet: &fleet,
             canceller: &canceller,
         };
@@ -149,9 +177,23 @@ impl FleetFlags {
         let mut history = (!steps.is_empty()).then(|| self.record(&job, options, targets, &steps));
         let (mut tally, mut has_run) = (Tally::default(), false);
         let hosts = targets.iter().map(|target| connector.host(target));
-        let work = |host: &Host| work(host).detach(options.detach);
+        let work = |host: &Host| {
+            let work = work(host).detach(options.detach);
+            self.pace
+                .wait_for_host
+                .into_iter()
+                .fold(work, Work::wait_for_host)
+        };
+        let mut stages = stages::of(plan, targets);
         fleet.run(hosts, work, |event| {
-            if let Event::Started { host, .. } = event {
+            if let (Event::Stage { .. }, Some(terminal)) = (&event, &mut terminal) {
+                if !stages
+                    .next()
+                    .is_some_and(|it| terminal.confirms(&it.to_string(), &canceller))
+                {
+                    fleet.halt("its stage was not confirmed");
+                }
+            } else if let Event::Started { host, .. } = event {
                 history.iter_mut().for_each(|it| it.sending(host));
             } else if let Event::Finished { report, .. } = &event {
                 history.iter_mut().for_each(|it| it.ended(report));
@@ -184,7 +226,7 @@ impl FleetFlags {
     }
 
     /// Refuses to detach work that needs the controller.
-    pub fn check_detachable(&self, steps: &[Step]) -> Result<()> {
+    pub fn check_detachable<'a>(&self, steps: impl Iterator<Item = &'a Request>) -> Result<()> {
         let shows_output = (self.show.gather.then_some("--gather")).or(self
             .show
             .outdir
@@ -199,7 +241,7 @@ impl FleetFlags {
                 "--detach fetches no output for {flag}; give that to attach"
             )))
         } else {
-            check_detachable(steps.iter().map(|step| &step.request)).map_err(Error::usage)
+            check_detachable(steps).map_err(Error::usage)
         }
     }
 
@@ -220,7 +262,8 @@ impl FleetFlags {
             steps: own_steps.iter().copied().map(StepEntry::of).collect(),
             is_get: steps
                 .iter()
-                .any(|it| matches!(it.request.action, Action::Get(_))),
+                .all(|it| matches!(it.request.action, Action::Get(_))),
+            needed_controller: options.needs_controller,
             has_check: options.has_check,
             retries: self.targets.retried().jobs.iter().cloned().collect(),
             ..Header::new(job, route)
@@ -232,30 +275,5 @@ impl FleetFlags {
     pub fn check_passwords(&self, targets: &[Target], uses_sudo: bool) -> Result<()> {
         let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
         self.passwords.check_used(uses_sudo, uses_ssh)
-    }
-
-    /// What `--dry-run` prints.
-    fn stages(&self, plan: Plan, mut targets: &[Target]) -> String {
-        let mut text = String::new();
-        for (size, wave) in plan
-            .stages(targets.len())
-            .zip(usize::from(plan.canary == 0)..)
-        {
-            let stage = targets.split_off(..size).unwrap_or_default();
-            let names = stage.iter().map(|target| target.name.as_str());
-            let title = if wave == 0 {
-                "canary".into()
-            } else {
-                format!("wave {wave}")
-            };
-            if self.show.json {
-                let line =
-                    |host| format!("{}\n", serde_json::json!({"host": host, "stage": title}));
-                text.extend(names.map(line));
-            } else {
-                text += &format!("{title}: {}\n", fold(names));
-            }
-        }
-        text
     }
 }

@@ -4,7 +4,7 @@ pub mod attach;
 pub mod batch;
 pub mod doctor;
 pub mod files;
-mod fleet;
+pub mod fleet;
 pub mod generate;
 pub mod hosts;
 pub mod jobs;

@@ -29,6 +29,10 @@ pub struct Report {
     #[arg(short = 'b', long, conflicts_with = "json")]
     gather: bool,
 
+    /// With -b, show every output but the commonest as its differences from that
+    #[arg(long, requires = "gather")]
+    diff: bool,
+
     #[command(flatten)]
     targets: TargetFlags,
 }
@@ -74,7 +78,7 @@ impl Report {
     }
 
     fn show(&self, counted: &[Saved], text: &Spool) -> Result<u8> {
-        let (mut summary, mut gather) = (Summary::default(), Gather::default());
+        let (mut summary, mut gather) = (Summary::default(), Gather::new(self.diff));
         let failed = |error: io::Error| Error::Local(format!("can't show the results: {error}"));
         for saved in counted {
             summary.add(&saved.report);

@@ -1,25 +1,27 @@
 //! `run`: a program, shell text or a list of steps.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
-use bsup_host::Job;
-use bsup_host::fleet::Work;
+use bsup_host::request::Action;
+use bsup_host::template::is_template;
+use bsup_host::{Job, When};
 use clap::{ArgGroup, Args};
 
 use super::fleet::{FleetFlags, JobOptions};
 use crate::error::{Error, Result};
 use crate::flags::options::shell_words;
-use crate::flags::units;
-use crate::input::{self, Input, Readers, stdin, whole};
-use crate::request::{self, Keys, RequestFlags, Step};
+use crate::flags::release::{PatienceFlags, TemplateFlags};
+use crate::input::{Input, Readers, stdin, whole};
+use crate::request::{Defaults, Draft, RequestFlags, Source};
+use crate::steps::{self, Kind, Planned, Steps};
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("what").required(true))]
+#[command(group = ArgGroup::new("what").required(true).multiple(true))]
 #[command(
     override_usage = "bsupctl run TARGETS [OPTIONS] -- PROGRAM [ARG]...\n       \
                             bsupctl run TARGETS [OPTIONS] -c TEXT\n       \
+                            bsupctl run TARGETS [OPTIONS] --script FILE [-- ARG...]\n       \
                             bsupctl run TARGETS [OPTIONS] --steps FILE"
 )]
 pub struct Run {
@@ -29,10 +31,16 @@ pub struct Run {
 
     /// Text for /bin/sh -c on the target
     #[arg(short = 'c', long, group = "what", value_name = "TEXT")]
+    #[arg(conflicts_with_all = ["argv", "script", "steps"])]
     shell: Option<OsString>,
 
-    /// A file of JSON requests, one a line; each runs only if the one before it was ok
+    /// A script or program of this machine, which runs on each host and is not left there
     #[arg(long, group = "what", value_name = "FILE", value_parser = stdin::or_file())]
+    script: Option<PathBuf>,
+
+    /// A list of steps, in YAML or as JSON lines; each runs only if the one before it was ok
+    #[arg(long, group = "what", value_name = "FILE", value_parser = stdin::or_file())]
+    #[arg(conflicts_with_all = ["argv", "script"])]
     steps: Option<PathBuf>,
 
     #[command(flatten)]
@@ -57,82 +65,164 @@ pub struct Run {
     #[arg(long, value_name = "NAME", value_parser = Job::named, help_heading = "Job")]
     job: Option<Job>,
 
-    /// Shell text to repeat on a host, once its work is ok, until it exits 0
+    /// Shell text to repeat over a new login, once a host's work is ok, until it exits 0
     #[arg(long, value_name = "TEXT", help_heading = "Fleet")]
     check: Option<OsString>,
 
-    /// How long a host has to pass its check
-    #[arg(
-        long,
-        value_name = "DURATION",
-        default_value = "60s",
-        requires = "check"
-    )]
-    #[arg(value_parser = units::positive_duration, help_heading = "Fleet")]
-    check_timeout: Duration,
+    /// The command restarts the host, which is done only when it answers from a new boot
+    #[arg(long, help_heading = "Fleet")]
+    expect_reboot: bool,
+
+    #[command(flatten)]
+    patience: Defaults<PatienceFlags>,
+
+    #[command(flatten)]
+    templates: TemplateFlags,
 }
 
 impl Run {
     pub fn run(mut self) -> Result<u8> {
-        let options = JobOptions {
-            name: self.job.clone(),
-            detach: self.detach,
-            has_check: self.check.is_some(),
+        let mut planned = self.steps()?;
+        let options = self.job_options(&planned)?;
+        if let Some(text) = &self.check {
+            let draft = Draft::new(self.request.health_check(text)?);
+            planned.push(Planned::of_flags(draft, Kind::check(&self.patience)));
+        }
+        self.refuse_idle_flags(&planned)?;
+        let targets = self.fleet.select_for(&options)?;
+        let is_one_run =
+            planned.len() == 1 + usize::from(options.has_check) && !options.needs_controller;
+        let is_filled_in =
+            |path: &&PathBuf| self.templates.template && is_template(&path.to_string_lossy());
+        let mut readers = Vec::from_iter(planned.iter_mut().filter(|it| it.takes_shared_input()));
+        let input = match self.stdin.as_ref().filter(is_filled_in) {
+            Some(path) if !readers.is_empty() => {
+                (readers.iter_mut())
+                    .for_each(|it| it.draft.source = Some(Source::File(path.clone())));
+                Input::Empty
+            }
+            _ => self.input(readers.len(), is_one_run.then_some(targets.len()))?,
         };
-        if self.detach && options.has_check {
+        let templates = &self.templates;
+        Steps {
+            planned,
+            templates,
+            input,
+        }
+        .perform(&self.fleet, &targets, options)
+    }
+
+    fn steps(&mut self) -> Result<Vec<Planned>> {
+        let words = match (&self.steps, &self.shell, &self.script) {
+            (Some(_), ..) if self.expect_reboot => {
+                return Err(Error::usage(
+                    "--expect-reboot does not say which step restarts the host; give that one expect_reboot: true",
+                ));
+            }
+            (Some(path), ..) => {
+                return steps::file::read(path, |keys, id, origin| {
+                    match Planned::of_keys(keys, &mut self.request, &mut self.patience) {
+                        Ok(step) => Ok(Planned {
+                            id: Some(id),
+                            origin,
+                            ..step
+                        }),
+                        Err(why) => Err(origin.error(why)),
+                    }
+                });
+            }
+            (_, Some(text), _) => shell_words(text)?.into(),
+            (_, _, Some(path)) if path == "-" => [&["/dev/stdin".into()], &self.argv[..]].concat(),
+            (_, _, Some(path)) => [&[path.into()], &self.argv[..]].concat(),
+            _ => self.argv.clone(),
+        };
+        let mut draft = Draft::new(self.request.program(&words)?);
+        draft.is_script = self.script.is_some();
+        let kind = if self.expect_reboot {
+            Kind::reboot(&self.patience)
+        } else {
+            Kind::Once
+        };
+        Ok(vec![Planned::of_flags(draft, kind)])
+    }
+
+    fn job_options(&self, steps: &[Planned]) -> Result<JobOptions<'static>> {
+        let need = steps
+            .iter()
+            .find_map(|it| Some((it.need_of_controller()?, &it.origin)));
+        if let Some(((what, origin), flag)) = need.zip(self.job_flag()) {
+            return Err(origin.error(format!(
+                "only a controller that stays can see to {what}, and no receipt vouches for it; leave {flag} out"
+            )));
+        } else if self.detach && self.check.is_some() {
             return Err(Error::usage(
                 "--check needs a controller to repeat it; leave it or --detach out",
             ));
+        } else if self.detach {
+            self.fleet
+                .check_detachable(steps.iter().map(|it| &it.draft.request))?;
         }
-        let targets = self.fleet.select_for(&options)?;
-        let steps = match (&self.steps, &self.shell) {
-            (Some(path), _) => read_steps(path, &mut self.request)?,
-            (None, Some(text)) => vec![self.request.program(&shell_words(text)?)?],
-            (None, None) => vec![self.request.program(&self.argv)?],
-        };
-        if self.detach {
-            self.fleet.check_detachable(&steps)?;
-        }
-        let input = self.input(&steps, targets.len())?;
-        let steps: Vec<_> = steps.into_iter().map(|it| it.or_input(&input)).collect();
-        let check = self.check.as_deref();
-        let check = check.map(|it| self.request.health_check(it)).transpose()?;
-        if !steps.iter().chain(&check).any(Step::runs_a_program)
-            && let Some(flag) = self.request.program.first_given()
-        {
-            return Err(Error::Usage(format!(
-                "{flag} is for programs, and every step is a put; leave it out"
-            )));
-        }
-        let all = steps.iter().chain(&check).collect();
-        self.fleet.perform_as(&options, &targets, all, |host| {
-            let work = match self.steps {
-                Some(_) => Work::steps(steps.iter().map(|step| step.on(host))),
-                None => Work::command(steps[0].on(host)),
-            };
-            match &check {
-                Some(check) => work.check(check.on(host), self.check_timeout),
-                None => work,
-            }
+        Ok(JobOptions {
+            name: self.job.clone(),
+            detach: self.detach,
+            has_check: self.check.is_some(),
+            needs_controller: need.is_some(),
+            ..JobOptions::default()
         })
     }
 
-    /// The input of the steps that have none of their own.
-    fn input(&self, steps: &[Step], hosts: usize) -> Result<Input> {
-        let readers = match steps.iter().filter(|step| step.input.is_none()).count() {
+    /// The flag that leaves the work to the targets' receipts.
+    fn job_flag(&self) -> Option<&'static str> {
+        (self.detach.then_some("--detach")).or(self.job.as_ref().map(|_| "--job"))
+    }
+
+    /// Refuses flags that could not do what they say. Any `--check` is the last of `steps`.
+    fn refuse_idle_flags(&self, steps: &[Planned]) -> Result<()> {
+        let has = |test: fn(&Planned) -> bool| steps.iter().any(test);
+        let has_check = has(|it| matches!(it.role.kind, Kind::Check { .. }));
+        let PatienceFlags {
+            check_timeout,
+            soak,
+            reboot_timeout,
+        } = *self.patience;
+        let is_rollback = |it: &Planned| it.role.when == Some(When::Failed);
+        let mut after_check = steps
+            .iter()
+            .rev()
+            .skip(1)
+            .take_while(|it| it.role.when.is_some());
+        let problem = if !has_check && check_timeout.or(soak).is_some() {
+            "--check-timeout and --soak need --check, or a step that is a check".into()
+        } else if reboot_timeout.is_some() && !has(|it| matches!(it.role.kind, Kind::Reboot { .. }))
+        {
+            "--reboot-timeout needs --expect-reboot, or a step with expect_reboot".into()
+        } else if self.check.is_some() && has(is_rollback) && !after_check.any(is_rollback) {
+            "--check comes after the last ordinary step, so it could never cause a rollback; move the \
+             step with when: failed to the end, or write the check as a step before it".into()
+        } else if !has(|it| matches!(it.draft.request.action, Action::Execute(_)))
+            && let Some(flag) = self.request.program.first_given()
+        {
+            format!("{flag} is for programs, and every step is a put or a get; leave it out")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(problem))
+    }
+
+    /// The input of the steps that have none of their own. `hosts` counts them if each has one run.
+    fn input(&self, steps: usize, hosts: Option<usize>) -> Result<Input> {
+        let readers = match steps {
             0 if self.stdin.is_some() => {
                 return Err(Error::usage(
                     "no step would read --stdin, since each has its own input; leave it out",
                 ));
             }
             0 => return Ok(Input::Empty),
-            1 if steps.len() == 1 => Readers::Hosts(hosts),
-            _ => Readers::Steps,
+            _ => hosts.map_or(Readers::Steps, Readers::Hosts),
         };
         let like_ssh = self.steps.is_none() && self.fleet.targets.name_one_host();
         // A name stands for its input too, which must be known to be compared.
-        let needs_all = (self.detach.then_some("--detach")).or(self.job.as_ref().map(|_| "--job"));
-        match (&self.stdin, needs_all) {
+        match (&self.stdin, self.job_flag()) {
             (Some(path), Some(flag)) => Input::whole(path, flag),
             (Some(path), None) => Input::open(path, readers),
             (None, _) if self.no_stdin => Ok(Input::Empty),
@@ -146,36 +236,4 @@ impl Run {
             (None, _) => Ok(Input::for_many(readers)),
         }
     }
-}
-
-fn read_steps(path: &Path, flags: &mut RequestFlags) -> Result<Vec<Step>> {
-    let mut read = |mut keys: Keys| {
-        if keys.contains("host") {
-            return Err("a step runs on every host; remove its host, or use batch".into());
-        }
-        if keys.contains("after_success") && !keys.switch("after_success")? {
-            return Err("a step always needs the one before it; remove after_success".into());
-        }
-        if let Some(key) = ["job", "detach"].into_iter().find(|key| keys.contains(key)) {
-            return Err(format!(
-                "the steps are one job; remove {key}, and pass --{key}"
-            ));
-        }
-        flags.step(keys)
-    };
-    let mut steps = Vec::new();
-    for line in request::lines(input::lines_of(path)?) {
-        let line = line.map_err(|error| Error::unreadable(path, &error))?;
-        let named = |why| Error::Usage(format!("{}: line {}: {why}", path.display(), line.number));
-        let step = line.keys.and_then(&mut read).map_err(named)?;
-        let id = Some(line.id);
-        steps.push(Step { id, ..step });
-    }
-    if steps.is_empty() {
-        return Err(Error::Usage(format!(
-            "{}: it has no steps; write one a line",
-            path.display()
-        )));
-    }
-    Ok(steps)
 }

@@ -1,8 +1,10 @@
 //! Groups of flags that several subcommands share.
 
 pub mod connect;
+mod only;
 pub mod options;
 pub mod pace;
+pub mod release;
 pub mod retry;
 pub mod route;
 pub mod targets;

@@ -269,19 +269,30 @@ pub struct PutFlags {
     in_place: bool,
 }
 
+/// A `remote` that ends in `/` is a folder, in which the file keeps the name of `local`.
+pub fn remote_path(local: &Path, remote: &Path) -> Result<PathBuf> {
+    if !is_folder(remote) {
+        return Ok(remote.into());
+    }
+    let name = local.file_name().filter(|name| *name != "-");
+    Ok(remote.join(name.ok_or_else(|| Error::usage("give the remote file a name"))?))
+}
+
+pub fn is_folder(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"/")
+}
+
 impl PutFlags {
-    /// A `remote` that ends in `/` is a folder, in which the file keeps the name of `local`.
     pub fn put(&self, local: &Path, remote: &Path) -> Result<Put> {
-        let mut remote = remote.to_owned();
-        if remote.as_os_str().as_bytes().ends_with(b"/") {
-            let name = local.file_name().filter(|name| *name != "-");
-            remote.push(name.ok_or_else(|| Error::usage("give the remote file a name"))?);
-        }
+        Ok(self.put_at(&remote_path(local, remote)?))
+    }
+
+    pub fn put_at(&self, remote: &Path) -> Put {
         let mut put = Put::new(remote);
         put.mode = self.mode;
         put.owner = self.owner.clone();
         put.in_place = self.in_place;
-        Ok(put)
+        put
     }
 }
 

@@ -1,10 +1,12 @@
 //! The flags that pace work over a fleet.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use bsup_host::fleet::{Amount, Plan};
 use clap::Args;
 
+use super::units;
 use crate::descriptors;
 use crate::error::note;
 
@@ -48,7 +50,15 @@ pub struct PaceFlags {
     #[arg(long, value_name = "N|N%")]
     max_failures: Option<Amount>,
 
-    /// Show the chosen hosts and their stages, and connect to none
+    /// Ask on the terminal before each stage
+    #[arg(long)]
+    pub confirm: bool,
+
+    /// Wait this long for a host that is still starting
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub wait_for_host: Option<Duration>,
+
+    /// Show the chosen hosts, their stages and what templates give, and connect to none
     #[arg(long)]
     pub dry_run: bool,
 }

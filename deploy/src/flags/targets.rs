@@ -12,6 +12,7 @@ use bsup_host::{Outcome, Report};
 use clap::Args;
 
 use super::connect::TransportFlags;
+use super::only::Only;
 use super::retry::Retried;
 use super::route::{self, Route};
 use crate::error::{Error, Result, note};
@@ -60,9 +61,22 @@ pub struct TargetFlags {
     #[arg(long, requires = "retry")]
     retry_unknown: bool,
 
-    /// What --retry names, once that has been read.
+    /// Choose hosts by what happened in this job, or in these saved --json results
+    #[arg(long = "from", value_name = "JOB|FILE", value_parser = crate::input::stdin::or_file())]
+    #[arg(requires = "only", conflicts_with = "retry")]
+    from_results: Vec<PathBuf>,
+
+    /// With --from, the hosts to choose
+    #[arg(long, value_name = "WHICH", requires = "from_results")]
+    only: Option<Only>,
+
+    /// What --retry or --from names, once that has been read.
     #[arg(skip)]
     retried: RefCell<Retried>,
+
+    /// It knows the inventory, once hosts have been selected.
+    #[arg(skip)]
+    known_hosts: RefCell<Selection>,
 }
 
 /// Asks targets how the jobs stand whose end nobody has seen, and gives their answers.
@@ -85,8 +99,22 @@ impl TargetFlags {
         !(self.hosts.is_empty() && self.hostfile.is_empty() && self.group.is_empty())
     }
 
+    fn results(&self) -> &[PathBuf] {
+        if self.only.is_some() {
+            &self.from_results
+        } else {
+            &self.retry
+        }
+    }
+
+    /// A host that a step names, whether or not the flags would choose it.
+    pub fn look_up(&self, name: &str) -> Result<Target> {
+        Ok(self.known_hosts.borrow().look_up_any(name)?)
+    }
+
     pub fn are_given(&self) -> bool {
-        let narrows = !(self.retry.is_empty() && self.exclude.is_empty() && self.limit.is_empty());
+        let narrows =
+            !(self.results().is_empty() && self.exclude.is_empty() && self.limit.is_empty());
         self.local || self.names_hosts() || self.inventory.is_some() || narrows
     }
 
@@ -117,7 +145,7 @@ impl TargetFlags {
     }
 
     pub fn retried_files(&self) -> Vec<Metadata> {
-        self.retry
+        self.results()
             .iter()
             .filter_map(|it| it.metadata().ok())
             .collect()
@@ -152,7 +180,10 @@ impl TargetFlags {
 
     /// [`select`](Self::select), for a subcommand that can reach the targets.
     pub fn select_asking(&self, ask: Ask) -> Result<Vec<Target>> {
-        self.select_from(&mut self.selection()?, ask)
+        let mut selection = self.selection()?;
+        let targets = self.select_from(&mut selection, ask);
+        self.known_hosts.replace(selection);
+        targets
     }
 
     /// The chosen hosts, if any, and a selection in which to look up others.
@@ -166,10 +197,15 @@ impl TargetFlags {
     }
 
     fn select_from(&self, selection: &mut Selection, ask: Ask) -> Result<Vec<Target>> {
-        if self.retry.is_empty() {
+        if self.results().is_empty() {
             return self.gather(selection, None);
         }
         let mut targets = self.gather(selection, Some(&self.retried()))?;
+        if let Some(only) = self.only {
+            // This is other work, whose results must not pass for a retry's.
+            self.retried.borrow_mut().jobs.clear();
+            return only.choose(targets, &self.retried().results);
+        }
         let unseen = self.retried().unseen(&targets);
         let answers = (!unseen.is_empty()).then(|| ask(&unseen)).transpose()?;
         let mut running = Vec::new();
@@ -252,8 +288,8 @@ impl TargetFlags {
 
     /// A selection of no hosts yet, which knows the inventory.
     fn selection(&self) -> Result<Selection> {
-        if !self.retry.is_empty() {
-            self.retried.replace(Retried::read(&self.retry)?);
+        if !self.results().is_empty() {
+            self.retried.replace(Retried::read(self.results())?);
         }
         Ok(match self.inventory() {
             Some(path) => Selection::from_inventory(Inventory::read(&path)?),

@@ -37,7 +37,7 @@ pub fn size(text: &str) -> Result<u64, String> {
 
 /// Permission bits in octal.
 pub fn mode(text: &str) -> Result<u32, String> {
-    let parsed = u32::from_str_radix(text, 8)
+    let parsed = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8)
         .ok()
         .filter(|&mode| mode <= 0o7777);
     parsed.ok_or_else(|| "write a mode in octal, such as 644".into())

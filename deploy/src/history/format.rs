@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use bsup_host::ssh::Destination;
 use bsup_host::targets::Target;
-use bsup_host::{Check, ErrorKind, Failure, FileChange, Identity, Job, Limit, Outcome, Report};
+use bsup_host::{
+    Check, ErrorKind, Failure, FileChange, Identity, Job, Limit, Outcome, Report, When,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::flags::route::Route;
@@ -54,6 +56,8 @@ pub struct Header {
     pub is_get: bool,
     /// A host was `ok` only once a check had passed, which only the controller could see to.
     pub has_check: bool,
+    /// It had steps that leave no receipt on their host, such as a reboot.
+    pub needed_controller: bool,
     /// The jobs whose results chose its hosts.
     pub retries: Vec<String>,
 }
@@ -98,12 +102,16 @@ pub struct StepEntry {
     /// Whose receipt it leaves.
     pub identity: Identity,
     pub id: Option<Id>,
+    /// It ran on another host, and left no receipt on the job's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_elsewhere: bool,
 }
 
 impl StepEntry {
     pub fn of(step: &Step) -> Self {
         Self {
             summary: step.request.summary(),
+            is_elsewhere: step.is_elsewhere,
             identity: step.request.receipt_owner().clone(),
             id: step.id.clone().filter(|id| id.size() <= MAX_ID_BYTES),
         }
@@ -185,7 +193,11 @@ pub struct Ending {
     identity: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     receipt: Option<String>,
-    /// They are left out where the host was `ok`.
+    #[serde(skip_serializing_if = "is_default")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    when: Option<When>,
+    /// They are left out where all of them were `ok`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     steps: Vec<Ending>,
 }
@@ -200,7 +212,8 @@ impl Ending {
     }
 
     fn of_step(report: &Report) -> Self {
-        let steps = report.steps.iter().filter(|_| !report.ok());
+        let is_all_ok = report.ok() && report.steps.iter().all(Report::ok);
+        let steps = report.steps.iter().filter(|_| !is_all_ok);
         Self {
             host: String::new(),
             job: None,
@@ -215,6 +228,8 @@ impl Ending {
             wall_ms: report.wall.map(|wall| wall.as_millis() as u64),
             identity: report.identity.clone(),
             receipt: report.receipt.clone(),
+            name: report.name.clone(),
+            when: report.when,
             steps: steps.map(Self::of_step).collect(),
         }
     }
@@ -227,6 +242,7 @@ impl Ending {
         report.started_at = self.started_ms.map(time_of);
         report.wall = self.wall_ms.map(Duration::from_millis);
         (report.identity, report.receipt) = (self.identity.clone(), self.receipt.clone());
+        (report.name, report.when) = (self.name.clone(), self.when);
         report.job = Some(job.into());
         report.steps = self.steps.iter().map(|it| it.report(host, job)).collect();
         report.error = self.error.map(|kind| {

@@ -57,6 +57,7 @@ impl HostRecord {
             .under_any_name(self.header.is_named)
             .has_controller(self.has_controller)
             .has_check(self.header.has_check)
+            .needed_controller(self.header.needed_controller)
     }
 
     /// Keeps a result that the target has given, for when its receipt is gone.
@@ -154,7 +155,8 @@ impl FileState {
             (header.job, header.is_named, header.steps) = (job, true, Vec::from_iter(first));
         }
         let header = Arc::new(header);
-        let mut identities = Vec::from_iter(header.steps.iter().map(|it| it.identity.clone()));
+        let own_steps = header.steps.iter().filter(|it| !it.is_elsewhere);
+        let mut identities = Vec::from_iter(own_steps.map(|it| it.identity.clone()));
         identities.dedup();
         let host = |(entry, own_identities): (HostEntry, Vec<Identity>)| {
             let progress = lines.progress.get(&entry.name);

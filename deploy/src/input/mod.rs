@@ -32,8 +32,10 @@ pub enum Input {
     Bytes(Arc<[u8]>),
     /// A regular file, which each run opens for itself and must find as the first did.
     File(PathBuf, UnchangedFile),
-    /// A FIFO or a device, for one run.
-    Stream(PathBuf),
+    /// A template's output, with the permissions of its file.
+    Filled(Arc<[u8]>, u32),
+    /// What each run opens in its turn: a file that a step makes, or a FIFO or device for one run.
+    InTurn(PathBuf),
     /// Our own stdin as it arrives, for one run.
     Stdin,
     /// Our own stdin where it is a regular file, which must not change while it is read.
@@ -87,7 +89,7 @@ impl Input {
             status if status.is_file() => {
                 File::open(&path).map(|_| Self::File(path.clone(), UnchangedFile::new(path)))
             }
-            _ if readers == Readers::Hosts(1) => Ok(Self::Stream(path)),
+            _ if readers == Readers::Hosts(1) => Ok(Self::InTurn(path)),
             _ => Ok(Self::shared(|| Ok(Box::new(File::open(path)?)), readers)),
         }
     }
@@ -117,7 +119,8 @@ impl Input {
             Self::Empty => command.input([]),
             Self::Bytes(bytes) => command.input_shared(Arc::clone(bytes)),
             Self::File(_, file) => command.input_unchanged(file),
-            Self::Stream(path) => command.input_file(path),
+            Self::InTurn(path) => command.input_file(path),
+            Self::Filled(bytes, mode) => command.input_like_file(Arc::clone(bytes), *mode),
             Self::Stdin => command.input_reader(Stdin),
             Self::Redirected(file) => command.input_reader(file.clone()),
             Self::Shared(stream) => command.input_reader(stream.reader(host.name())),
@@ -140,7 +143,9 @@ impl Input {
     /// The file that has yet to be read, if there is one.
     pub fn file(&self) -> Option<Metadata> {
         match self {
-            Self::File(path, _) => path.metadata().ok(),
+            Self::File(path, _) | Self::InTurn(path) => {
+                path.metadata().ok().filter(Metadata::is_file)
+            }
             Self::Stdin | Self::Redirected(_) => stdin::metadata().ok(),
             _ => None,
         }

@@ -26,6 +26,18 @@ impl Id {
         self.0.get().len()
     }
 
+    /// A string's text, or else the JSON itself. Null is none.
+    pub fn text(&self) -> Option<String> {
+        let json = self.0.get();
+        serde_json::from_str(json).unwrap_or_else(|_| Some(json.into()))
+    }
+
+    /// What summaries call its step, if it is short enough to be meant for people.
+    pub fn name(&self) -> Option<String> {
+        self.text()
+            .filter(|it| (1..=100).contains(&it.len()) && !it.contains(char::is_control))
+    }
+
     fn new(raw: Box<RawValue>) -> Self {
         // In JSON a bare carriage return is only spacing, but some readers end a line at one.
         match raw.get().contains('\r') {
@@ -79,26 +91,44 @@ pub fn lines(mut source: impl BufRead) -> impl Iterator<Item = io::Result<Line>>
 }
 
 /// The keys of a request. Each is taken out as it is read, so that any left over can be refused.
-pub struct Keys(BTreeMap<String, Box<RawValue>>);
+pub struct Keys {
+    values: BTreeMap<String, Box<RawValue>>,
+    /// They come from YAML, where every value is text, and `yes` is true.
+    are_text: bool,
+}
 
 impl Keys {
+    pub fn from_yaml(keys: serde_json::Map<String, serde_json::Value>) -> (Id, Self) {
+        let raw = |value| serde_json::value::to_raw_value(&value).expect("it is JSON already");
+        let mut values =
+            BTreeMap::from_iter(keys.into_iter().map(|(key, value)| (key, raw(value))));
+        let id = values.remove("id").map(Id).unwrap_or_default();
+        (
+            id,
+            Self {
+                values,
+                are_text: true,
+            },
+        )
+    }
+
     pub fn contains(&self, key: &str) -> bool {
-        self.0.contains_key(key)
+        self.values.contains_key(key)
     }
 
     pub fn is_null(&self, key: &str) -> bool {
-        self.0.get(key).is_some_and(|raw| raw.get() == "null")
+        self.values.get(key).is_some_and(|raw| raw.get() == "null")
     }
 
     /// Whether the key asks for something: it is there, and neither null nor false.
     pub fn is_set(&self, key: &str) -> bool {
-        let value = self.0.get(key).map(|raw| raw.get());
+        let value = self.values.get(key).map(|raw| raw.get());
         !matches!(value, None | Some("null" | "false"))
     }
 
     /// Takes a key and reads its value, unless that is null. An error is given the key's name.
     fn take<T>(&mut self, key: &str, read: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-        let raw = self.0.remove(key).filter(|raw| raw.get() != "null");
+        let raw = self.values.remove(key).filter(|raw| raw.get() != "null");
         raw.map(|raw| read(raw.get()).map_err(|why| format!("{key}: {why}")))
             .transpose()
     }
@@ -107,13 +137,26 @@ impl Keys {
     pub fn text(&mut self, key: &str) -> Result<Option<String>> {
         self.take(key, |json| match json.as_bytes()[0] {
             b'-' | b'0'..=b'9' => Ok(json.into()),
+            b'[' | b'{' => {
+                Err("write a string or a number, and quote text that begins with a bracket".into())
+            }
             _ => parse(json, "write a string or a number"),
         })
     }
 
+    /// Takes the `id` of another request.
+    pub fn id(&mut self, key: &str) -> Option<Id> {
+        self.values.remove(key).map(Id::new)
+    }
+
     /// Takes true or false. A key that is absent or null is false.
     pub fn switch(&mut self, key: &str) -> Result<bool> {
-        let value = self.take(key, |json| parse(json, "write true or false"));
+        let are_text = self.are_text;
+        let value = self.take(key, |json| match &*json.to_ascii_lowercase() {
+            r#""true""# | r#""yes""# | r#""on""# if are_text => Ok(true),
+            r#""false""# | r#""no""# | r#""off""# if are_text => Ok(false),
+            _ => parse(json, "write true or false"),
+        });
         value.map(Option::unwrap_or_default)
     }
 
@@ -131,7 +174,7 @@ impl Keys {
             false => Ok(name + "=" + &parse::<String>(value.get(), FORMS)?),
         };
         self.take(key, |json| match json.as_bytes()[0] {
-            b'{' => object(json)?.0.into_iter().map(assignment).collect(),
+            b'{' => object(json)?.values.into_iter().map(assignment).collect(),
             b'[' => strings(json),
             _ => Ok(vec![parse(json, FORMS)?]),
         })
@@ -142,8 +185,8 @@ impl Keys {
         let Some(inner) = self.take(key, object)? else {
             return Ok(false);
         };
-        for (key, value) in inner.0 {
-            if self.0.insert(key.clone(), value).is_some() {
+        for (key, value) in inner.values {
+            if self.values.insert(key.clone(), value).is_some() {
                 return Err(given_twice(&key));
             }
         }
@@ -152,7 +195,7 @@ impl Keys {
 
     /// Refuses any key that nothing has taken.
     pub fn finish(self) -> Result<()> {
-        self.0.keys().next().map_or(Ok(()), |key| {
+        self.values.keys().next().map_or(Ok(()), |key| {
             Err(format!(
                 "{key:?} is not a key that this request can have; keys are flags' names with _ for -"
             ))
@@ -196,7 +239,10 @@ impl Object {
     fn into_keys(self) -> Result<Keys> {
         match self.repeated {
             Some(key) => Err(given_twice(&key)),
-            None => Ok(Keys(self.values)),
+            None => Ok(Keys {
+                values: self.values,
+                are_text: false,
+            }),
         }
     }
 }

@@ -1,22 +1,27 @@
 //! Turning flags, and the JSON lines that `batch` and `--steps` read, into the library's requests.
 
 mod defaults;
+mod draft;
 mod keys;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bsup_host::request::Action;
-use bsup_host::{Command, Host, Request};
+use bsup_host::request::{Action, Get};
+use bsup_host::targets::file_name;
+use bsup_host::{Command, Host, Request, Script};
 use clap::Args;
 
 pub use defaults::Defaults;
+pub use draft::{Context, Draft, LocalFiles, Source};
 pub use keys::{Id, Keys, Line, lines};
 
 use crate::error::{self, Error};
-use crate::flags::options::{IdentityFlags, ProgramFlags, PutFlags, RunFlags, shell_words};
-use crate::input::{Input, Readers, stdin};
+use crate::flags::options::{
+    IdentityFlags, ProgramFlags, PutFlags, RunFlags, is_folder, shell_words,
+};
+use crate::input::Input;
 
 /// The error says what is wrong with a line, and how to mend it.
 type Result<T> = std::result::Result<T, String>;
@@ -29,18 +34,32 @@ pub struct Step {
     pub input: Option<Input>,
     /// A step that comes from a file has one.
     pub id: Option<Id>,
+    /// What runs in place of the request's program.
+    pub script: Option<Script>,
+    /// Where a get's file goes: a file, or a folder if it ends in `/`.
+    pub save_as: Option<PathBuf>,
+    /// It runs on another host than the one whose turn it is.
+    pub is_elsewhere: bool,
 }
 
 impl Step {
     pub fn new(request: Request, input: Option<Input>) -> error::Result<Self> {
         request.check().map_err(Error::usage)?;
-        let id = None;
-        Ok(Self { request, input, id })
+        Ok(Self {
+            request,
+            input,
+            id: None,
+            script: None,
+            save_as: None,
+            is_elsewhere: false,
+        })
     }
 
-    /// Gives the step `input`, unless it has its own.
+    /// Gives the step `input`, unless it has its own or takes none.
     pub fn or_input(mut self, input: &Input) -> Self {
-        self.input.get_or_insert_with(|| input.clone());
+        if self.runs_a_program() {
+            self.input.get_or_insert_with(|| input.clone());
+        }
         self
     }
 
@@ -48,9 +67,31 @@ impl Step {
         matches!(self.request.action, Action::Execute(_))
     }
 
+    /// The file of this machine that it writes, when it runs on `host`.
+    pub fn saved_file(&self, host: &str) -> Option<PathBuf> {
+        let path = self.save_as.as_deref()?;
+        Some(match is_folder(path) {
+            true => path
+                .join(file_name(host))
+                .join(Path::new(self.request.subject()).file_name()?),
+            false => path.into(),
+        })
+    }
+
     pub fn on(&self, host: &Host) -> Command {
         let input = self.input.as_ref().unwrap_or(&Input::Empty);
-        input.command(host, self.request.clone())
+        let mut command = input.command(host, self.request.clone());
+        if let Some(file) = self.saved_file(host.name()) {
+            if self.save_as.as_deref().is_some_and(is_folder) {
+                // If this fails, so does the copy, which says why.
+                _ = file.parent().map(std::fs::create_dir_all);
+            }
+            command.save_as(file);
+        }
+        match &self.script {
+            Some(script) => script.run_by(command),
+            None => command,
+        }
     }
 }
 
@@ -66,23 +107,38 @@ pub struct RequestFlags {
 }
 
 impl RequestFlags {
-    /// The step that runs `argv` as the flags alone say.
-    pub fn program(&self, argv: &[impl AsRef<OsStr>]) -> error::Result<Step> {
-        let program = self.program.program(argv)?;
-        Step::new(self.run.request(program, &self.identity), None)
+    /// The request that runs `argv` as the flags alone say.
+    pub fn program(&self, argv: &[impl AsRef<OsStr>]) -> error::Result<Request> {
+        let request = self
+            .run
+            .request(self.program.program(argv)?, &self.identity);
+        request.check().map(|()| request).map_err(Error::usage)
     }
 
     /// A health check has the work's identity and surroundings, and none of its limits.
-    pub fn health_check(&self, text: &OsStr) -> error::Result<Step> {
+    pub fn health_check(&self, text: &OsStr) -> error::Result<Request> {
         let program = self.program.for_check().program(&shell_words(text)?)?;
-        Step::new(self.run.for_check().request(program, &self.identity), None)
+        Ok(self.run.for_check().request(program, &self.identity))
     }
 
-    /// Reads all the keys that remain: what to do, and how.
-    pub fn step(&mut self, mut keys: Keys) -> Result<Step> {
-        let is_put = keys.unnest("put")?;
-        if is_put && let Some(key) = self.program.keys().find(|key| keys.is_set(key)) {
-            return Err(format!("a put runs no program, so it can't have {key}"));
+    /// Like [`draft`](Self::draft), for a request that has no templates and can open its files now.
+    pub fn step(&mut self, keys: Keys) -> Result<Step> {
+        (self.draft(keys, None)?).complete(&Context::default(), &mut LocalFiles::default())
+    }
+
+    /// Reads all the keys that remain: what to do, and how. `check` is shell text that a key of
+    /// the caller's gave.
+    pub fn draft(&mut self, mut keys: Keys, check: Option<String>) -> Result<Draft> {
+        let mut copies = Vec::new();
+        for name in ["put", "get"] {
+            copies.extend(keys.unnest(name)?.then_some(name));
+        }
+        if let Some(copy) = copies.first()
+            && let Some(key) = self.program.keys().find(|key| keys.is_set(key))
+        {
+            return Err(format!(
+                "{key}: a {copy} runs no program, so it can't have {key}"
+            ));
         }
         // `--as` goes through sudo too, so a request that says whether to use sudo overrules it.
         let overrules_account = keys.contains("sudo") && !keys.contains("as");
@@ -90,44 +146,80 @@ impl RequestFlags {
         identity.account.take_if(|_| overrules_account);
         let run = self.run.with_keys(&mut keys)?;
         let program = self.program.with_keys(&mut keys)?;
-        let mut input = own_input(&mut keys)?;
+        let (mut source, mut save_as) = (own_input(&mut keys)?, None);
 
-        let action: Action = match (keys.list("argv")?, keys.text("shell")?, is_put) {
-            (Some(argv), None, false) => program.program(&argv)?.into(),
-            (None, Some(text), false) => program.program(&shell_words(text.as_ref())?)?.into(),
-            (None, None, true) if input.is_some() => return Err("a put takes no stdin".into()),
-            (None, None, true) if program.chroot.is_some() => {
-                let advice = r#"add "chroot":null and give the whole path"#;
-                return Err(format!("a put can't have a chroot; {advice}"));
+        let (argv, script) = (keys.list("argv")?, keys.text("script")?);
+        let is_script = script.is_some();
+        let argv = match script {
+            Some(path) => Some(Vec::from_iter(
+                [path].into_iter().chain(argv.unwrap_or_default()),
+            )),
+            None => argv,
+        };
+        let texts = Vec::from_iter(check.into_iter().chain(keys.text("shell")?));
+        let action: Action = match (argv, &texts[..], &copies[..]) {
+            (Some(argv), [], []) => program.program(&argv)?.into(),
+            (None, [text], []) => program.program(&shell_words(text.as_ref())?)?.into(),
+            (None, [], [copy]) if source.is_some() => {
+                return Err(format!("a {copy} takes no stdin"));
             }
-            (None, None, true) => {
+            (None, [], [copy]) if program.chroot.is_some() => {
+                let advice = r#"add "chroot":null and give the whole path"#;
+                return Err(format!("a {copy} can't have a chroot; {advice}"));
+            }
+            (None, [], ["put"]) => {
                 let flags = Defaults::<PutFlags>::none().with_keys(&mut keys)?;
-                let (Some(from), Some(to)) = (keys.text("from")?, keys.text("to")?) else {
-                    return Err(r#"put: write {"from":LOCAL,"to":REMOTE}"#.into());
-                };
-                let from = Path::new(&from);
-                stdin::claim_if_stream(from).map_err(|why| format!("from: {why}"))?;
-                input = Some(Input::open(from, Readers::Unknown)?);
-                flags.put(from, to.as_ref())?.into()
+                let (content, to) = put_keys(&mut keys)?;
+                source = Some(content);
+                flags.put_at(to.as_ref()).into()
+            }
+            (None, [], [_]) => {
+                let from = keys
+                    .text("from")?
+                    .ok_or(r#"get: write {"from":REMOTE,"to":LOCAL}"#)?;
+                save_as = keys.text("to")?.map(PathBuf::from);
+                Get::new(from).into()
             }
             _ => {
                 keys.finish()?;
-                return Err("a request has exactly one of argv, shell and put".into());
+                return Err("a request has exactly one of argv, shell, script, put and get".into());
             }
         };
         keys.finish()?;
-        Ok(Step::new(run.request(action, &identity), input)?)
+        Ok(Draft {
+            request: run.request(action, &identity),
+            source,
+            is_script,
+            save_as,
+        })
     }
 }
 
-fn own_input(keys: &mut Keys) -> Result<Option<Input>> {
-    let bytes = match (keys.text("stdin")?, keys.text("stdin_base64")?) {
-        (None, None) => return Ok(None),
-        (Some(_), Some(_)) => return Err("choose stdin or stdin_base64".into()),
-        (Some(text), None) => text.into_bytes(),
-        (None, Some(encoded)) => BASE64_STANDARD
-            .decode(encoded)
-            .map_err(|error| format!("stdin_base64: {error}"))?,
+/// A put's content, and its path on the target.
+fn put_keys(keys: &mut Keys) -> Result<(Source, String)> {
+    let is_template = keys
+        .contains("template")
+        .then(|| keys.switch("template"))
+        .transpose()?;
+    let source = match (keys.text("from")?, keys.text("content")?, is_template) {
+        (Some(path), None, Some(true)) => Some(Source::TemplateFile(path.into())),
+        (Some(path), None, _) => Some(Source::File(path.into())),
+        (None, Some(text), Some(true)) => Some(Source::TemplateText(text)),
+        (None, Some(text), Some(false)) => Some(Source::Bytes(text.into_bytes().into())),
+        (None, Some(text), None) => Some(Source::Text(text)),
+        _ => None,
     };
-    Ok(Some(Input::Bytes(bytes.into())))
+    let form = r#"put: write {"from":LOCAL,"to":REMOTE}, or "content" in place of "from""#;
+    Ok(source.zip(keys.text("to")?).ok_or(form)?)
+}
+
+fn own_input(keys: &mut Keys) -> Result<Option<Source>> {
+    match (keys.text("stdin")?, keys.text("stdin_base64")?) {
+        (Some(_), Some(_)) => Err("choose stdin or stdin_base64".into()),
+        (text, None) => Ok(text.map(Source::Text)),
+        (None, Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
+            Ok(bytes) => Ok(Some(Source::Bytes(bytes.into()))),
+            Err(error) => Err(format!("stdin_base64: {error}")),
+        },
+    }
 }

@@ -10,13 +10,15 @@ use bsup_host::Report;
 
 use super::lines::Lines;
 use super::summary::folded;
-use super::{Console, wording};
+use super::{Console, difference, wording};
 use crate::error::{Error, Result};
 use crate::spool::Spool;
 
-/// The groups, by their heading and a hash of their output.
-#[derive(Default)]
-pub struct Gather(HashMap<(String, u64), Vec<Group>>);
+pub struct Gather {
+    /// By their heading and a hash of their output.
+    groups: HashMap<(String, u64), Vec<Group>>,
+    shows_differences: bool,
+}
 
 struct Group {
     ok: bool,
@@ -25,6 +27,13 @@ struct Group {
 }
 
 impl Gather {
+    pub fn new(shows_differences: bool) -> Self {
+        Self {
+            groups: HashMap::new(),
+            shows_differences,
+        }
+    }
+
     /// Adds a host whose report holds its output.
     pub fn add_collected(&mut self, report: &Report) -> io::Result<()> {
         let mut streams = <[Spool; 2]>::default();
@@ -39,11 +48,11 @@ impl Gather {
     pub fn add(&mut self, report: &Report, streams: [Spool; 2]) -> io::Result<()> {
         let mut ending = wording::headline(report);
         ending.extend(wording::dropped(report).map(|dropped| format!("; {dropped}")));
-        let mut hasher = self.0.hasher().build_hasher();
+        let mut hasher = self.groups.hasher().build_hasher();
         for piece in streams.iter().flat_map(Spool::pieces) {
             hasher.write(&piece?);
         }
-        let candidates = self.0.entry((ending, hasher.finish())).or_default();
+        let candidates = self.groups.entry((ending, hasher.finish())).or_default();
         for group in candidates.iter_mut() {
             if are_equal(&group.streams[0], &streams[0])?
                 && are_equal(&group.streams[1], &streams[1])?
@@ -64,10 +73,11 @@ impl Gather {
     pub fn print(&self) -> Result<()> {
         let console = Console::stdout();
         let mut groups = Vec::new();
-        for ((ending, _), similar) in &self.0 {
+        for ((ending, _), similar) in &self.groups {
             groups.extend(similar.iter().map(|it| (folded(&it.hosts), ending, it)));
         }
         groups.sort_by_cached_key(|(names, _, it)| (Reverse(it.hosts.len()), names.clone()));
+        let mut usual: Option<&Group> = None;
         for (names, ending, group) in groups {
             let heading = format!(
                 "== {names} ({}): {ending}",
@@ -78,7 +88,14 @@ impl Gather {
                 false => AnsiColor::Red,
             };
             let mut out = (console.paint(colour, &heading) + "\n").into_bytes();
-            for (margin, stream) in ["  ", "! "].into_iter().zip(&group.streams) {
+            for (index, (margin, stream)) in
+                ["  ", "! "].into_iter().zip(&group.streams).enumerate()
+            {
+                let hunks = usual.map(|it| difference::hunks(&it.streams[index], stream, margin));
+                if let Some(hunks) = hunks.transpose().map_err(Error::output)?.flatten() {
+                    out.extend(hunks);
+                    continue;
+                }
                 let mut lines = Lines::default();
                 for piece in stream.pieces() {
                     lines.feed(margin, &piece.map_err(Error::output)?, &mut out);
@@ -88,6 +105,7 @@ impl Gather {
                 lines.finish(margin, &mut out);
             }
             console.write(out)?;
+            usual = usual.or(self.shows_differences.then_some(group));
         }
         Ok(())
     }

@@ -1,8 +1,11 @@
 //! Presenting output and results.
 
+mod activity;
 pub mod advice;
 pub mod collected;
+pub mod confirm;
 mod console;
+mod difference;
 pub mod escape;
 mod gather;
 mod host_lines;
@@ -14,6 +17,7 @@ mod presenter;
 pub mod printer;
 pub mod progress;
 mod results_file;
+pub mod stages;
 mod summary;
 pub mod wording;
 

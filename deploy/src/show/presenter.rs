@@ -12,6 +12,7 @@ use bsup_host::targets::Target;
 use bsup_host::{Canceller, FileChange, Outcome, Report};
 use clap::Args;
 
+use super::activity::Activity;
 use super::collected::{self, Collected};
 use super::host_lines::HostLines;
 use super::host_output::{HostOutput, Screen, Sink};
@@ -33,6 +34,10 @@ pub struct ShowFlags {
     /// Print each distinct result once, under the names of its hosts
     #[arg(short = 'b', long, conflicts_with = "json")]
     pub gather: bool,
+
+    /// With -b, show every output but the commonest as its differences from that
+    #[arg(long, requires = "gather")]
+    diff: bool,
 
     /// Write each host's exact output to DIR/HOST.stdout and DIR/HOST.stderr
     #[arg(long, value_name = "DIR")]
@@ -119,6 +124,7 @@ pub struct Invocation<'a> {
     /// There is one named host, so no labels, no progress bar and no summary.
     pub single: bool,
     pub route_of: &'a dyn Fn(&Target) -> Route,
+    pub fanout: usize,
     /// It is halted when output is lost.
     pub fleet: &'a Fleet,
     /// It is cancelled when the reader of our output has gone.
@@ -146,7 +152,7 @@ impl<'a> Presenter<'a> {
         let form = if flags.json {
             Form::Json(HostLines::new(Console::stdout(), &invocation))
         } else if flags.gather {
-            Form::Gathered(Gather::default())
+            Form::Gathered(Gather::new(flags.diff))
         } else if flags.outdir.is_some() {
             Form::Quiet
         } else if invocation.single {
@@ -155,7 +161,9 @@ impl<'a> Presenter<'a> {
             Form::Labelled
         };
         if !invocation.single {
-            progress::start(targets.len());
+            let name = |(id, number): (&Id, usize)| id.name().unwrap_or(format!("step {number}"));
+            let names = invocation.step_ids.iter().zip(1..).map(name).collect();
+            progress::start(targets.len(), Activity::new(invocation.fanout, names));
         }
         let policies = steps.iter().map(|step| collected::policies(&step.request));
         let file = flags.results_file.get();
@@ -174,6 +182,7 @@ impl<'a> Presenter<'a> {
     }
 
     pub fn show(&mut self, event: Event) {
+        progress::update(&event);
         if let Some(results) = &mut self.results {
             results.save(&event, &self.invocation);
         }
@@ -206,7 +215,6 @@ impl<'a> Presenter<'a> {
         let files = self.outdir.as_ref().map(|it| HostFiles::new(it, host));
         let loss = None;
         self.running.insert(index, HostOutput { sink, files, loss });
-        self.show_progress();
     }
 
     fn with_output(&mut self, index: usize, act: impl FnOnce(&mut HostOutput, &mut Screen)) {
@@ -230,15 +238,16 @@ impl<'a> Presenter<'a> {
                 .or_default()
                 .push(report.host.clone());
         }
-        let is_get = |step: &&Step| matches!(step.request.action, Action::Get(_));
-        if report.file == Some(FileChange::Replaced) && self.invocation.steps.iter().any(is_get) {
+        let mut steps = self.invocation.steps.iter().zip(wording::parts(&report));
+        if steps.any(|(step, it)| {
+            matches!(step.request.action, Action::Get(_)) && it.file == Some(FileChange::Replaced)
+        }) {
             self.replaced_local_file.push(report.host.clone());
         }
         let mut output = match self.running.remove(&index).map(|output| output.sink) {
             Some(Sink::Collected(collected)) => collected,
             _ => Collected::default(),
         };
-        self.show_progress();
         match &mut self.form {
             Form::Json(lines) => {
                 let route = (self.invocation.route_of)(&self.invocation.targets[index]);
@@ -258,11 +267,6 @@ impl<'a> Presenter<'a> {
             }
             Form::Exact | Form::Labelled | Form::Quiet => self.remark_on(&report),
         }
-    }
-
-    fn show_progress(&self) {
-        let tally = self.summary.tally;
-        progress::update(self.running.len(), tally.ok, tally.failed + tally.unknown);
     }
 
     /// Says at once what the output does not show. A fleet's messages wait for the summary.

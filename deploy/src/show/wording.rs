@@ -1,7 +1,9 @@
 //! A result in a few words.
 
 use bsup_host::fleet::Tally;
-use bsup_host::{Check, ErrorKind, FileChange, Limit, Outcome, Report};
+use bsup_host::{Check, ErrorKind, FileChange, Limit, Outcome, Report, Rollback};
+
+use super::escape;
 
 /// The cause, in words that are the same for every host that shares it.
 pub fn headline(report: &Report) -> String {
@@ -33,8 +35,10 @@ pub fn headline(report: &Report) -> String {
     let place = match report.outcome {
         _ if count == 0 || step.ok() || !report.may_have_run() => String::new(),
         Outcome::Unknown | Outcome::Running => String::new(),
-        Outcome::Partial => format!(", stopped before step {} of {count}", deciding + 1),
-        _ => format!(" in step {} of {count}", deciding + 1),
+        Outcome::Partial if step.check.is_none() => {
+            format!(", stopped before {}", step_name(report, deciding))
+        }
+        _ => format!(" in {}", step_name(report, deciding)),
     };
     let file = match step.file {
         _ if step.ok() || !step.may_have_run() => "",
@@ -44,16 +48,41 @@ pub fn headline(report: &Report) -> String {
         Some(FileChange::Torn) => ", file partly overwritten",
         _ => "",
     };
-    cause + &place + file
+    cause + &place + file + &rollback(report)
 }
 
-/// The position of the step whose outcome and output are the host's: the one that failed, else the
-/// first that lost output, else the last.
+/// A step by its number and any name, which a saved file may have put anything in.
+fn step_name(report: &Report, index: usize) -> String {
+    let name = report.steps[index].name.as_deref();
+    let name = name.map(|name| format!(" ({})", escape::message(name)));
+    format!(
+        "step {} of {}{}",
+        index + 1,
+        report.steps.len(),
+        name.unwrap_or_default()
+    )
+}
+
+fn rollback(report: &Report) -> String {
+    let later = report
+        .steps
+        .iter()
+        .enumerate()
+        .skip(deciding_step(report) + 1);
+    let mut failed = later.filter(|(_, it)| it.when.is_some() && !it.work_succeeded());
+    match (report.rollback, failed.next()) {
+        (Some(Rollback::Ok), _) => ", rolled back".into(),
+        (Some(Rollback::Failed), Some((index, _))) => {
+            format!(", and cleanup failed in {}", step_name(report, index))
+        }
+        (Some(_), _) => ", with no cleanup".into(),
+        (None, _) => String::new(),
+    }
+}
+
+/// The position among a host's [`parts`] of the one whose outcome and output are the host's.
 pub fn deciding_step(report: &Report) -> usize {
-    let first_not = |good: fn(&Report) -> bool| report.steps.iter().position(|step| !good(step));
-    first_not(|step| step.work_succeeded() || step.outcome == Outcome::Running)
-        .or(first_not(Report::ok))
-        .unwrap_or(report.steps.len().saturating_sub(1))
+    report.deciding_step().unwrap_or(0)
 }
 
 fn limit(limit: Option<Limit>) -> String {

@@ -1,5 +1,7 @@
 //! Where a run's input comes from, and reading it.
 
+mod prepared;
+
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -24,6 +26,8 @@ const CHUNK: usize = 256 * 1024;
 #[derive(Clone)]
 pub(crate) enum Input {
     Bytes(Bytes),
+    /// What a file held, and its permissions.
+    Copied(Bytes, u32),
     /// With a cell, every run must find the file as the first did.
     Path(PathBuf, Option<Arc<OnceLock<FileVersion>>>),
     Reader(Arc<Mutex<Option<Box<dyn Read + Send>>>>),
@@ -103,6 +107,7 @@ impl Input {
     pub(super) fn open(self) -> Result<OpenInput, Failure> {
         let content = match self {
             Self::Bytes(bytes) => Content::Whole(bytes),
+            Self::Copied(bytes, mode) => return Ok(OpenInput::copied(bytes, mode)),
             Self::Path(path, first) => return open_file(&path, first.as_deref()),
             Self::Reader(shared) => {
                 let used = "the input is a reader that an earlier run used; give this run its own";

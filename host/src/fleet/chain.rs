@@ -1,7 +1,9 @@
 //! One host's commands, in order, sent ahead wherever that is safe.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::future::poll_fn;
+use std::path::Path;
 use std::pin::Pin;
 use std::task::Poll;
 
@@ -11,7 +13,7 @@ use futures_util::future::join_all;
 
 use super::connect::{Login, unless_cancelled};
 use super::{may_go_on, skipped};
-use crate::driver::AFTER_FAILURE;
+use crate::driver::{AFTER_FAILURE, Input};
 use crate::request::Action;
 use crate::{Canceller, Child, Command, Control, Error, Identity, Job, OutputStream, Report};
 
@@ -39,13 +41,22 @@ pub struct Chain {
     live: bool,
     waiting: VecDeque<Step>,
     /// The latest is first. They are dropped in that order, so none starts as another stops.
-    sent: VecDeque<Child>,
+    sent: VecDeque<Sent>,
     /// The last command, if it was sent.
     last: Option<(Control, Login)>,
-    pub(super) last_failed: bool,
+    last_failed: bool,
     last_is_detached: bool,
     /// The accounts whose shims we have used and not closed.
     accounts: Vec<Login>,
+    /// Accounts that commands will need which have not been pushed yet.
+    pub(super) needed_later: Vec<Login>,
+}
+
+#[derive(Debug)]
+struct Sent {
+    child: Child,
+    /// For a put that renames a new file into place: that file's name, without its folder.
+    writes_only: Option<OsString>,
 }
 
 #[derive(Debug)]
@@ -149,6 +160,7 @@ impl Chain {
             self.send(step);
         }
         while self.sent.len() < WINDOW
+            && self.read_next_file_early()
             && let Some((_, login)) = &self.last
             && let Some(step) = self.waiting.pop_front_if(|step| {
                 // One that is sent ahead would wait on the target for the detached command's end.
@@ -159,14 +171,52 @@ impl Chain {
             self.send(step);
         }
         if wake == Wake::AtTheEnd && self.waiting.is_empty() {
-            _ = self.sent.front()?.control().wait_async().await;
+            _ = self.sent.front()?.child.control().wait_async().await;
         }
-        let child = self.sent.back_mut()?;
+        let child = &mut self.sent.back_mut()?.child;
         relay(child, output).await;
         let report = child.wait_async().await.unwrap_or_else(Error::into_report);
         self.sent.pop_back();
         self.last_failed = !may_go_on(&report);
         Some(report)
+    }
+
+    /// Reads the next step's file now, if that is a small one to put and nothing ahead can change
+    /// it. The target may be this very machine, so any command could. Returns false if the step
+    /// should stay here until that can be ruled out.
+    fn read_next_file_early(&mut self) -> bool {
+        let Some(Step { command, .. }) = self.waiting.front_mut() else {
+            return true;
+        };
+        let (Action::Put(_), Some(input @ Input::Path(path, _))) =
+            (&command.request.action, &command.input)
+        else {
+            return true;
+        };
+        let written: Option<Vec<_>> = self
+            .sent
+            .iter()
+            .map(|it| it.writes_only.as_deref())
+            .collect();
+        let Some((written, real)) = written.and_then(|it| Some((it, path.canonicalize().ok()?)))
+        else {
+            return false;
+        };
+        if written.iter().any(|&name| real.file_name() == Some(name)) {
+            return false;
+        }
+        if let Some(content) = input.read_if_small() {
+            command.input = Some(content);
+        }
+        true
+    }
+
+    /// Has the shim of `command`'s account closed once no step needs it.
+    pub(super) fn note_account(&mut self, command: &Command) {
+        let login = Login::of(command);
+        if login.is_account() && !self.accounts.contains(&login) {
+            self.accounts.push(login);
+        }
     }
 
     /// Connects for the next step, which nothing is ahead of, or reports why it can't be sent.
@@ -205,7 +255,7 @@ impl Chain {
     async fn close_finished_accounts(&mut self) {
         let finished = |account: &Login| {
             let mut steps = self.waiting.iter();
-            !steps.any(|step| account.serves(&step.command))
+            !steps.any(|step| account.serves(&step.command)) && !self.needed_later.contains(account)
         };
         // The next step must not take this closing for a connection that its chain lost.
         self.last
@@ -217,9 +267,7 @@ impl Chain {
 
     fn send(&mut self, step: Step) {
         let (login, mut command) = (Login::of(&step.command), step.command);
-        if login.is_account() && !self.accounts.iter().any(|known| known.serves(&command)) {
-            self.accounts.push(login.clone());
-        }
+        self.note_account(&command);
         match &self.last {
             Some((last, _)) if step.after_success => _ = command.after_success(last),
             Some((last, _)) if !self.sent.is_empty() => _ = command.after(last),
@@ -239,12 +287,16 @@ impl Chain {
         };
         self.last = Some((child.control().clone(), login));
         self.last_is_detached = command.detached;
-        self.sent.push_front(child);
+        let writes_only = match &command.request.action {
+            Action::Put(put) if !put.in_place => Path::new(&put.path).file_name().map(Into::into),
+            _ => None,
+        };
+        self.sent.push_front(Sent { child, writes_only });
     }
 }
 
 /// Makes the report of a command that was never sent say where that belonged.
-fn placed(report: Report, command: &Command) -> Report {
+pub(super) fn placed(report: Report, command: &Command) -> Report {
     let job = command.job.as_ref().map(|step| step.job());
     Report {
         job: Some(job.unwrap_or_else(|| command.host.job()).name().into()),

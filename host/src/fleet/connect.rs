@@ -6,14 +6,14 @@ use futures_lite::future::or;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::timer::sleep;
-use crate::{Canceller, Command, Connected, Error, ErrorKind, Host, Identity};
+use crate::{Canceller, Command, Connected, Error, ErrorKind, Host, Identity, Report};
 
 /// A failure to connect gets this many attempts, while they come quickly: none after a timeout.
 const QUICK_ATTEMPTS: u32 = 3;
 const QUICK: Duration = Duration::from_millis(500);
 
 /// One identity on one host. Commands that have the same share a shim.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Login {
     pub(super) host: Host,
     pub(super) identity: Identity,
@@ -54,10 +54,46 @@ impl Login {
         }
     }
 
+    /// Connects, trying again for up to `timeout` while the host may only be starting. A report
+    /// says why it failed. If the wait is cancelled, the command that comes next will say so.
+    pub(super) async fn wait(&self, timeout: Duration, cancellers: &[Canceller]) -> Option<Report> {
+        let (started, mut attempts) = (Instant::now(), 0);
+        loop {
+            let connecting = async { self.host.connect_async(self.identity.clone()).await };
+            let error = unless_cancelled(cancellers, connecting).await?.err()?;
+            let is_starting = match error.kind() {
+                ErrorKind::Connect | ErrorKind::Dropped => true,
+                // These are systemd's words. Any other refusal may be of a credential.
+                _ => error.to_string().contains("System is booting up"),
+            };
+            let left = timeout.saturating_sub(started.elapsed());
+            if !is_starting || left.is_zero() {
+                let mut report = error.into_report();
+                if let Some(error) = report.error.as_mut().filter(|_| is_starting) {
+                    error.message += &format!("; it did not come up within {timeout:?}");
+                }
+                return Some(report);
+            }
+            tracing::info!(%error, "waiting for the host");
+            attempts += 1;
+            pause(cancellers, pause_after(attempts).min(left)).await;
+        }
+    }
+
     /// Closes the connection, and waits until its shim has gone.
     pub(super) async fn close(self) {
         self.host.release_as(&self.identity).await;
     }
+}
+
+/// `host` with no connection yet.
+pub(super) fn logged_out(host: &Host) -> Host {
+    host.change(|_| ())
+}
+
+/// Sleeps for `time`, or until one of `cancellers` has fired.
+pub(super) async fn pause(cancellers: &[Canceller], time: Duration) {
+    unless_cancelled(cancellers, sleep(time)).await;
 }
 
 /// Gives `work` up, or never begins it, once one of `cancellers` has fired.

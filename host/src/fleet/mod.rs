@@ -20,16 +20,19 @@
 //! ```
 
 mod chain;
+mod check;
 mod connect;
 mod detach;
 mod earlier;
-mod health;
 mod pool;
 mod queues;
+mod reboot;
+mod release;
 mod rollout;
 pub(crate) mod run_chain;
 mod saved;
 mod scheduler;
+mod step;
 mod sum;
 mod tally;
 mod timer;
@@ -43,8 +46,9 @@ pub use queues::{HostQueues, Queued};
 pub use rollout::{Amount, Plan};
 pub use saved::{LeftOut, Saved, SavedError, SavedResults};
 pub use scheduler::{Event, Fleet, Hold};
+pub use step::{Step, TaskContext};
 pub use tally::Tally;
-pub use work::{TaskContext, Work};
+pub use work::Work;
 
 use crate::{ErrorKind, Failure, Outcome, Report};
 
@@ -57,4 +61,12 @@ fn skipped(host: &str, reason: &str) -> Report {
 /// that is still running.
 fn may_go_on(report: &Report) -> bool {
     report.work_succeeded() || report.outcome == Outcome::Running
+}
+
+/// A failure's message without the name that it begins with.
+fn without_host<'a>(message: &'a str, host: &str) -> &'a str {
+    let rest = message
+        .strip_prefix(host)
+        .and_then(|it| it.strip_prefix(": "));
+    rest.unwrap_or(message)
 }

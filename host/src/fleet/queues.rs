@@ -137,7 +137,7 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
             let kept = lock(&self.state).queue(&machine).chain.take();
             Some(self.work_through(machine, kept.unwrap_or_else(&new_chain), &answer))
         };
-        self.fleet.schedule(usize::MAX, ready, work).await;
+        self.fleet.schedule(usize::MAX, ready, drop, work).await;
     }
 
     /// Answers one machine's requests until it has none, or is held. That counts as `ok`.

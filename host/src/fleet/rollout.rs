@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::str::FromStr;
 
 /// A number of hosts, or a share of all of them.
@@ -147,11 +148,18 @@ impl Rollout {
         }
     }
 
+    /// Begins the next stage if the last has ended, and gives its hosts unless they will be skipped.
+    pub(super) fn begin_stage(&mut self) -> Option<Range<usize>> {
+        if self.next < self.stage_end || self.running > 0 || self.halt.is_some() {
+            return None;
+        }
+        self.stage_end = self.plan.stage_end(self.next, self.total);
+        Some(self.next..self.stage_end)
+    }
+
     /// The next host's turn. `None` means wait for a running host, or the end if there is none.
     pub(super) fn turn(&mut self) -> Option<Turn> {
-        if self.next == self.stage_end && self.running == 0 {
-            self.stage_end = self.plan.stage_end(self.next, self.total);
-        }
+        self.begin_stage();
         let turn = match &self.halt {
             _ if self.next == self.total => return None,
             Some(halt) => Turn::Skip(self.next, halt.clone()),

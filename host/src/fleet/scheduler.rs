@@ -1,6 +1,7 @@
 //! The scheduler: every host at work is a future, and one thread polls them all.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,8 +11,9 @@ use futures_lite::future::block_on;
 use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt};
 use futures_util::task::AtomicWaker;
 
+use super::release::Cancellers;
 use super::rollout::{Halt, Rollout, Turn};
-use super::{Chain, Plan, Tally, Work, skipped};
+use super::{Plan, Tally, Work, skipped};
 use crate::{Canceller, Host, Job, Outcome, OutputStream, Report, lock};
 
 /// Something that happened on the host at `index` in the order given.
@@ -19,6 +21,9 @@ use crate::{Canceller, Host, Job, Outcome, OutputStream, Report, lock};
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the variants describe their fields")]
 pub enum Event<'a> {
+    /// The canaries or a wave, with these indexes, are about to start. No host is at work, so the
+    /// observer may take its time, and may [halt](Fleet::halt) the fleet.
+    Stage { hosts: Range<usize> },
     /// Work on `host` is starting. A host that is skipped has only [`Finished`](Self::Finished).
     Started { index: usize, host: &'a str },
     /// Its command wrote `bytes`. Only a [live](Fleet::live) fleet has these.
@@ -33,6 +38,8 @@ pub enum Event<'a> {
         step: usize,
         report: &'a Report,
     },
+    /// Its [health check](Work::check) begins.
+    Checking { index: usize },
     /// Its work has ended. The observer may amend `report`, say if it could not keep the output,
     /// and the amended one is what the rollout and the tally count.
     Ending {
@@ -49,7 +56,7 @@ pub enum Event<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     plan: Plan,
-    cancellers: Vec<Canceller>,
+    cancellers: Cancellers,
     live: bool,
     job: Option<Job>,
     brake: Arc<Brake>,
@@ -97,9 +104,16 @@ impl Fleet {
     }
 
     /// Lets `canceller` stop the running hosts and skip the rest, as well as any given before.
+    /// Their [cleanup steps](super::Step::when) still run.
     pub fn cancel_on(mut self, canceller: &Canceller) -> Self {
-        self.cancellers.push(canceller.clone());
+        self.cancellers.of_work.push(canceller.clone());
         self
+    }
+
+    /// Like [`cancel_on`](Self::cancel_on), and stops or skips the cleanup steps too.
+    pub fn abort_on(mut self, canceller: &Canceller) -> Self {
+        self.cancellers.of_cleanup.push(canceller.clone());
+        self.cancel_on(canceller)
     }
 
     /// Skips every host that has not started, as "not attempted, because `reason`". Those that are
@@ -162,11 +176,11 @@ impl Fleet {
                 index,
                 host: host.name(),
             });
-            let (mut work, mut chain) = (work(&host), Chain::new().live(self.live));
+            let mut work = work(&host);
             work.job = work.job.or_else(|| self.job.clone());
-            chain.cancellers.clone_from(&self.cancellers);
             Some(async move {
-                let mut report = Box::new(work.perform(host.name(), index, chain, tell).await);
+                let performing = work.perform(&host, index, self.live, &self.cancellers, tell);
+                let mut report = Box::new(performing.await);
                 tell(Event::Ending {
                     index,
                     report: &mut report,
@@ -177,7 +191,8 @@ impl Fleet {
             })
         };
         let hosts = hosts.into_iter();
-        self.schedule(hosts.len(), stream::iter(hosts), take_turn)
+        let announce = |hosts| tell(Event::Stage { hosts });
+        self.schedule(hosts.len(), stream::iter(hosts), announce, take_turn)
             .await;
         lock(&observer).1
     }
@@ -190,13 +205,18 @@ impl Fleet {
         mut work: impl FnMut(T) -> F,
     ) -> Vec<T> {
         let (items, mut skipped) = (items.into_iter(), Vec::new());
-        self.schedule(items.len(), stream::iter(items), |turn, item| match turn {
-            Turn::Start(_) => Some(work(item)),
-            Turn::Skip(..) => {
-                skipped.push(item);
-                None
-            }
-        })
+        self.schedule(
+            items.len(),
+            stream::iter(items),
+            drop,
+            |turn, item| match turn {
+                Turn::Start(_) => Some(work(item)),
+                Turn::Skip(..) => {
+                    skipped.push(item);
+                    None
+                }
+            },
+        )
         .await;
         skipped
     }
@@ -207,6 +227,7 @@ impl Fleet {
         &self,
         total: usize,
         items: impl Stream<Item = T>,
+        mut announce_stage: impl FnMut(Range<usize>),
         mut take_turn: impl FnMut(Turn, T) -> Option<F>,
     ) {
         let mut rollout = Rollout::new(self.plan, total);
@@ -221,7 +242,14 @@ impl Fleet {
             }
             while ready!(items.as_mut().poll_peek(context)).is_some() {
                 self.apply_halt(&mut rollout);
-                let Some(turn) = (!self.is_held()).then(|| rollout.turn()).flatten() else {
+                if self.is_held() {
+                    return Poll::Pending;
+                }
+                if let Some(stage) = rollout.begin_stage() {
+                    announce_stage(stage);
+                    self.apply_halt(&mut rollout);
+                }
+                let Some(turn) = rollout.turn() else {
                     return Poll::Pending;
                 };
                 let (Turn::Start(index) | Turn::Skip(index, _)) = turn;
@@ -247,7 +275,7 @@ impl Fleet {
     fn apply_halt(&self, rollout: &mut Rollout) {
         if let Some(reason) = self.brake.halted_because.get() {
             rollout.halt(Halt::Requested(reason.clone()));
-        } else if self.cancellers.iter().any(Canceller::is_cancelled) {
+        } else if self.cancellers.of_work.iter().any(Canceller::is_cancelled) {
             rollout.halt(Halt::Interrupted);
         }
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::may_go_on;
-use crate::{Failure, Outcome, Report};
+use super::without_host;
+use crate::{Check, ErrorKind, Failure, Outcome, Report, Rollback, When};
 
 pub(super) fn succeeded(host: &str) -> Report {
     Report {
@@ -12,12 +12,17 @@ pub(super) fn succeeded(host: &str) -> Report {
     }
 }
 
-/// The host's report. Steps before `first_command` only connected.
-pub(super) fn sum_up(host: &str, steps: Vec<Report>, first_command: usize) -> Report {
-    let first_not = |good: fn(&Report) -> bool| steps.iter().position(|step| !good(step));
-    let last = steps.len().checked_sub(1);
-    let Some(deciding) = first_not(may_go_on).or(first_not(Report::ok)).or(last) else {
-        return succeeded(host);
+/// The host's report. Steps before `first_command` only connected. `check` is the verdict of a
+/// check that is no step.
+pub(super) fn sum_up(
+    host: &str,
+    steps: Vec<Report>,
+    first_command: usize,
+    check: Option<Report>,
+) -> Report {
+    let has_failed_check = check.as_ref().is_some_and(|it| !it.ok());
+    let Some(deciding) = Report::deciding_among(&steps, has_failed_check) else {
+        return with_verdict(succeeded(host), check);
     };
     let time = |of: fn(&Report) -> Option<Duration>| {
         steps.iter().filter_map(of).reduce(Duration::saturating_add)
@@ -40,27 +45,75 @@ pub(super) fn sum_up(host: &str, steps: Vec<Report>, first_command: usize) -> Re
         // One step's file would say nothing of the files that the others wrote.
         file: None,
         warning: steps.iter().find_map(|step| step.warning.clone()),
+        name: None,
+        when: None,
+        check: (steps[deciding].check).or(steps[..deciding].iter().rev().find_map(|it| it.check)),
         ..steps[deciding].clone()
     };
     // `cancelled` is the one outcome of a step that never ran which does not deny the earlier ones.
     let denies_work = !steps[deciding].may_have_run() && summed.outcome != Outcome::Cancelled;
-    if denies_work && deciding > first_command {
+    let others_ran = deciding > first_command || steps[deciding..].iter().any(Report::may_have_run);
+    if denies_work && others_ran {
         summed.outcome = Outcome::Partial;
         if let Some(Failure { message, .. }) = &mut summed.error {
-            let cause = message
-                .strip_prefix(&format!("{host}: "))
-                .unwrap_or(message);
-            let number = deciding + 1;
-            *message = format!("{host}: earlier steps ran, and step {number} did not: {cause}");
+            let others = if deciding > first_command {
+                "earlier"
+            } else {
+                "cleanup"
+            };
+            let (number, cause) = (deciding + 1, without_host(message, host));
+            *message = format!("{host}: {others} steps ran, and step {number} did not: {cause}");
         }
     }
+    let mut summed = with_verdict(summed, check);
+    if !summed.work_succeeded() {
+        let last_ordinary = steps.iter().rposition(|it| it.when.is_none());
+        let failed_after = last_ordinary
+            .filter(|_| has_failed_check)
+            .unwrap_or(deciding);
+        summed.rollback = rollback(&steps[failed_after + 1..]);
+    }
     Report { steps, ..summed }
+}
+
+pub(super) fn with_verdict(mut report: Report, check: Option<Report>) -> Report {
+    match check {
+        Some(check) if check.ok() => report.check = Some(Check::Passed),
+        Some(check) => {
+            report.check =
+                (check.error_kind() != Some(ErrorKind::Cancelled)).then_some(Check::Failed);
+            let message = format!("{}: its health check did not pass", report.host);
+            report.error = check
+                .error
+                .or(Some(Failure::new(ErrorKind::Check, message)));
+        }
+        None => {}
+    }
+    report
+}
+
+/// The verdict on the steps after a failure. Steps that run in any case are no rollback, and so are
+/// mentioned only if they went wrong.
+fn rollback(steps: &[Report]) -> Option<Rollback> {
+    let cleanup = || steps.iter().filter(|step| step.when.is_some());
+    if cleanup().all(Report::work_succeeded) {
+        cleanup()
+            .any(|step| step.when == Some(When::Failed))
+            .then_some(Rollback::Ok)
+    } else if cleanup().all(|step| step.outcome == Outcome::Skipped) {
+        Some(Rollback::Skipped)
+    } else {
+        Some(Rollback::Failed)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
+
+    fn sum_up(host: &str, steps: Vec<Report>, first_command: usize) -> Report {
+        super::sum_up(host, steps, first_command, None)
+    }
 
     fn ended(outcome: Outcome) -> Report {
         Report::new("h", outcome, Some(Failure::new(ErrorKind::Start, "h: why")))

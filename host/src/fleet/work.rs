@@ -1,17 +1,14 @@
 //! What one host of a fleet has to do.
 
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
-
-use futures_util::future::{BoxFuture, FutureExt};
 
 use super::connect::{Login, unless_cancelled};
 use super::earlier::{EarlierJob, Purpose};
-use super::sum::{succeeded, sum_up};
-use super::{Chain, Event, check_detachable, health, may_go_on, skipped};
-use crate::driver::AFTER_FAILURE;
-use crate::request::{List, invalid};
+use super::release::{Cancellers, Log, Release};
+use super::step::{Kind, Step, TaskContext};
+use super::sum::{succeeded, sum_up, with_verdict};
+use super::{Chain, Event, check_detachable};
+use crate::request::{JobStep, List, invalid};
 use crate::{
     Canceller, Command, ErrorKind, Failure, Host, Identity, Job, Outcome, Report, Request, Timeout,
 };
@@ -26,41 +23,18 @@ pub struct Work {
     steps: Vec<Step>,
     /// The report lists each step, even if there is only one.
     itemised: bool,
-    check: Option<(Command, Duration)>,
+    check: Option<Step>,
+    host_timeout: Option<Duration>,
     pub(super) job: Option<Job>,
     detached: bool,
 }
 
-#[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly every step is a command")]
-enum Step {
-    Command(Command),
-    Task(Task),
-}
-
-#[derive(Clone)]
-struct Task(Arc<dyn Fn(TaskContext) -> BoxFuture<'static, Report> + Send + Sync>);
-
-impl fmt::Debug for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Task")
-    }
-}
-
-/// What a [task](Work::task) is told when its turn comes.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct TaskContext {
-    /// The task should end soon once one of these has fired. Give them to its commands.
-    pub cancellers: Vec<Canceller>,
-}
-
 impl Work {
-    /// One command, whose report is the host's.
-    pub fn command(command: Command) -> Self {
+    /// One command or other step, whose report is the host's.
+    pub fn command(command: impl Into<Step>) -> Self {
         Self {
             itemised: false,
-            ..Self::steps([command])
+            ..Self::steps([]).then(command)
         }
     }
 
@@ -74,9 +48,10 @@ impl Work {
         Self {
             login: None,
             earlier: None,
-            steps: steps.into_iter().map(Step::Command).collect(),
+            steps: steps.into_iter().map(Step::new).collect(),
             itemised: true,
             check: None,
+            host_timeout: None,
             job: None,
             detached: false,
         }
@@ -92,15 +67,11 @@ impl Work {
         }
     }
 
-    /// One step that is no single command. `start` is called when its turn comes, and its future
-    /// must not block. It leaves no receipt, so it runs again even under a job's name.
+    /// One [task](Step::task), whose report is the host's.
     pub fn task<F: Future<Output = Report> + Send + 'static>(
         start: impl Fn(TaskContext) -> F + Send + Sync + 'static,
     ) -> Self {
-        Self {
-            itemised: false,
-            ..Self::steps([]).then_task(start)
-        }
+        Self::command(Step::task(start))
     }
 
     /// Follows each step of an earlier job in order, with the output that the target has kept.
@@ -131,8 +102,10 @@ impl Work {
     }
 
     /// Adds a step, and so makes this a list of [`steps`](Self::steps).
-    pub fn then(self, step: Command) -> Self {
-        self.with_step(Step::Command(step))
+    pub fn then(mut self, step: impl Into<Step>) -> Self {
+        self.steps.push(step.into());
+        self.itemised = true;
+        self
     }
 
     /// Like [`then`](Self::then), for a [`task`](Self::task).
@@ -140,24 +113,32 @@ impl Work {
         self,
         start: impl Fn(TaskContext) -> F + Send + Sync + 'static,
     ) -> Self {
-        let boxed = move |context| start(context).boxed();
-        self.with_step(Step::Task(Task(Arc::new(boxed))))
+        self.then(Step::task(start))
     }
 
-    fn with_step(mut self, step: Step) -> Self {
-        self.steps.push(step);
-        self.itemised = true;
+    /// Once the work has succeeded, repeats `command` as a [check](Step::check) does, for at most
+    /// `patience`. That comes before any cleanup steps at the end. It is no step of the work's job,
+    /// and really runs each time.
+    pub fn check(self, command: Command, patience: Duration) -> Self {
+        self.check_by(Step::check(command, patience, Duration::ZERO))
+    }
+
+    /// Like [`check`](Self::check), for a check with more options.
+    pub fn check_by(mut self, check: Step) -> Self {
+        self.check = Some(check);
         self
     }
 
-    /// Once the work has succeeded, repeats `command` until that is `ok` or `patience` has passed.
-    /// It is no step of the work's job, and really runs each time.
-    pub fn check(mut self, command: Command, patience: Duration) -> Self {
-        self.check = Some((command, patience));
+    /// [Waits for the host](Step::wait_for_host) before the first step that runs on it.
+    pub fn wait_for_host(mut self, timeout: Duration) -> Self {
+        self.host_timeout = Some(timeout);
         self
     }
 
     /// Gives each step its place in `job`, unless it has a job of its own.
+    ///
+    /// No receipt on the host vouches for a check, a reboot, a step on another host or a saved file,
+    /// and none says whether a cleanup step was due. Under a job's name, such work is `not_started`.
     pub fn job(mut self, job: &Job) -> Self {
         self.job = Some(job.clone());
         self
@@ -165,7 +146,7 @@ impl Work {
 
     /// Has the work end here, as `running`, once the target holds all of its steps and their input.
     ///
-    /// Work that needs the controller is then `not_started`: a health check, a task, and what
+    /// Work that needs the controller is then `not_started`: that work, a task, and what
     /// [`check_detachable`] refuses.
     pub fn detach(mut self, detach: bool) -> Self {
         self.detached = detach;
@@ -173,25 +154,46 @@ impl Work {
     }
 
     /// Makes each command a part of the job, and detaches it if the work is detached.
-    fn prepare_steps(&mut self) -> Result<(), Failure> {
-        // A task takes up a place too, so that receipts number the steps as the report does.
+    fn prepare_steps(&mut self, host: &Host) -> Result<(), Failure> {
+        let is_here = |command: &Command| command.host.name() == host.name();
+        if let Some(first) = self
+            .steps
+            .iter_mut()
+            .find(|it| it.command().is_none_or(is_here))
+        {
+            first.host_timeout = first.host_timeout.or(self.host_timeout);
+        }
+        let is_chain = self.steps.len() > 1;
+        for step in &mut self.steps {
+            step.label.is_outside_job = match &step.kind {
+                Kind::Once(it) => !is_here(it) || is_chain && it.save_as.is_some(),
+                Kind::Check(..) | Kind::Reboot(..) => true,
+                Kind::Task(_) => false,
+            };
+        }
+        let needs_controller = |it: &Step| it.label.is_outside_job || it.label.when.is_some();
+        let is_named = (self.job.as_ref()).is_some_and(|job| JobStep::from(job).is_at_most_once());
+        if (self.detached || is_named) && self.steps.iter().any(needs_controller) {
+            return Err(invalid(
+                "its steps need the controller, so the work can't be detached or named",
+            ));
+        } else if self.detached && self.check.is_some() {
+            return Err(invalid(
+                "a health check needs the controller, so the work can't be detached",
+            ));
+        }
+        // Every step takes up a place, so that receipts number the steps as the report does.
         let no_request = Request::new(List::default(), Timeout::NONE);
-        let requests = self.steps.iter().map(|step| match step {
-            Step::Command(command) => &command.request,
-            Step::Task(_) => &no_request,
-        });
+        let requests =
+            (self.steps.iter()).map(|it| it.command().map_or(&no_request, Command::request));
         if self.detached {
-            if self.check.is_some() {
-                return Err(invalid(
-                    "a health check needs the controller, so the work can't be detached",
-                ));
-            }
             check_detachable(requests.clone())?;
         }
-        let mut places = (self.job.iter()).flat_map(|job| job.steps(requests.clone()));
-        let places: Vec<_> = self.steps.iter().map(|_| places.next()).collect();
-        for (step, place) in self.steps.iter_mut().zip(places) {
-            if let Step::Command(command) = step {
+        let places = self.job.as_ref().map(|job| job.steps(requests));
+        let mut places = places.into_iter().flatten();
+        for step in &mut self.steps {
+            let place = places.next().filter(|_| !step.label.is_outside_job);
+            if let Some(command) = step.command_mut() {
                 command.job = command.job.take().or(place);
                 command.detached |= self.detached;
             }
@@ -201,88 +203,66 @@ impl Work {
 
     pub(super) async fn perform(
         mut self,
-        host: &str,
+        host: &Host,
         index: usize,
-        mut chain: Chain,
-        tell: impl Fn(Event<'_>),
+        live: bool,
+        cancellers: &Cancellers,
+        tell: &impl Fn(Event<'_>),
     ) -> Report {
-        let prepared = self.prepare_steps();
-        let job = self.job.as_ref().map(|job| job.name().to_owned());
-        if let Err(Failure { kind, message }) = prepared {
-            let failure = Failure::new(kind, format!("{host}: {message}"));
+        let (name, job) = (
+            host.name(),
+            self.job.as_ref().map(|job| job.name().to_owned()),
+        );
+        if let Err(Failure { kind, message }) = self.prepare_steps(host) {
+            let failure = Failure::new(kind, format!("{name}: {message}"));
             return Report {
                 job,
-                ..Report::new(host, Outcome::NotStarted, Some(failure))
+                ..Report::new(name, Outcome::NotStarted, Some(failure))
             };
         }
-        let mut reports = Vec::new();
-        let mut record = |mut report: Report| {
-            report.job = report.job.or_else(|| job.clone());
-            tell(Event::StepEnded {
-                index,
-                step: reports.len(),
-                report: &report,
-            });
-            let goes_on = may_go_on(&report);
-            reports.push(report);
-            goes_on
+        let mut log = Log {
+            host,
+            index,
+            job,
+            tell,
+            reports: Vec::new(),
         };
-        let output = |stream, bytes: &[u8]| {
-            tell(Event::Output {
-                index,
-                stream,
-                bytes,
-            });
-        };
+        let mut chain = Chain::new().live(live);
+        chain.cancellers.clone_from(&cancellers.of_work);
         if let Some(login) = &self.login {
-            chain.last_failed = !record(connect(login, &chain.cancellers).await);
+            log.record(connect(login, self.host_timeout, &chain.cancellers).await);
         }
         if let Some((earlier, purpose)) = &self.earlier {
-            let mut succeeded = true;
-            let ended = |report: Report| {
-                succeeded &= report.work_succeeded();
-                record(report);
-            };
-            earlier.revisit(*purpose, &mut chain, output, ended).await;
-            chain.last_failed = !succeeded;
+            let output = log.output();
+            earlier
+                .revisit(*purpose, &mut chain, output, |report| log.record(report))
+                .await;
         }
-        let mut steps = self.steps.into_iter();
-        loop {
-            // The commands before a task are sent ahead together.
-            let task = steps.find_map(|step| match step {
-                Step::Command(command) => {
-                    chain.push(command, true);
-                    None
-                }
-                Step::Task(task) => Some(task),
-            });
-            while let Some(report) = chain.next_report_async(output).await {
-                record(report);
-            }
-            let Some(Task(start)) = task else { break };
-            let cancellers = chain.cancellers.clone();
-            chain.last_failed = !record(match chain.last_failed {
-                true => skipped(host, AFTER_FAILURE),
-                false => start(TaskContext { cancellers }).await,
-            });
-        }
+        let (mut reports, check) = Release::new(log, chain, cancellers)
+            .run(self.steps, self.check)
+            .await;
         let is_alone = !self.itemised && reports.len() == 1;
         let mut report = match reports.pop_if(|_| is_alone) {
-            Some(only) => only,
-            None => sum_up(host, reports, usize::from(self.login.is_some())),
+            Some(only) => with_verdict(only, check),
+            None => Report {
+                // The deciding step may have run elsewhere.
+                destination: Some(host.settings().launcher.destination()),
+                ..sum_up(name, reports, usize::from(self.login.is_some()), check)
+            },
         };
         if let Some((earlier, _)) = &self.earlier {
             earlier.amend(&mut report);
-        }
-        if let Some((mut command, patience)) = self.check.filter(|_| report.work_succeeded()) {
-            command.cancellers.append(&mut chain.cancellers);
-            health::check(command, patience, &mut report).await;
         }
         report
     }
 }
 
-async fn connect(login: &Login, cancellers: &[Canceller]) -> Report {
+async fn connect(login: &Login, timeout: Option<Duration>, cancellers: &[Canceller]) -> Report {
+    if let Some(timeout) = timeout
+        && let Some(obstacle) = login.wait(timeout, cancellers).await
+    {
+        return obstacle;
+    }
     let host = login.host.name();
     match unless_cancelled(cancellers, login.open()).await {
         Some(Ok(shim)) => Report {

@@ -1,5 +1,7 @@
 //! Gathering hosts from several sources, less exclusions and repeats.
 
+mod any_host;
+
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};

@@ -6,6 +6,7 @@ mod features;
 mod fleet;
 mod local;
 mod race;
+mod release;
 mod sandbox;
 mod warm;
 mod wide;
@@ -82,7 +83,7 @@ fn main() {
                 server,
                 distant,
             };
-            let sections: [(&str, Section); 9] = [
+            let sections: [(&str, Section); 10] = [
                 ("versions", versions),
                 ("warm", warm::run),
                 ("cold", cold::run),
@@ -92,6 +93,7 @@ fn main() {
                 ("deadline", local::deadlines),
                 ("features", features::run),
                 ("wide", wide::run),
+                ("release", release::run),
             ];
 
             for (name, section) in sections {

@@ -102,6 +102,7 @@ fn the_manual_names_every_flag() {
             include_str!("../../../docs/fleet.md"),
             include_str!("../../../docs/hosts.md"),
             include_str!("../../../docs/jobs.md"),
+            include_str!("../../../docs/releases.md"),
             include_str!("../../../docs/results.md"),
         ]
         .concat();

@@ -7,7 +7,7 @@ use bsup_tests::World;
 use crate::support::{Ran, sh};
 
 /// Lays out a host in `/tmp/image` from this machine's own programs.
-const IMAGE: &str = r#"
+pub const IMAGE: &str = r#"
 set -e
 mkdir -p /tmp/image/{bin,etc/pam.d,etc/ssh,home/deploy/.ssh,home/app,root,run/sshd,tmp,var/tmp}
 cd /tmp/image

@@ -58,10 +58,24 @@ impl Answers {
     pub fn bad_line(&mut self, id: Id, host: &str, number: u64, why: &str, share: Share) {
         self.had_bad_line = true;
         let failure = Failure::new(ErrorKind::InvalidRequest, format!("line {number}: {why}"));
-        let mut report = Report::new(host, Outcome::NotStarted, Some(failure));
+        let report = Report::new(host, Outcome::NotStarted, Some(failure));
+        self.print_own(report, id, Some(number), share);
+    }
+
+    /// Answers a line that cancels others. Those have answers of their own.
+    pub fn cancelled(&mut self, id: Id, was_found: bool, share: Share) {
+        let mut report = Report::new("", Outcome::Exited, None);
+        report.code = Some(0);
+        report.warning =
+            (!was_found).then(|| "no request with that id is waiting or running".into());
+        self.print_own(report, id, None, share);
+    }
+
+    /// Prints an answer that comes from no host.
+    fn print_own(&mut self, mut report: Report, id: Id, line: Option<u64>, share: Share) {
         report.job = Some(self.history.job.name().into());
         let write = move |_: &Collected, out: &mut dyn Write| {
-            let record = Record::of_request(report.clone(), &id, Some(number));
+            let record = Record::of_request(report.clone(), &id, line);
             Ok(serde_json::to_writer(out, &record)?)
         };
         self.printer.print(Collected::default(), write, share);

@@ -5,15 +5,16 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use bsup_host::fleet::{Chain, HostQueues, Queued, check_detachable};
-use bsup_host::{Host, Job, OutputStream};
+use bsup_host::{Canceller, Host, Job, OutputStream};
 
 use super::answers::Answers;
 use super::backlog::{Backlog, Share};
+use super::cancel::Cancellers;
 use super::routes::{Route, Routes};
 use crate::error::{Error, Result};
 use crate::input::{self, Input};
 use crate::lock;
-use crate::request::{self, Id, Line, RequestFlags, Step};
+use crate::request::{self, Id, Keys, Line, RequestFlags, Step};
 use crate::show::collected::{Collected, policies};
 
 pub type Queues = HostQueues<usize, Request>;
@@ -26,6 +27,7 @@ pub struct Request {
     after_success: bool,
     job: Job,
     detach: bool,
+    canceller: Option<Arc<Canceller>>,
     /// The number of a bad line that it depends on.
     blocked_by: Option<u64>,
     pub output: Collected,
@@ -48,6 +50,9 @@ impl Queued for Request {
         *chain = std::mem::take(chain).live(!self.share.is_alone());
         let mut command = self.line.1.on(host);
         command.job(&self.job).detach(self.detach);
+        if let Some(canceller) = &self.canceller {
+            command.cancel_on(canceller);
+        }
         match self.blocked_by {
             Some(number) => {
                 let reason = format!("not attempted, because line {number} was bad; mend it");
@@ -77,14 +82,30 @@ impl Intake {
     /// Reads until the input ends or the queues close.
     pub fn read_all(&mut self) -> Result<()> {
         let (stdin, backlog) = (Path::new("-"), Arc::<Backlog>::default());
-        let mut bad_lines = BadLines::default();
+        let (mut bad_lines, mut cancellers) = (BadLines::default(), Cancellers::default());
         for line in request::lines(input::lines_of(stdin)?) {
             let Line {
                 number,
                 size,
                 id,
-                keys,
+                mut keys,
             } = line.map_err(|error| Error::unreadable(stdin, &error))?;
+            if let Some(wanted) = keys.as_mut().ok().and_then(|keys| keys.id("cancel")) {
+                let checked = keys
+                    .and_then(Keys::finish)
+                    .and_then(|()| match wanted.text() {
+                        Some(_) => Ok(()),
+                        None => Err("cancel: write the id of a request".into()),
+                    });
+                let share = backlog.admit(size);
+                // The lock puts this line's answer ahead of those that it causes.
+                let mut answers = lock(&self.answers);
+                match checked {
+                    Ok(()) => answers.cancelled(id, cancellers.cancel(&wanted), share),
+                    Err(why) => answers.bad_line(id, "", number, &why, share),
+                }
+                continue;
+            }
             let mut routes = Vec::new();
             let parsed = keys.and_then(|mut keys| {
                 routes = self.routes.of(&mut keys)?;
@@ -93,13 +114,16 @@ impl Intake {
                 let named = named.map_err(|why| format!("job: {why}"))?;
                 let detach = keys.switch("detach")?;
                 let step = self.options.step(keys)?.or_input(&self.input);
-                if detach {
+                if routes.len() > 1 && step.saved_file("a").is_some_and(|it| Some(it) == step.saved_file("b")) {
+                    return Err("to: several hosts would write this file; end it with / for a folder of each host's".into());
+                } else if detach {
                     check_detachable([&step.request]).map_err(|why| why.message)?;
                 }
                 Ok((after_success, named, detach, step))
             });
             let goes_on = match parsed {
                 Ok((after_success, named, detach, step)) => {
+                    let canceller = cancellers.enrol(&id);
                     let line = Arc::new((id, step));
                     routes.into_iter().all(|route| {
                         let machine = route.machine;
@@ -107,6 +131,7 @@ impl Intake {
                         let request = Request {
                             job: named.as_ref().unwrap_or(&self.job).clone(),
                             detach,
+                            canceller: canceller.clone(),
                             line: Arc::clone(&line),
                             route,
                             after_success,

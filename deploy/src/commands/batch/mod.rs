@@ -2,6 +2,7 @@
 
 mod answers;
 mod backlog;
+mod cancel;
 mod history;
 mod intake;
 mod routes;
@@ -29,11 +30,6 @@ use intake::{Intake, Queues};
 use routes::Routes;
 
 #[derive(Args)]
-#[command(
-    after_help = r#"A request is one line, such as {"id":1,"host":"web01","argv":["/bin/true"],"timeout":"2s"}.
-In place of argv it may have shell or put. Its other keys are stdin, stdin_base64, after_success,
-job, detach, and the long flags with _ for -. The command line gives their defaults."#
-)]
 pub struct Batch {
     #[command(flatten)]
     targets: TargetFlags,

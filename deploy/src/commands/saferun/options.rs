@@ -28,6 +28,9 @@ The exit code is the first that applies:
     186 polling, 187 interrupted
   192 plus: 1 time, 2 output, 4 leftover processes, 8 a signal or too many processes, 16 input
   The program's own code, capped at 179
+
+Examples:
+  bsupctl saferun -T2000 -p0 ./solution <test.in
 ";
 
 #[derive(Debug)]

@@ -51,6 +51,7 @@ pub struct EarlierJob {
     under_any_name: bool,
     has_controller: bool,
     has_check: bool,
+    needed_controller: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +73,7 @@ impl EarlierJob {
             under_any_name: true,
             has_controller: false,
             has_check: false,
+            needed_controller: false,
         }
     }
 
@@ -79,7 +81,11 @@ impl EarlierJob {
     pub fn of_result(host: &Host, report: &Report) -> Option<Self> {
         let job = Job::named(report.job.as_ref()?).ok()?;
         let earlier = Self::new(host, &job).known(report.clone());
-        let identities: Vec<_> = earlier.known_steps().iter().map(identity_of).collect();
+        let own_steps = earlier
+            .known_steps()
+            .iter()
+            .filter(|it| it.host == report.host);
+        let identities: Vec<_> = own_steps.map(identity_of).collect();
         Some(Self {
             has_every_identity: !report.steps.is_empty(),
             ..earlier.identities(identities).under_any_name(false)
@@ -129,6 +135,13 @@ impl EarlierJob {
         self
     }
 
+    /// Says that it had [steps](super::Step) that leave no receipt here, such as one on another host.
+    /// A step that has neither a receipt nor a known result is then `unknown`.
+    pub fn needed_controller(mut self, needed: bool) -> Self {
+        self.needed_controller = needed;
+        self
+    }
+
     /// Gives `ended` a report for each step, in order. There is at least one.
     pub(super) async fn revisit(
         &self,
@@ -155,7 +168,7 @@ impl EarlierJob {
             let source = std::mem::replace(&mut sources[index], Source::Missing);
             is_list_stale |= purpose != Purpose::Ask && source.is_running();
             let has_let_go = chain.cancellers.iter().any(Canceller::is_cancelled);
-            let report = match source {
+            let mut report = match source {
                 Source::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
                 Source::Receipt(it) => {
                     let request = it.follow(false);
@@ -165,11 +178,16 @@ impl EarlierJob {
                     self.follow(request, purpose, chain, &mut output).await
                 }
                 Source::Known(report) => report,
-                Source::Missing if has_failed => skipped(self.host.name(), AFTER_FAILURE),
+                Source::Missing if has_failed && !self.needed_controller => {
+                    skipped(self.host.name(), AFTER_FAILURE)
+                }
                 Source::Missing => {
                     self.missing(index > 0 && sources[index..].iter().all(Source::is_missing))
                 }
             };
+            if let Some(known) = self.known.as_ref().and_then(|it| it.steps.get(index)) {
+                (report.name, report.when) = (known.name.clone(), known.when);
+            }
             has_failed |= report.has_ended() && !report.work_succeeded();
             ended(report);
         }
@@ -270,6 +288,11 @@ impl EarlierJob {
             self.unknown(&format!(
                 "the controller of job {job} is still at work, and may yet send this; wait for it, or stop it"
             ))
+        } else if self.needed_controller {
+            self.unknown(&format!(
+                "only the controller of job {job} could tell how this step went; check the host, and \
+                 any that its other steps ran on"
+            ))
         } else if is_after_the_rest && self.has_every_identity {
             let reason = "it never reached the target; run the work again from there";
             skipped(self.host.name(), reason)
@@ -310,8 +333,7 @@ impl EarlierJob {
     }
 
     fn without_name(&self, message: &str) -> String {
-        let rest = message.strip_prefix(&format!("{}: ", self.host.name()));
-        rest.unwrap_or(message).into()
+        super::without_host(message, self.host.name()).into()
     }
 
     /// Corrects the sum of the steps' reports.

@@ -1,0 +1,217 @@
+//! A request as it was written, before its templates are filled in and its files are opened.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bsup_host::request::{Action, Word};
+use bsup_host::template::Values;
+use bsup_host::{Request, Script};
+
+use super::{Result, Step};
+use crate::error::Error;
+use crate::flags::options::{is_folder, remote_path};
+use crate::input::{Input, Readers, stdin};
+
+const MAX_TEMPLATE_MIB: u64 = 16;
+
+#[derive(Clone)]
+pub struct Draft {
+    pub request: Request,
+    /// `None` leaves the choice to the command line.
+    pub source: Option<Source>,
+    /// Its program is a file of this machine.
+    pub is_script: bool,
+    /// Where a get's file goes.
+    pub save_as: Option<PathBuf>,
+}
+
+/// Where a request's input comes from.
+#[derive(Clone)]
+pub enum Source {
+    Bytes(Arc<[u8]>),
+    /// Text that is filled in if the request's words are.
+    Text(String),
+    /// Text that is filled in as a file's content is.
+    TemplateText(String),
+    File(PathBuf),
+    TemplateFile(PathBuf),
+}
+
+/// What completes a draft for one host.
+#[derive(Default)]
+pub struct Context<'a> {
+    pub values: Option<&'a Values>,
+    /// Words and paths are templates too, and not only the files that say so.
+    pub fills_words: bool,
+    /// An earlier step runs on this machine, and so may write any file here.
+    pub follows_local_step: bool,
+    /// The files that earlier gets write.
+    pub fetched: Vec<PathBuf>,
+}
+
+/// The files of this machine that drafts have named. Each is opened once, so that every host gets
+/// the same content.
+#[derive(Default)]
+pub struct LocalFiles {
+    inputs: HashMap<PathBuf, Input>,
+    /// The text and permissions of each.
+    templates: HashMap<PathBuf, (String, u32)>,
+    scripts: HashMap<PathBuf, Script>,
+    /// Whether each was a regular file or missing, before any step ran.
+    can_be_written: HashMap<PathBuf, bool>,
+}
+
+impl Draft {
+    pub fn new(request: Request) -> Self {
+        Self {
+            request,
+            source: None,
+            is_script: false,
+            save_as: None,
+        }
+    }
+
+    /// Whether its content is a template even where its words are not.
+    pub fn has_template(&self) -> bool {
+        matches!(
+            self.source,
+            Some(Source::TemplateText(_) | Source::TemplateFile(_))
+        )
+    }
+
+    pub fn complete(&self, context: &Context, files: &mut LocalFiles) -> Result<Step> {
+        let mut request = match context.for_words() {
+            Some(values) => values.request(&self.request).map_err(|it| it.to_string())?,
+            None => self.request.clone(),
+        };
+        let (input, local) = match &self.source {
+            None => (None, PathBuf::new()),
+            Some(source) => {
+                let (input, path) = source.open(context, files)?;
+                (Some(input), path)
+            }
+        };
+        if let Action::Put(put) = &mut request.action {
+            put.path = Word::new(remote_path(&local, Path::new(&put.path))?);
+        }
+        let path = Path::new(request.subject());
+        let read = || Script::read(path).map_err(|it| it.to_string());
+        let script = self
+            .is_script
+            .then(|| once(&mut files.scripts, path, read).cloned());
+        let save_as = self
+            .save_as
+            .as_deref()
+            .map(|path| context.path(path))
+            .transpose()?;
+        if save_as.as_deref().is_some_and(is_folder) && path.file_name().is_none() {
+            return Err("from: the remote path must end in a file's name".into());
+        }
+        Ok(Step {
+            script: script.transpose()?,
+            save_as,
+            ..Step::new(request, input)?
+        })
+    }
+}
+
+impl Source {
+    /// The input, and the path of its file if it has one.
+    fn open(&self, context: &Context, files: &mut LocalFiles) -> Result<(Input, PathBuf)> {
+        let of_text = |text: String| (Input::Bytes(text.into_bytes().into()), PathBuf::new());
+        Ok(match self {
+            Self::Bytes(bytes) => (Input::Bytes(Arc::clone(bytes)), PathBuf::new()),
+            Self::Text(text) => of_text(context.text(text)?),
+            Self::TemplateText(text) => of_text(context.file(text)?),
+            Self::File(path) => {
+                let path = context.path(path)?;
+                let open = || {
+                    stdin::claim_if_stream(&path).map_err(|why| format!("from: {why}"))?;
+                    Ok(Input::open(&path, Readers::Unknown)?)
+                };
+                let is_plain =
+                    || Ok(path != Path::new("-") && !path.metadata().is_ok_and(|it| !it.is_file()));
+                match context.may_write(&path) && *once(&mut files.can_be_written, &path, is_plain)?
+                {
+                    true => (Input::InTurn(path.clone()), path),
+                    false => (once(&mut files.inputs, &path, open)?.clone(), path),
+                }
+            }
+            Self::TemplateFile(path) => {
+                let path = context.path(path)?;
+                let read = || Ok(read_template(&path).map_err(|it| Error::unreadable(&path, &it))?);
+                let (text, mode) = once(&mut files.templates, &path, read)?;
+                let filled = context
+                    .file(text)
+                    .map_err(|why| format!("{}: {why}", path.display()))?;
+                (Input::Filled(filled.into_bytes().into(), *mode), path)
+            }
+        })
+    }
+}
+
+impl Context<'_> {
+    fn for_words(&self) -> Option<&Values> {
+        self.values.filter(|_| self.fills_words)
+    }
+
+    pub fn text(&self, text: &str) -> Result<String> {
+        let filled = self.for_words().map(|values| values.text(text));
+        filled
+            .unwrap_or_else(|| Ok(text.into()))
+            .map_err(|it| it.to_string())
+    }
+
+    fn path(&self, path: &Path) -> Result<PathBuf> {
+        let filled = self.for_words().map(|values| values.word(path.as_ref()));
+        let filled = filled.unwrap_or_else(|| Ok(path.into()));
+        filled.map(Into::into).map_err(|it| it.to_string())
+    }
+
+    fn file(&self, text: &str) -> Result<String> {
+        let values = self
+            .values
+            .ok_or("template: only run --steps has values to fill in")?;
+        values.file(text).map_err(|it| it.to_string())
+    }
+
+    /// Whether an earlier step may make or change the file at `path`.
+    fn may_write(&self, path: &Path) -> bool {
+        let absolute = |path: &Path| std::path::absolute(path).ok();
+        let is_fetched = || self.fetched.iter().any(|it| absolute(it) == absolute(path));
+        self.follows_local_step || is_fetched()
+    }
+}
+
+fn once<'a, T>(
+    opened: &'a mut HashMap<PathBuf, T>,
+    path: &Path,
+    open: impl FnOnce() -> Result<T>,
+) -> Result<&'a T> {
+    if !opened.contains_key(path) {
+        opened.insert(path.into(), open()?);
+    }
+    Ok(&opened[path])
+}
+
+fn read_template(path: &Path) -> io::Result<(String, u32)> {
+    let file = File::open(if path == "-" {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    })?;
+    let (mode, mut text) = (file.metadata()?.mode() & 0o777, String::new());
+    let length = file
+        .take((MAX_TEMPLATE_MIB << 20) + 1)
+        .read_to_string(&mut text)?;
+    match length as u64 > MAX_TEMPLATE_MIB << 20 {
+        true => Err(io::Error::other(format!(
+            "a template holds {MAX_TEMPLATE_MIB} MiB at most"
+        ))),
+        false => Ok((text, mode)),
+    }
+}

@@ -1,0 +1,45 @@
+//! `--diff`: one output as its differences from another.
+
+use std::io;
+use std::time::Duration;
+
+use similar::{ChangeTag, TextDiff};
+
+use super::lines::Lines;
+use crate::spool::Spool;
+
+/// A comparison takes several times this much memory, so a longer output is shown whole.
+const MAX_BYTES: u64 = 4 << 20;
+
+/// After this, the differences are still right, and may not be the fewest.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The hunks that turn `usual` into `other`, each line behind `margin`. `None` if either is too long.
+pub fn hunks(usual: &Spool, other: &Spool, margin: &str) -> io::Result<Option<Vec<u8>>> {
+    if usual.len().max(other.len()) > MAX_BYTES {
+        return Ok(None);
+    }
+    let (usual, other) = (usual.to_vec(0..usual.len())?, other.to_vec(0..other.len())?);
+    let diff = TextDiff::configure()
+        .timeout(PATIENCE)
+        .diff_lines(&usual[..], &other[..]);
+    let mut text = Vec::new();
+    for hunk in diff.unified_diff().context_radius(2).iter_hunks() {
+        text.extend(format!("{}\n", hunk.header()).bytes());
+        for change in hunk.iter_changes() {
+            text.push(match change.tag() {
+                ChangeTag::Equal => b' ',
+                ChangeTag::Delete => b'-',
+                ChangeTag::Insert => b'+',
+            });
+            text.extend_from_slice(change.value());
+            if !change.value().ends_with(b"\n") {
+                text.extend_from_slice(b"\n\\ no newline at the end\n");
+            }
+        }
+    }
+    let (mut lines, mut shown) = (Lines::default(), Vec::new());
+    lines.feed(margin, &text, &mut shown);
+    lines.finish(margin, &mut shown);
+    Ok(Some(shown))
+}

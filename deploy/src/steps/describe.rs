@@ -1,0 +1,89 @@
+//! A step as `--dry-run` shows it.
+
+use bsup_host::Identity;
+use bsup_host::request::{Action, Variable};
+use serde_json::{Value, json};
+
+use super::{Filled, Kind};
+use crate::input::Input;
+
+/// Keys in the order in which they are shown. They are those of a file of steps.
+pub type Description = Vec<(&'static str, Value)>;
+
+pub(super) fn step(
+    Filled {
+        step,
+        elsewhere,
+        role,
+    }: &Filled,
+) -> Description {
+    let request = &step.request;
+    let account = match &request.identity {
+        Identity::Operator => None,
+        Identity::Root => Some("root"),
+        Identity::Account(name) => Some(&**name),
+    };
+    let (file, text) = match &step.input {
+        Some(Input::File(path, _) | Input::InTurn(path)) => (Some(path.to_string_lossy()), None),
+        Some(Input::Bytes(bytes) | Input::Filled(bytes, _)) if !bytes.is_empty() => {
+            (None, Some(String::from_utf8_lossy(bytes)))
+        }
+        _ => (None, None),
+    };
+    let mut keys = vec![
+        ("id", json!(step.id.as_ref().and_then(|id| id.name()))),
+        ("host", json!(elsewhere.as_ref().map(|it| &it.name))),
+        ("when", json!(role.when)),
+        ("as", json!(account)),
+        ("cwd", json!(request.directory)),
+    ];
+    match &request.action {
+        Action::Execute(program) => {
+            let variables = program.variables.iter().filter_map(|it| match it {
+                (name, Variable::Set(value)) => Some((name.to_string_lossy(), value)),
+                _ => None,
+            });
+            let variables = Value::from_iter(variables.map(|(name, value)| (name, json!(value))));
+            keys.push(match (&program.argv[..], role.kind) {
+                ([_, _, text], Kind::Check { .. }) => ("check", json!(text)),
+                (argv, _) if step.script.is_some() => ("script", json!(argv)),
+                ([shell, option, text], _) if shell.0 == "/bin/sh" && option.0 == "-c" => {
+                    ("shell", json!(text))
+                }
+                (argv, _) => ("argv", json!(argv)),
+            });
+            keys.extend([
+                (
+                    "env",
+                    if variables == json!({}) {
+                        Value::Null
+                    } else {
+                        variables
+                    },
+                ),
+                ("chroot", json!(program.root)),
+                ("stdin", json!(text)),
+                ("stdin_from", json!(file)),
+                (
+                    "expect_reboot",
+                    json!(matches!(role.kind, Kind::Reboot { .. }).then_some(true)),
+                ),
+            ]);
+        }
+        Action::Put(put) => keys.extend([
+            ("put", json!(put.path)),
+            ("owner", json!(put.owner)),
+            ("from", json!(file)),
+            ("content", json!(text)),
+        ]),
+        _ => keys.extend([
+            ("get", json!(request.subject().to_string_lossy())),
+            (
+                "to",
+                json!(step.save_as.as_ref().map(|it| it.to_string_lossy())),
+            ),
+        ]),
+    }
+    keys.retain(|(_, value)| !value.is_null());
+    keys
+}
