@@ -182,9 +182,9 @@ impl<'a> Play<'a> {
         let is_sound = match self.trial.client {
             _ if has_struck(|fault| fault == Fault::Kill(Victim::Client)) => true,
             Client::Library => status.success() && is_complete,
-            // It exits with 2 if it can't set itself up, and with 101 if it panics.
+            // It exits with 1 or 2 if it can't set itself up, and with 101 if it panics.
             Client::Bsupctl => match status.code() {
-                Some(2) => has_struck(Fault::is_shortage),
+                Some(1 | 2) if has_struck(Fault::is_shortage) => true,
                 code => code.is_some_and(|code| code != 101) && is_complete,
             },
         };

@@ -244,7 +244,11 @@ impl Trial {
         let mut strikes = vec![Strike::new(first, delay, &mut rng)];
         if rng.u8(..3) > 0 {
             let fits = |&second: &Fault| {
-                routes(second).contains(&route) && identities(second).contains(&identity)
+                // A run that loses both its guard and its keeper may have survivors.
+                let is_promised = !(first.costs_a_run() && second.costs_a_run());
+                is_promised
+                    && routes(second).contains(&route)
+                    && identities(second).contains(&identity)
             };
             let second = rng.choice(Vec::from_iter(Fault::ALL.into_iter().filter(fits)));
             // It falls in the first fault, or in the login that follows that.
