@@ -195,7 +195,7 @@ fn a_removed_directory_is_not_taken_for_an_older_one() {
         std::fs::create_dir("/tmp/gone").unwrap();
         std::env::set_current_dir("/tmp/gone").unwrap();
         std::fs::remove_dir("/tmp/gone").unwrap();
-        assert!(!put.input("second").run().unwrap().ok());
+        assert!(put.input("second").run().is_err());
         assert_eq!(std::fs::read("/tmp/file").unwrap(), b"first");
         host.close();
     });
