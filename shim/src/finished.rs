@@ -73,6 +73,14 @@ numbered! {
         Claim = 17,
         /// Finding a required variable.
         Variable = 18,
+        /// Creating a file in the folder of a put.
+        Create = 19,
+        /// Giving that file its owner.
+        Owner = 20,
+        /// Finding that the file of a get was cut or rewritten while it was read.
+        Changed = 21,
+        /// Finding the home that `~/` stands for.
+        Home = 22,
     }
 }
 

@@ -9,6 +9,8 @@ mod finished;
 mod frame;
 mod message;
 mod receipt;
+#[cfg(feature = "files")]
+pub mod replace;
 mod request;
 mod sentinel;
 mod tagged;

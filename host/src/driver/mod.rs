@@ -12,6 +12,7 @@
 mod admitted;
 mod at_exit;
 mod connection;
+mod file_failure;
 mod handle;
 mod link;
 mod lookup;

@@ -1,83 +1,119 @@
 //! A local file that receives a run's stdout, and appears only when that is whole.
 
-use std::fs::{File, Permissions};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::ffi::CString;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use tempfile::{NamedTempFile, TempPath};
+use bsup::Step;
+use bsup::replace::{self, Access, Draft, During, Place};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
+use super::file_failure::{FileCopy, file_change};
 use super::sink::{Ending, Sink};
-use crate::report::{ErrorKind, Failure};
-
-const PREFIX: &str = ".bsup-get-";
-const DESCRIPTORS: &str = "/proc/self/fd";
+use crate::report::{ErrorKind, Failure, FileChange};
 
 pub(crate) struct SavedFile {
     path: PathBuf,
-    file: File,
-    /// Only where the file system has no nameless files, which even a SIGKILL can't leave behind.
-    name: Option<TempPath>,
+    names: Names,
+    draft: Draft,
+    /// The draft's own file, as a writer.
+    writer: File,
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    let reason = format!(
-        "can't write {path:?} on this machine: {error}; check its folder and the free space"
-    );
-    Failure::new(ErrorKind::File, reason)
+/// Where the file and its draft are. Dropping this removes a draft that was not renamed.
+struct Names {
+    folder: OwnedFd,
+    name: CString,
+    draft_name: CString,
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+impl Names {
+    fn of(path: &Path) -> Result<Self, replace::Failure> {
+        let names_folder = path.as_os_str().as_bytes().ends_with(b"/");
+        let (folder, name) = (path.parent().zip(path.file_name()))
+            .filter(|_| !names_folder)
+            .ok_or((Step::NotRegular, Errno::ISDIR))?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let text = |bytes: &[u8]| CString::new(bytes).or(Err((Step::Create, Errno::INVAL)));
+        let draft_name = format!(".bsup-get-{:016x}", RandomState::new().hash_one(()));
+        Ok(Self {
+            folder: rustix::fs::open(folder, flags, Mode::empty()).during(Step::Create)?,
+            name: text(name.as_bytes())?,
+            draft_name: text(draft_name.as_bytes())?,
+        })
+    }
+
+    fn place(&self) -> Place<'_> {
+        Place {
+            folder: self.folder.as_fd(),
+            name: &self.name,
+            draft_name: &self.draft_name,
+        }
+    }
+}
+
+impl Drop for Names {
+    fn drop(&mut self) {
+        self.place().discard();
+    }
+}
+
+fn unwritable(path: &Path, (step, errno): replace::Failure) -> Failure {
+    let cause = FileCopy::Save.failure(path, step, errno.raw_os_error());
+    // A front end must not offer its flag for being root on the target.
+    let cause = cause.message.replace("do it as root", "be root here");
+    Failure::new(ErrorKind::File, format!("on this machine, {cause}"))
+}
+
+fn errno_of(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 impl SavedFile {
     pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
         let create = || {
-            let (file, name) = match nameless_file(folder_of(path)) {
-                Some(file) => (file, None),
-                None => {
-                    let (file, name) =
-                        NamedTempFile::with_prefix_in(PREFIX, folder_of(path))?.into_parts();
-                    (file, Some(name))
-                }
-            };
+            let names = Names::of(path)?;
+            let draft = names.place().begin(&Access::default())?;
+            let writer = draft.file.try_clone().map_err(errno_of);
             Ok(Self {
                 path: path.into(),
-                file,
-                name,
+                writer: writer.during(Step::Create)?.into(),
+                names,
+                draft,
             })
         };
-        create().map_err(|error| unwritable(path, &error))
+        create().map_err(|failure| unwritable(path, failure))
     }
 
-    fn commit(self, mode: Option<u32>) -> Result<(), Failure> {
-        // The target chooses the mode, so it gets no say over set-id bits or others' writing.
-        let permissions = Permissions::from_mode(mode.map_or(0o600, |mode| mode & 0o755));
-        let commit = || {
-            self.file.set_permissions(permissions)?;
-            let name = match self.name {
-                Some(name) => name,
-                // A link can't replace a file, so a rename follows.
-                None => give_name(&self.file, folder_of(&self.path))?,
-            };
-            Ok(name.persist(&self.path)?)
+    fn commit(&self, ending: &mut Ending) -> Result<(), replace::Failure> {
+        let access = Access {
+            // The target chooses the mode, so it gets no say over set-id bits or others' writing.
+            default_mode: ending.file_mode.map_or(0o600, |mode| mode & 0o755),
+            ..Access::default()
         };
-        commit().map_err(|error| unwritable(&self.path, &error))
+        let place = self.names.place();
+        let change = place.prepare(&self.draft, &access)?;
+        place.rename()?;
+        ending.report.file = Some(file_change(change));
+        place.sync_folder(&self.draft)
     }
 }
 
 impl Sink for SavedFile {
     fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        let written = self.file.write_all(bytes);
-        written.map_err(|error| unwritable(&self.path, &error))
+        let written = self.writer.write_all(bytes);
+        written.map_err(|error| unwritable(&self.path, (Step::Copy, errno_of(error))))
     }
 
     fn finish(self: Box<Self>, ending: &mut Ending) -> Result<(), Failure> {
+        ending.report.file = Some(FileChange::Untouched);
         match (ending.report.work_succeeded(), ending.whole) {
-            (true, true) => self.commit(ending.file_mode),
+            (true, true) => self.commit(ending).map_err(|it| unwritable(&self.path, it)),
             (true, false) if !ending.report.ok() || ending.report.stdout_dropped > 0 => {
                 ending.report.error = None;
                 let reason = format!(
@@ -89,35 +125,4 @@ impl Sink for SavedFile {
             _ => Ok(()),
         }
     }
-}
-
-/// A file that [`give_name`] will work on.
-fn nameless_file(folder: &Path) -> Option<File> {
-    #[cfg(target_os = "linux")]
-    if Path::new(DESCRIPTORS).exists() {
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        return Some(
-            rustix::fs::openat(CWD, folder, flags, Mode::from(0o600))
-                .ok()?
-                .into(),
-        );
-    }
-    None
-}
-
-fn give_name(file: &File, folder: &Path) -> io::Result<TempPath> {
-    let source = format!("{DESCRIPTORS}/{}", file.as_raw_fd());
-    let link = |name: &Path| {
-        Ok(rustix::fs::linkat(
-            CWD,
-            &source,
-            CWD,
-            name,
-            AtFlags::SYMLINK_FOLLOW,
-        )?)
-    };
-    let linked = tempfile::Builder::new()
-        .prefix(PREFIX)
-        .make_in(folder, link);
-    linked.map(NamedTempFile::into_temp_path)
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use bsup::{Action, Doubt, Ending, Field, Finished, Step, Stop, Stream};
 
-use crate::report::{ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report, quoted};
+use super::file_failure::{FileCopy, file_change};
+use crate::report::{ErrorKind, Failure, Limit, Outcome, Remedy, Report, quoted};
 use crate::request::Encoded;
 
 /// Linux's numbers, which are the same on every supported CPU.
@@ -16,11 +17,9 @@ const ENOEXEC: u16 = 8;
 const EAGAIN: u16 = 11;
 const ENOMEM: u16 = 12;
 const ENOTDIR: u16 = 20;
-const EISDIR: u16 = 21;
 const EMFILE: u16 = 24;
 const ETXTBSY: u16 = 26;
 const ENOSYS: u16 = 38;
-const ELOOP: u16 = 40;
 
 pub(crate) const AFTER_FAILURE: &str =
     "not attempted, because the step before it was not ok; mend that step first";
@@ -122,12 +121,7 @@ pub(super) fn report(
     report.cpu = started.then(|| Duration::from_micros(finished.cpu_us));
     report.max_rss_kib = started.then_some(finished.max_rss_kib);
     report.started_at = finished.started_at_ms.and_then(time_of);
-    report.file = finished.file.map(|change| match change {
-        bsup::FileChange::Untouched => FileChange::Untouched,
-        bsup::FileChange::Created => FileChange::Created,
-        bsup::FileChange::Replaced => FileChange::Replaced,
-        bsup::FileChange::Torn => FileChange::Torn,
-    });
+    report.file = finished.file.map(file_change);
     let relied_on = request.fields.digest.is_some() || request.fields.detached;
     report.warning = (finished.unrecorded && relied_on).then(|| UNRECORDED.into());
     report.outlived = Some(finished.outlived);
@@ -227,15 +221,10 @@ fn stopped(request: &Encoded, why: Stop, report: &mut Report) {
 }
 
 fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
-    use ErrorKind::{Account, Chroot, Execute, File, NotFound, Start, Unsupported};
+    use ErrorKind::{Account, Chroot, Execute, NotFound, Start, Unsupported};
 
     let error = io::Error::from_raw_os_error(errno.into());
     let subject = request.first(Field::Argument);
-    let untouched = if request.fields.action == bsup::Action::Put {
-        "; nothing was changed"
-    } else {
-        ""
-    };
     let limits = "raise the account's limits on the target, or run fewer commands at once";
     let (kind, message) = match (step, errno) {
         (Step::UnknownField, tag) => (
@@ -336,41 +325,15 @@ fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
                 "can't execute {subject:?}: {error}; check that it is a file that this account may execute"
             ),
         ),
-        (Step::Open, _) => (
-            File,
-            format!("can't open {subject:?}: {error}; check its folder and their permissions"),
+        (Step::Home, _) => (
+            Start,
+            "can't find the account's home, which `~/` stands for; write the whole path".into(),
         ),
-        (Step::NotRegular, EISDIR) => (File, format!("{subject:?} is a folder; name a file")),
-        (Step::NotRegular, ELOOP) => (
-            File,
-            format!("{subject:?} is a symbolic link; name the file that it points to"),
-        ),
-        (Step::NotRegular, _) => (
-            File,
-            format!("{subject:?} is not a regular file; name one that is"),
-        ),
-        (Step::Copy, _) => (
-            File,
-            format!(
-                "can't copy {subject:?}: {error}{untouched}; check the disk and its free space"
-            ),
-        ),
-        (Step::Attributes, _) => (
-            File,
-            format!(
-                "can't give {subject:?} its owner and mode: {error}{untouched}; put it as root"
-            ),
-        ),
-        (Step::Replace, _) => (
-            File,
-            format!(
-                "can't replace {subject:?}: {error}{untouched}; check its folder's permissions"
-            ),
-        ),
-        (Step::Sync, _) => (
-            File,
-            format!("replaced {subject:?}, but can't make that durable: {error}; check the disk"),
-        ),
+        (Step::Open | Step::NotRegular | Step::Create | Step::Copy | Step::Changed, _)
+        | (Step::Owner | Step::Attributes | Step::Replace | Step::Sync, _) => {
+            let copy = FileCopy::of(&request.fields);
+            return copy.failure(subject.as_ref(), step, errno.into());
+        }
     };
     Failure::new(kind, message)
 }

@@ -82,9 +82,14 @@ impl<'a> SandboxHost<'a> {
 
         let shim = installed.or(cached.as_ref().map(Into::into));
         let mut describe = helpers.script(DESCRIBE);
+        // Only the shim knows the identity's home, since sudo may have kept the operator's HOME.
+        let in_home = std::path::Path::new(&spec.code).strip_prefix("~");
+        if in_home.is_ok() {
+            describe.current_dir("~");
+        }
         describe
             .arg(shim.unwrap_or_default())
-            .arg(&spec.code)
+            .arg(in_home.unwrap_or(spec.code.as_ref()))
             .args(cached.map(|_| "cached"));
         let report = finish(describe.start());
         let unusable = |why: &str| {

@@ -3,27 +3,13 @@
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
+pub use bsup::replace::{open, status};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{AtFlags, Mode, OFlags, RawDir, Statx, StatxFlags, openat, statx};
+use rustix::fs::{OFlags, RawDir};
 use rustix::io::{Errno, Result};
-
-pub fn open(directory: BorrowedFd, path: &CStr, flags: OFlags) -> Result<OwnedFd> {
-    let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
-    openat(directory, path, flags, Mode::RUSR | Mode::WUSR)
-}
 
 pub fn open_directory(directory: BorrowedFd, path: &CStr) -> Result<OwnedFd> {
     open(directory, path, OFlags::DIRECTORY)
-}
-
-/// The status of `path`, or of `at` itself if the path is empty.
-pub fn status(at: BorrowedFd, path: &CStr, flags: AtFlags) -> Result<Statx> {
-    statx(
-        at,
-        path,
-        flags | AtFlags::EMPTY_PATH,
-        StatxFlags::BASIC_STATS,
-    )
 }
 
 pub fn each_entry(directory: &OwnedFd, visit: &mut dyn FnMut(&CStr)) {

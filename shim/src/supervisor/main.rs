@@ -6,6 +6,7 @@ mod audit;
 mod cache;
 mod failure;
 mod files;
+mod home;
 mod keep;
 mod orders;
 mod packets;

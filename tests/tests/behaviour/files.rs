@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
+use std::time::Duration;
 
-use bsup_host::{Command, ErrorKind, Identity, Outcome, Timeout};
+use bsup_host::{Command, ErrorKind, FileChange, Identity, OnDisconnect, Outcome, Timeout};
 use bsup_tests::{ACCOUNT, Direction, Fault, SHARED, Target, on_pairs};
 use rustix::mount::MountFlags;
 
@@ -25,23 +26,30 @@ on_pairs!(two:
 );
 on_pairs!(networked: a_get_that_is_cut_short_changes_nothing);
 
-const FILE: &str = "/opt/shared/file";
+pub const FILE: &str = "/opt/shared/file";
 
-fn put(target: &Target, path: &str) -> Command {
+pub fn put(target: &Target, path: &str) -> Command {
     target.as_identity(target.host.put(path, Timeout::NONE))
 }
 
-fn get(target: &Target, path: &str) -> Command {
+pub fn get(target: &Target, path: &str) -> Command {
     target.as_identity(target.host.get(path, Timeout::NONE))
 }
 
-fn mode(path: &str) -> u32 {
+/// Moves a command to a connection of its own, which it does not outlive.
+fn without_reconnecting(target: &Target, mut command: Command) -> Command {
+    let host = target.host.clone().reconnect_timeout(Duration::ZERO);
+    command.host(&host).on_disconnect(OnDisconnect::Stop);
+    command
+}
+
+pub fn mode(path: &str) -> u32 {
     fs::metadata(path).unwrap().mode() & 0o7777
 }
 
 /// The file still says `old`, and is alone in its folder.
 #[track_caller]
-fn assert_untouched(target: &Target) {
+pub fn assert_untouched(target: &Target) {
     assert_eq!(target.shared("file").unwrap(), "old");
     assert_eq!(
         fs::read_dir(SHARED).unwrap().count(),
@@ -52,13 +60,11 @@ fn assert_untouched(target: &Target) {
 }
 
 #[track_caller]
-fn assert_file_error(command: &Command, words: &str) {
-    let report = command.run().unwrap();
-    assert_eq!(
-        (report.ok(), report.error_kind()),
-        (false, Some(ErrorKind::File))
-    );
+pub fn assert_file_error(command: &Command, words: &str) {
+    let report = failed(command.run(), Outcome::Failed, ErrorKind::File);
     assert_says(&report, words);
+    assert_eq!(report.exit_code(), 1);
+    assert_eq!(report.file, Some(FileChange::Untouched));
 }
 
 fn a_file_goes_there_and_back_unchanged(target: &Target) {
@@ -123,8 +129,10 @@ fn a_put_keeps_the_old_owner_unless_given_another(target: &Target) {
 
 fn a_put_that_is_cut_short_changes_nothing(target: &Target) {
     output(put(target, FILE).input("old"));
+    target.host.close();
+    target.wait_disconnected();
     for by_cancel in [true, false] {
-        let mut child = put(target, FILE).spawn();
+        let mut child = without_reconnecting(target, put(target, FILE)).spawn();
         // More than the buffers hold, so the target is writing by the time that this returns.
         child
             .stdin
@@ -138,8 +146,11 @@ fn a_put_that_is_cut_short_changes_nothing(target: &Target) {
         } else {
             target.break_connection()
         }
-        child.control().wait().unwrap_err();
+        let report = child.control().wait().unwrap_err().into_report();
+        assert_eq!(report.file, by_cancel.then_some(FileChange::Untouched));
         assert_untouched(target);
+        drop(child);
+        target.wait_disconnected();
     }
 }
 
@@ -151,16 +162,17 @@ fn a_full_disk_changes_nothing(target: &Target) {
     assert_file_error(put(target, FILE).input(noise(4 * MIB)), "No space");
     assert_untouched(target);
 
+    fs::remove_file(FILE).unwrap();
+    fs::write(FILE, "old").unwrap();
     target.world.write("/opt/large", noise(4 * MIB), 0o644);
-    let report = get(target, "/opt/large").save_as(FILE).run().unwrap();
-    assert_eq!(report.exit_code(), 1);
-    assert_says(&report, "No space");
+    assert_file_error(get(target, "/opt/large").save_as(FILE), "No space");
     assert_untouched(target);
 }
 
 fn only_regular_files_are_copied(target: &Target) {
-    output(put(target, FILE).input("old"));
+    fs::write(FILE, "old").unwrap();
     symlink(FILE, "/tmp/link").unwrap();
+    assert_file_error(put(target, "/tmp/").input("new"), "is a folder");
     assert_file_error(put(target, "/tmp/link").input("new"), "symbolic link");
     assert_file_error(put(target, SHARED).input("new"), "folder");
     assert_file_error(
@@ -178,17 +190,28 @@ fn only_regular_files_are_copied(target: &Target) {
 }
 
 fn a_get_that_is_cut_short_changes_nothing(target: &Target) {
-    output(put(target, FILE).input("old"));
+    fs::write(FILE, "old").unwrap();
     target.world.write("/opt/large", noise(4 * MIB), 0o644);
     target
         .relay()
         .cause_after(Fault::Cut, Direction::Down, MIB as u64);
-    let _ = lost(get(target, "/opt/large").save_as(FILE).run());
+    let mut get = get(target, "/opt/large");
+    let _ = lost(
+        without_reconnecting(target, get.clone())
+            .save_as(FILE)
+            .run(),
+    );
     assert_untouched(target);
+
+    // By default it goes on over a new connection.
+    let relay = target.relay();
+    relay.cause_after(Fault::Cut, Direction::Down, MIB as u64);
+    output(get.save_as(FILE));
+    assert_same(&fs::read(FILE).unwrap(), &noise(4 * MIB));
 }
 
 fn an_unfinished_copy_has_no_name_to_leave_behind(target: &Target) {
-    output(put(target, FILE).input("old"));
+    fs::write(FILE, "old").unwrap();
     let cat = target.host.command("cat", Timeout::NONE);
     let mut child = target.as_identity(cat).save_as(FILE).spawn();
     child.stdin.as_mut().unwrap().write_all(b"new").unwrap();

@@ -9,6 +9,7 @@ mod controller;
 mod environment;
 mod executor;
 mod files;
+mod files_replaced;
 mod leftovers;
 mod outcomes;
 mod receipts;

@@ -90,3 +90,34 @@ fn a_put_sets_the_owner_under_sudo() {
         sh(&format!("{put} --owner root && stat -c %a /opt/f")).prints("755\n");
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_get_says_when_it_replaced_a_local_file() {
+    bsup_tests::Rig::real().bsupctl().run(|world| {
+        let host = world.sshd().start().destination();
+        sh("mkdir nginx app; echo 1 >nginx/log; echo 2 >app/log").exits(0);
+        let get = |rest| sh(&format!("bsupctl get -w {host} {rest} got")).exits(0);
+        assert_eq!(get("/tmp/nginx/log").stderr, "");
+        get("/tmp/app/log").says("replaced a local file");
+        assert_eq!(get("--json /tmp/app/log").json()[0]["file"], "replaced");
+        sh(&format!("bsupctl get -w {host} /missing got"))
+            .exits(1)
+            .says("file not copied");
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_put_in_place_keeps_hard_links_together() {
+    bsup_tests::Rig::real().bsupctl().run(|world| {
+        let host = world.sshd().start().destination();
+        sh("echo old >file; ln file link; echo flag >a; echo key >b").exits(0);
+        let put = format!("bsupctl put -w {host} a /tmp/file");
+        sh(&put).exits(1).says("--in-place");
+        sh(&format!("{put} --in-place && cat link")).prints("flag\n");
+        let line = r#"{"put":{"from":"b","to":"/tmp/file","in_place":true}}"#;
+        sh(&format!("bsupctl batch -w {host} <<<'{line}'")).exits(0);
+        sh("cat link").prints("key\n");
+    });
+}

@@ -8,13 +8,16 @@ use rustix::process::{
 use rustix::termios::tcsetpgrp;
 
 use crate::failure::{During, Failure};
+use crate::home::Home;
 use crate::request_text::RequestText;
 use crate::sys::{self, SharedRunState};
+use crate::text::Path;
 
 /// Starts the run's process group, and enters its root directory. The group is in the foreground of
 /// the keeper's controlling `terminal` if there is one, and otherwise in a session of its own.
 pub fn enter_run(
     text: RequestText,
+    home: Home,
     shared: &SharedRunState,
     terminal: Option<BorrowedFd>,
 ) -> Result<(), Failure> {
@@ -29,13 +32,15 @@ pub fn enter_run(
     let Some(root) = text.first(Field::Root) else {
         return Ok(());
     };
+    let mut expanded = Path::new();
+    let root = home.expand(root, &mut expanded)?;
     chroot(root).and_then(|()| chdir(c"/")).during(Step::Chroot)
 }
 
 /// Takes the steps that must follow any change of account.
-pub fn finish_setup(text: RequestText) -> Result<(), Failure> {
+pub fn finish_setup(text: RequestText, home: Home) -> Result<(), Failure> {
     if let Some(directory) = text.first(Field::Directory) {
-        chdir(directory).during(Step::Directory)?;
+        chdir(home.expand(directory, &mut Path::new())?).during(Step::Directory)?;
     }
     let _ = text.first(Field::PreferredDirectory).map(chdir);
     // This ends the child if the keeper and the guard are both killed.

@@ -13,6 +13,7 @@ use super::controlling_terminal::ControllingTerminal;
 use super::limits::CommandSetup;
 use super::{Context, child};
 use crate::failure::{During, Failure};
+use crate::home::Home;
 use crate::orders::RunFiles;
 use crate::request_text::{RequestText, variable_name};
 use crate::sys::{
@@ -45,6 +46,7 @@ pub struct Launcher {
 struct Command<'a> {
     request: &'a Request,
     text: RequestText<'a>,
+    home: Home,
     shared: &'static SharedRunState,
     environment: &'a [StringPointer],
     arguments: &'a [StringPointer],
@@ -83,6 +85,9 @@ impl Launcher {
     ) -> Result<(), Failure> {
         if request.action == Action::Execute {
             return self.launch_command(request, files, limit_setup, watch);
+        }
+        if request.action == Action::Put {
+            transfer::expect_put(self.context.shared);
         }
         let data = (*request, self.context);
         let leader = sys::fork_with_file(
@@ -145,6 +150,7 @@ impl Launcher {
         let command = Command {
             request,
             text,
+            home: Home::of(environment),
             shared: self.context.shared,
             environment: &self.environment,
             arguments: &self.arguments,
@@ -164,13 +170,14 @@ impl Launcher {
 /// The main function of a transfer's process.
 fn run_transfer(text_file: OwnedFd, (request, context): (Request, Context)) {
     let shared = context.shared;
+    let home = Home::of(context.options.environment);
     let mut memory = Mapping::EMPTY;
     let transferred = RequestText::read(&request, &text_file, &mut memory).and_then(|text| {
-        child::enter_run(text, shared, None)?;
-        child::finish_setup(text)?;
+        child::enter_run(text, home, shared, None)?;
+        child::finish_setup(text, home)?;
         match request.action {
             Action::List => receipts::list(context.options.environment, request.only_job),
-            _ => transfer::run(&request, text, shared),
+            _ => transfer::run(&request, text, home, shared),
         }
     });
     if let Err(failure) = transferred {
@@ -213,13 +220,13 @@ impl Command<'_> {
             setup.apply().during(Step::ProcessLimit)?;
         }
         let terminal = self.has_terminal.then_some(streams.stdin);
-        child::enter_run(self.text, self.shared, terminal)?;
+        child::enter_run(self.text, self.home, self.shared, terminal)?;
         // Every other descriptor closes on exec.
         streams.install().during(Step::Streams)?;
         if self.request.uid.or(self.request.gid).is_some() {
             self.change_account().during(Step::Account)?;
         }
-        child::finish_setup(self.text)?;
+        child::finish_setup(self.text, self.home)?;
         let program = self
             .text
             .first(Field::Argument)

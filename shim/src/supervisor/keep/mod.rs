@@ -167,7 +167,7 @@ impl Supervisor {
     /// Sends a result to the server, and returns whether this keeper can take another run.
     fn report(&self, mut result: Finished) -> bool {
         let shared = self.context.shared;
-        transfer::remove_temporary_file(shared);
+        result.file = transfer::settle_put(shared);
         shared.set_leader(None);
         let childless = sys::reap(WaitOptions::NOHANG).is_err();
         let lost = result.ending == Ending::Stopped(Stop::SupervisorLost);

@@ -91,7 +91,7 @@ impl Store {
         let never_ran = match ending {
             Some(Ending::Unknown(_)) | None => false,
             Some(Ending::Failed(step, _)) => {
-                step as u8 <= Step::Execute as u8 || step == Step::Variable
+                step as u8 <= Step::Execute as u8 || matches!(step, Step::Variable | Step::Home)
             }
             Some(_) => earlier.started_at_ms.is_none(),
         };

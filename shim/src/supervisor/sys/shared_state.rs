@@ -1,7 +1,7 @@
 //! Memory that the server, a guard, its keeper and a run's first process all share.
 
 use core::ops::Deref;
-use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use bsup::Step;
 use rustix::io::{Errno, Result};
@@ -19,6 +19,10 @@ pub struct SharedRunState {
     failure: AtomicU32,
     /// The permission bits of the file that a get read.
     pub file_mode: AtomicU32,
+    /// How far a put has come. See `transfer::progress`.
+    pub put_progress: AtomicU8,
+    /// Whether `temporary_path` is whole, and may name a file.
+    pub has_temporary_path: AtomicBool,
     /// The path of a put's temporary file, ending in a NUL.
     pub temporary_path: [AtomicU8; 4096],
 }

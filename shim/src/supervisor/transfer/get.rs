@@ -1,0 +1,77 @@
+//! Sending a file as it was at one moment.
+
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use bsup::Step;
+use bsup::replace::regular;
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{CWD, OFlags, SeekFrom, Statx, seek};
+use rustix::io::Errno;
+
+use super::BUFFER;
+use crate::failure::{During, Failure};
+use crate::files;
+use crate::sys::{SharedRunState, stdout};
+
+/// Tells one reading of a file from another. It guards against accidents, not against forgery.
+#[derive(PartialEq)]
+struct Reading {
+    len: u64,
+    hash: u64,
+}
+
+/// Sends as much as the file held at the start. If it was written to meanwhile, that part is read
+/// again, so that a log which only grew is told from a file that was cut or rewritten.
+#[inline(never)]
+pub fn get(path: &CStr, shared: &SharedRunState) -> Result<(), Failure> {
+    // Opening a FIFO would wait for a writer.
+    let file = files::open(CWD, path, OFlags::NONBLOCK).during(Step::Open)?;
+    let file = file.as_fd();
+    let before = regular(file)?;
+    let mode = u32::from(before.stx_mode) & 0o777;
+    shared.file_mode.store(mode, Relaxed);
+    // The files of /proc claim to be empty, and those of /sys to be longer than they are.
+    let most = if before.stx_size == 0 {
+        u64::MAX
+    } else {
+        before.stx_size
+    };
+    let sent = read(file, most, Some(stdout())).during(Step::Copy)?;
+    let version = |of: &Statx| (of.stx_size, of.stx_ctime.tv_sec, of.stx_ctime.tv_nsec);
+    if version(&before) == version(&regular(file)?) {
+        return Ok(());
+    }
+    let again = seek(file, SeekFrom::Start(0)).and_then(|_| read(file, sent.len, None));
+    match again.during(Step::Copy)? == sent && sent.len >= before.stx_size {
+        true => Ok(()),
+        false => Err((Step::Changed, Errno::STALE)),
+    }
+}
+
+fn read(file: BorrowedFd, most: u64, copy_to: Option<BorrowedFd>) -> Result<Reading, Errno> {
+    let (mut buffer, mut reading) = ([0; BUFFER], Reading { len: 0, hash: 0 });
+    loop {
+        // Each buffer is filled, so that the hash does not depend on where reads end.
+        let (wanted, mut filled) = ((most - reading.len).min(BUFFER as u64) as usize, 0);
+        while let Some(room @ [_, ..]) = buffer.get_mut(filled..wanted) {
+            match rustix::io::read(file, room)? {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        let bytes = &buffer[..filled.min(BUFFER)];
+        let mut mix = |word: u64| {
+            reading.hash = (reading.hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            reading.hash ^= reading.hash >> 32;
+        };
+        let (words, rest) = bytes.as_chunks();
+        words.iter().for_each(|&word| mix(u64::from_le_bytes(word)));
+        rest.iter().for_each(|&byte| mix(byte.into()));
+        reading.len += filled as u64;
+        copy_to.map_or(Ok(()), |to| files::write_all(to, bytes))?;
+        if filled < BUFFER {
+            return Ok(reading);
+        }
+    }
+}

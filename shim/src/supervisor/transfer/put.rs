@@ -1,0 +1,120 @@
+//! Writing a run's input to a file, once all of it has arrived.
+
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+
+use bsup::replace::{Access, DescriptorPath, Place};
+use bsup::{FileChange, Request, Step};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{CWD, FallocateFlags, Mode, OFlags, SeekFrom, fallocate, fsync, ftruncate, seek};
+use rustix::io::Errno;
+
+use super::{BUFFER, progress};
+use crate::failure::{During, Failure};
+use crate::files;
+use crate::sys::{SharedRunState, SignalQueue, stdin};
+use crate::text::Path;
+
+#[inline(never)]
+pub fn put(path: &CStr, request: &Request, shared: &SharedRunState) -> Result<(), Failure> {
+    let bytes = path.to_bytes_with_nul();
+    let name_at = bytes.iter().rposition(|&byte| byte == b'/');
+    let (parent, name) = bytes.split_at(name_at.map_or(0, |at| at + 1));
+    let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
+    let (mut folder, mut draft_name) = (Path::new(), Path::new());
+    let folder = files::open(CWD, folder.push(parent).push(b".").finish(), OFlags::PATH);
+    let folder = folder.during(Step::Create)?;
+    let unique = getrandom::u32().map_err(|_| (Step::Create, Errno::NOSYS))?;
+    let place = Place {
+        folder: folder.as_fd(),
+        name: if name.is_empty() { c"." } else { name },
+        draft_name: draft_name.push(b".bsup-put-").push_number(unique).finish(),
+    };
+    let umask = rustix::process::umask(Mode::empty()).bits();
+    let access = Access {
+        uid: request.uid,
+        gid: request.gid,
+        mode: request.mode,
+        default_mode: request.source_mode.unwrap_or(0o666) & 0o777 & !umask,
+    };
+    progress::set_temporary_path(shared, parent, place.draft_name);
+    let written = match request.in_place && place.old_file()?.is_some() {
+        true => overwrite(place, &access, shared),
+        false => replace(place, &access, shared),
+    };
+    place.discard();
+    progress::forget_temporary_path(shared);
+    written
+}
+
+fn replace(place: Place, access: &Access, shared: &SharedRunState) -> Result<(), Failure> {
+    let draft = place.begin(access)?;
+    copy(stdin(), draft.file.as_fd())?;
+    let change = place.prepare(&draft, access)?;
+    // From here on, a request to stop leaves the grace to finish in.
+    SignalQueue::block_all();
+    progress::record_renaming(shared, change);
+    let renamed = place.rename();
+    progress::record(shared, renamed.map_or(FileChange::Untouched, |()| change));
+    renamed.and_then(|()| place.sync_folder(&draft))
+}
+
+/// Keeps the file itself, and so its other names, its mounts and its attributes.
+fn overwrite(place: Place, access: &Access, shared: &SharedRunState) -> Result<(), Failure> {
+    let open = || {
+        let old = place.old_file()?.ok_or((Step::Open, Errno::NOENT))?;
+        let path = DescriptorPath::of(old.handle.as_fd());
+        let file = files::open(CWD, path.get(), OFlags::WRONLY).during(Step::Open)?;
+        Ok((file, old))
+    };
+    // The first opening refuses early. The second finds whichever file has the name by then.
+    open()?;
+    let held = holding_file(place).during(Step::Create)?;
+    let len = copy(stdin(), held.as_fd())?;
+    seek(&held, SeekFrom::Start(0)).during(Step::Copy)?;
+    let (file, old) = open()?;
+    let file = file.as_fd();
+    if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) =
+        fallocate(file, FallocateFlags::KEEP_SIZE, 0, len)
+    {
+        return Err((Step::Copy, errno));
+    }
+    SignalQueue::block_all();
+    // Access that was chosen comes first, so that the new content is never more open than that.
+    if access.uid.or(access.gid).or(access.mode).is_some() {
+        access.set_owner(file, None)?;
+        access.set_mode(file, Some(&old))?;
+    }
+    progress::record(shared, FileChange::Torn);
+    copy(held.as_fd(), file)?;
+    ftruncate(file, len).during(Step::Copy)?;
+    // Writing has cleared any set-id bits. Only the file's owner can put them back, as is right.
+    let _ = access.set_mode(file, Some(&old));
+    progress::record(shared, FileChange::Replaced);
+    fsync(file).during(Step::Sync)
+}
+
+/// A file with no name, to hold the input until it is whole. The file's own folder may be closed.
+fn holding_file(place: Place) -> Result<OwnedFd, Errno> {
+    let mut created = Err(Errno::NOENT);
+    for path in [c".", c"/var/tmp", c"/tmp", c"/dev/shm"] {
+        if let (Err(_), Ok(folder)) = (&created, files::open(place.folder, path, OFlags::PATH)) {
+            let folder = folder.as_fd();
+            let there = Place { folder, ..place };
+            created = there.create_named();
+            there.discard();
+        }
+    }
+    created
+}
+
+/// Returns how many bytes there were.
+#[inline(never)]
+fn copy(from: BorrowedFd, to: BorrowedFd) -> Result<u64, Failure> {
+    let (mut buffer, mut len) = ([MaybeUninit::uninit(); BUFFER], 0);
+    while let (bytes @ [_, ..], _) = rustix::io::read(from, &mut buffer).during(Step::Copy)? {
+        files::write_all(to, bytes).during(Step::Copy)?;
+        len += bytes.len() as u64;
+    }
+    Ok(len)
+}
