@@ -1,4 +1,4 @@
-//! Builds a shim for each Linux CPU that the toolchain has, and embeds it with its hash.
+//! Builds a shim and a copier for each Linux CPU that the toolchain has, and embeds each with its hash.
 
 use std::env;
 use std::error::Error;
@@ -32,6 +32,27 @@ const TARGETS: [(&str, [&str; 2]); 4] = [
     ),
 ];
 
+/// A program that runs on targets.
+struct Program {
+    name: &'static str,
+    feature: &'static str,
+    optimisation: &'static str,
+}
+
+const PROGRAMS: [Program; 2] = [
+    Program {
+        name: "bsup",
+        feature: "supervisor",
+        optimisation: "z",
+    },
+    // It hashes every byte that it copies, so it gives up a little size for speed.
+    Program {
+        name: "bsup-copier",
+        feature: "copier",
+        optimisation: "s",
+    },
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     let sources = PathBuf::from(env::var("DEP_BSUP_SOURCES")?);
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -49,24 +70,31 @@ fn main() -> Result<(), Box<dyn Error>> {
     // `rustup target add` makes a folder here.
     println!("cargo::rerun-if-changed={}", libraries.display());
 
-    let mut table = String::from("&[");
-    for (cpu, targets) in TARGETS {
-        let installed = |target: &&str| libraries.join(target).join("lib").is_dir();
-        if let Some(target) = targets.into_iter().find(installed) {
-            // A release archive takes the shims from here, under the names that `--shim-dir` reads.
-            let shim = out.join(format!("bsup-{}", cpu.to_lowercase()));
-            std::fs::copy(build_shim(&rustc, &sources, target, &out)?, &shim)?;
-            let hash = hmac_sha256::Hash::hash(&std::fs::read(&shim)?)
-                .map(|byte| format!("{byte:02x}"))
-                .concat();
-            write!(table, "(Cpu::{cpu}, \"{hash}\", include_bytes!({shim:?})),")?;
+    for program in PROGRAMS {
+        let mut table = String::from("&[");
+        for (cpu, targets) in TARGETS {
+            let installed = |target: &&str| libraries.join(target).join("lib").is_dir();
+            if let Some(target) = targets.into_iter().find(installed) {
+                // A release archive takes them from here, under the names that `--shim-dir` reads.
+                let image = out.join(format!("{}-{}", program.name, cpu.to_lowercase()));
+                std::fs::copy(build(&program, &rustc, &sources, target, &out)?, &image)?;
+                let hash = hmac_sha256::Hash::hash(&std::fs::read(&image)?)
+                    .map(|byte| format!("{byte:02x}"))
+                    .concat();
+                write!(
+                    table,
+                    "(Cpu::{cpu}, \"{hash}\", include_bytes!({image:?})),"
+                )?;
+            }
         }
+        std::fs::write(out.join(format!("{}.rs", program.name)), table + "]")?;
     }
-    Ok(std::fs::write(out.join("shims.rs"), table + "]")?)
+    Ok(())
 }
 
 /// The same sources and toolchain give the same bytes, whatever the outer build's settings.
-fn build_shim(
+fn build(
+    program: &Program,
     rustc: &str,
     sources: &Path,
     target: &str,
@@ -89,8 +117,8 @@ fn build_shim(
     let mut build = escargot::CargoBuild::new()
         .manifest_path(sources.join("Cargo.toml"))
         .package("bsup")
-        .bin("bsup")
-        .features("supervisor")
+        .bin(program.name)
+        .features(program.feature)
         .arg("--locked")
         .release()
         .target(target)
@@ -105,7 +133,7 @@ fn build_shim(
         .env("CARGO_INCREMENTAL", "0");
     // A packaged crate has no workspace to take a profile from.
     for (key, value) in [
-        ("OPT_LEVEL", "z"),
+        ("OPT_LEVEL", program.optimisation),
         ("LTO", "fat"),
         ("CODEGEN_UNITS", "1"),
         ("PANIC", "abort"),

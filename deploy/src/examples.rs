@@ -23,9 +23,15 @@ Examples:
   bsupctl put --inventory hosts.yml --template app.conf.j2 /etc/app.conf
   bsupctl put -w web01 app-2.tar /srv/app/";
 
+pub const SYNC: &str = "\
+Examples:
+  bsupctl sync -w 'web[01-20]' --sudo --delete --exclude .git/ site /srv/www
+  bsupctl sync -w web01 --compare site /srv/www";
+
 pub const GET: &str = "\
 Examples:
-  bsupctl get -w 'web[01-20]' --sudo /var/log/app.log logs";
+  bsupctl get -w 'web[01-20]' --sudo /var/log/app.log logs
+  bsupctl get -w 'web[01-20]' -r /etc/nginx '/var/log/*/error.log' evidence";
 
 pub const ATTACH: &str = "\
 Without targets, the job's hosts, routes and identities come from this account's history.

@@ -42,10 +42,13 @@ enum Command {
     /// Read JSON requests from stdin and write a JSON result for each
     #[command(after_help = examples::BATCH)]
     Batch(commands::batch::Batch),
-    /// Replace a file on each target, atomically
+    /// Replace files on each target, atomically
     #[command(after_help = examples::PUT)]
     Put(commands::files::Put),
-    /// Fetch a file from each target
+    /// Make a folder on each target hold what a local one does, sending only what changed
+    #[command(after_help = examples::SYNC)]
+    Sync(commands::sync::Sync),
+    /// Fetch files or folders from each target
     #[command(after_help = examples::GET)]
     Get(commands::files::Get),
     /// Follow an earlier job's output, and give its results; Ctrl-C leaves it running
@@ -97,6 +100,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run(),
         Command::Batch(command) => command.run(),
         Command::Put(command) => command.run(),
+        Command::Sync(command) => command.run(),
         Command::Get(command) => command.run(),
         Command::Attach(job) => job.run(commands::attach::Purpose::Attach),
         Command::Cancel(job) => job.run(commands::attach::Purpose::Cancel),

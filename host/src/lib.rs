@@ -44,6 +44,7 @@
 //! | run as root or another account | [`Command::identity`] |
 //! | send dependent steps in one round trip | [`run_chain`], [`Command::after`] |
 //! | copy a file | [`Host::put`], [`Host::get`] |
+//! | copy folders, or many files | [`Host::sync`], [`Host::fetch`] |
 //! | run once only, or come back to a run | [`Job`], [`Command::detach`], [`Host::receipts`] |
 //! | run on many hosts | [`fleet`], [`targets`] |
 //! | run untrusted code in a container, for evidence | [`Host::sandbox`] |
@@ -68,6 +69,7 @@ pub mod sandbox;
 mod script;
 mod session;
 pub mod ssh;
+mod sync;
 pub mod targets;
 #[cfg(feature = "templates")]
 pub mod template;
@@ -93,5 +95,6 @@ pub use request::{
 };
 pub use script::Script;
 pub use secrecy::SecretString;
+pub use sync::{Amount, Progress};
 
 use lock::lock;

@@ -81,6 +81,8 @@ numbered! {
         Changed = 21,
         /// Finding the home that `~/` stands for.
         Home = 22,
+        /// Deleting a file or a folder in a sync.
+        Remove = 23,
     }
 }
 

@@ -5,6 +5,9 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(feature = "tree")]
+extern crate alloc;
+
 mod finished;
 mod frame;
 mod message;
@@ -14,6 +17,8 @@ pub mod replace;
 mod request;
 mod sentinel;
 mod tagged;
+#[cfg(feature = "tree")]
+pub mod tree;
 
 pub use finished::{Doubt, Ending, FileChange, Finished, Names, Step, Stop};
 pub use frame::{Decoder, HEADER_LEN, Kind, Piece, Slot, header};

@@ -1,11 +1,13 @@
 //! `put` and `get`.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bsup_host::Request;
 use bsup_host::fleet::Work;
-use bsup_host::request::{self, Action};
+use bsup_host::request::{self, Action, Fetch};
 use bsup_host::targets::file_name;
 use clap::Args;
 
@@ -20,18 +22,18 @@ use crate::show::outdir;
 use crate::steps::Steps;
 
 #[derive(Args)]
-struct CopyFlags {
+pub struct CopyFlags {
     /// Give up on a host this long after its copy starts
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
-    fleet: FleetFlags,
+    pub fleet: FleetFlags,
     #[command(flatten)]
     identity: IdentityFlags,
 }
 
 impl CopyFlags {
-    fn step(&self, action: impl Into<Action>, input: Option<Input>) -> Result<Step> {
+    pub fn step(&self, action: impl Into<Action>, input: Option<Input>) -> Result<Step> {
         let mut request = Request::new(action, self.timeout);
         request.identity = self.identity.identity();
         Step::new(request, input)
@@ -41,11 +43,11 @@ impl CopyFlags {
 #[derive(Args)]
 #[command(mut_arg("var", |var| var.requires("template")))]
 pub struct Put {
-    /// The file on this machine; - is stdin
-    #[arg(value_name = "LOCAL", value_parser = stdin::or_file())]
-    from: PathBuf,
+    /// The files on this machine; - is stdin
+    #[arg(value_name = "LOCAL", required = true, value_parser = stdin::or_file())]
+    from: Vec<PathBuf>,
 
-    /// The file to replace on each target, or a folder if it ends in /
+    /// The file to replace on each target, or a folder if it ends in / or there are several files
     remote: PathBuf,
 
     #[command(flatten)]
@@ -59,51 +61,90 @@ pub struct Put {
 impl Put {
     pub fn run(self) -> Result<u8> {
         let fleet = &self.copy.fleet;
-        let targets = fleet.targets.select()?;
+        let targets = fleet.select()?;
         if self.templates.template {
+            let one_only =
+                |_| Error::usage("--template takes one file; put several with run --steps");
+            let [from] = self.from.try_into().map_err(one_only)?;
             let request = self.copy.step(self.put.put_at(&self.remote), None)?.request;
-            let steps = Steps::of_put(request, self.from, &self.templates);
+            let steps = Steps::of_put(request, from, &self.templates);
             return steps.perform(fleet, &targets, JobOptions::default());
         }
-        let put = self.put.put(&self.from, &self.remote)?;
-        let input = Input::open(&self.from, Readers::Hosts(targets.len()))?;
-        let step = self.copy.step(put, Some(input))?;
-        fleet.perform(&targets, vec![&step], |host| Work::command(step.on(host)))
+        let remote = match self.from.len() {
+            1 => self.remote.clone(),
+            _ => self.remote.join(""),
+        };
+        let (mut steps, mut paths) = (Vec::new(), HashSet::new());
+        for from in &self.from {
+            let put = self.put.put(from, &remote)?;
+            if from.is_dir() {
+                return Err(Error::Usage(format!(
+                    "{from:?} is a folder; send it with bsupctl sync"
+                )));
+            } else if !paths.insert(put.path.to_os_string()) {
+                return Err(Error::Usage(format!(
+                    "two files would become {:?}; put them apart",
+                    &*put.path
+                )));
+            }
+            let input = Input::open(from, Readers::Hosts(targets.len()))?;
+            steps.push(self.copy.step(put, Some(input))?);
+        }
+        fleet.perform(&targets, steps.iter().collect(), |host| match &steps[..] {
+            [only] => Work::command(only.on(host)),
+            _ => Work::steps(steps.iter().map(|step| step.on(host))),
+        })
     }
 }
 
 #[derive(Args)]
 pub struct Get {
-    /// The file on each target
-    remote: PathBuf,
+    /// The files on each target, which may have the wildcards * ? and [...]
+    #[arg(required = true)]
+    remote: Vec<PathBuf>,
 
-    /// The folder in which HOST/NAME is written for each
+    /// The folder in which each target gets a folder of its own
     local_dir: PathBuf,
+
+    /// Fetch folders too
+    #[arg(short, long)]
+    recursive: bool,
 
     #[command(flatten)]
     copy: CopyFlags,
 }
 
 impl Get {
+    /// The name of the file, if only one is asked for.
+    fn only_name(&self) -> Result<Option<&OsStr>> {
+        match &self.remote[..] {
+            [path] if !self.recursive && !Fetch::has_wildcards(path) => {
+                let nameless = || Error::usage("the remote path must end in a file's name");
+                path.file_name().ok_or_else(nameless).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     pub fn run(self) -> Result<u8> {
         let fleet = &self.copy.fleet;
         let targets = fleet.targets.select()?;
-        let nameless = || Error::usage("the remote path must end in a file's name");
-        let name = self.remote.file_name().ok_or_else(nameless)?;
-        let step = self.copy.step(request::Get::new(&self.remote), None)?;
+        let only_name = self.only_name()?;
+        let mut fetch = Fetch::new(&self.remote, &self.local_dir);
+        fetch.recursive = self.recursive;
+        let step = match only_name {
+            Some(_) => Step {
+                save_as: Some(self.local_dir.join("")),
+                ..self.copy.step(request::Get::new(&self.remote[0]), None)?
+            },
+            None => self.copy.step(fetch, None)?,
+        };
         if fleet.pace.dry_run {
             return fleet.perform(&targets, vec![&step], |_| Work::steps([]));
         }
         outdir::prepare(&self.local_dir)?;
         let folder_of = |host: &str| self.local_dir.join(file_name(host));
-        let code = fleet.perform(&targets, vec![&step], |host| {
-            let folder = folder_of(host.name());
-            // If this fails, so does the copy, which says why.
-            _ = std::fs::create_dir(&folder);
-            let mut command = host.request(step.request.clone());
-            command.save_as(folder.join(name));
-            Work::command(command)
-        });
+        let code = fleet.perform(&targets, vec![&step], |host| Work::command(step.on(host)));
         // Only an empty folder can be removed: that of a host which gave nothing.
         for target in &targets {
             _ = std::fs::remove_dir(folder_of(&target.name));

@@ -262,7 +262,7 @@ impl FleetFlags {
             steps: own_steps.iter().copied().map(StepEntry::of).collect(),
             is_get: steps
                 .iter()
-                .all(|it| matches!(it.request.action, Action::Get(_))),
+                .all(|it| matches!(it.request.action, Action::Get(_) | Action::Fetch(_))),
             needed_controller: options.needs_controller,
             has_check: options.has_check,
             retries: self.targets.retried().jobs.iter().cloned().collect(),

@@ -14,3 +14,4 @@ pub mod report;
 pub mod run;
 pub mod saferun;
 pub mod sandbox;
+pub mod sync;

@@ -7,6 +7,7 @@ pub mod pace;
 pub mod release;
 pub mod retry;
 pub mod route;
+pub mod sync;
 pub mod targets;
 mod terminal;
 pub mod units;

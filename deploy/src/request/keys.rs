@@ -120,6 +120,12 @@ impl Keys {
         self.values.get(key).is_some_and(|raw| raw.get() == "null")
     }
 
+    pub fn is_list(&self, key: &str) -> bool {
+        self.values
+            .get(key)
+            .is_some_and(|raw| raw.get().starts_with('['))
+    }
+
     /// Whether the key asks for something: it is there, and neither null nor false.
     pub fn is_set(&self, key: &str) -> bool {
         let value = self.values.get(key).map(|raw| raw.get());

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bsup_host::request::{Action, Get};
+use bsup_host::request::{Action, Fetch, Get, Word};
 use bsup_host::targets::file_name;
 use bsup_host::{Command, Host, Request, Script};
 use clap::Args;
@@ -21,7 +21,9 @@ use crate::error::{self, Error};
 use crate::flags::options::{
     IdentityFlags, ProgramFlags, PutFlags, RunFlags, is_folder, shell_words,
 };
+use crate::flags::sync::SyncFlags;
 use crate::input::Input;
+use crate::show::{changes, progress};
 
 /// The error says what is wrong with a line, and how to mend it.
 type Result<T> = std::result::Result<T, String>;
@@ -67,6 +69,15 @@ impl Step {
         matches!(self.request.action, Action::Execute(_))
     }
 
+    /// Whether it moves files and prints nothing.
+    pub fn only_copies(&self) -> bool {
+        match &self.request.action {
+            Action::Sync(sync) => !sync.compare,
+            Action::Get(_) => self.save_as.is_some(),
+            action => matches!(action, Action::Put(_) | Action::Fetch(_)),
+        }
+    }
+
     /// The file of this machine that it writes, when it runs on `host`.
     pub fn saved_file(&self, host: &str) -> Option<PathBuf> {
         let path = self.save_as.as_deref()?;
@@ -80,7 +91,15 @@ impl Step {
 
     pub fn on(&self, host: &Host) -> Command {
         let input = self.input.as_ref().unwrap_or(&Input::Empty);
-        let mut command = input.command(host, self.request.clone());
+        let mut request = self.request.clone();
+        // Each host's files go into a folder of their own.
+        if let Action::Fetch(fetch) = &mut request.action {
+            fetch.to = Word::new(Path::new(&*fetch.to).join(file_name(host.name())));
+        }
+        let mut command = input.command(host, request);
+        if progress::is_shown() {
+            command.progress(&changes::COPIES);
+        }
         if let Some(file) = self.saved_file(host.name()) {
             if self.save_as.as_deref().is_some_and(is_folder) {
                 // If this fails, so does the copy, which says why.
@@ -130,7 +149,7 @@ impl RequestFlags {
     /// the caller's gave.
     pub fn draft(&mut self, mut keys: Keys, check: Option<String>) -> Result<Draft> {
         let mut copies = Vec::new();
-        for name in ["put", "get"] {
+        for name in ["put", "get", "sync"] {
             copies.extend(keys.unnest(name)?.then_some(name));
         }
         if let Some(copy) = copies.first()
@@ -173,7 +192,23 @@ impl RequestFlags {
                 source = Some(content);
                 flags.put_at(to.as_ref()).into()
             }
+            (None, [], ["sync"]) => {
+                let flags = Defaults::<SyncFlags>::none().with_keys(&mut keys)?;
+                let paths = keys.text("from")?.zip(keys.text("to")?);
+                let (from, to) =
+                    paths.ok_or(r#"sync: write {"from":LOCAL_DIR,"to":REMOTE_DIR}"#)?;
+                flags.sync(from.as_ref(), to.as_ref()).into()
+            }
+            (None, [], [_]) if keys.is_list("from") || keys.is_set("recursive") => {
+                let paths = keys.repeated("from")?.zip(keys.text("to")?);
+                let (from, to) =
+                    paths.ok_or(r#"get: write {"from":[REMOTE,...],"to":LOCAL_DIR}"#)?;
+                let mut fetch = Fetch::new(from, to);
+                fetch.recursive = keys.switch("recursive")?;
+                fetch.into()
+            }
             (None, [], [_]) => {
+                keys.switch("recursive")?;
                 let from = keys
                     .text("from")?
                     .ok_or(r#"get: write {"from":REMOTE,"to":LOCAL}"#)?;
@@ -182,7 +217,9 @@ impl RequestFlags {
             }
             _ => {
                 keys.finish()?;
-                return Err("a request has exactly one of argv, shell, script, put and get".into());
+                return Err(
+                    "a request has exactly one of argv, shell, script, put, get and sync".into(),
+                );
             }
         };
         keys.finish()?;

@@ -13,6 +13,7 @@ fn flag(remedy: Remedy) -> Option<&'static str> {
         Remedy::InPlace => "put --in-place",
         Remedy::SendVariable => "--send-env",
         Remedy::OutputPolicy => "--head, --tail, --max-stdout or --max-stderr",
+        Remedy::Recursive => "-r",
         Remedy::RunAsRoot => "--sudo",
         Remedy::SandboxUser => "--user",
         _ => return None,

@@ -2,6 +2,7 @@
 
 mod activity;
 pub mod advice;
+pub mod changes;
 pub mod collected;
 pub mod confirm;
 mod console;

@@ -160,7 +160,9 @@ impl<'a> Presenter<'a> {
         } else {
             Form::Labelled
         };
-        if !invocation.single {
+        // One host has a bar only where no output can come in its way.
+        let only_copies = !steps.is_empty() && steps.iter().all(|step| step.only_copies());
+        if !invocation.single || only_copies {
             let name = |(id, number): (&Id, usize)| id.name().unwrap_or(format!("step {number}"));
             let names = invocation.step_ids.iter().zip(1..).map(name).collect();
             progress::start(targets.len(), Activity::new(invocation.fanout, names));
@@ -283,6 +285,9 @@ impl<'a> Presenter<'a> {
             Some(reason) => say(reason),
             None if needs_headline || report.code.is_none() => say(&headline),
             None => {}
+        }
+        for changes in wording::parts(report).iter().filter_map(|it| it.changes) {
+            say(&super::changes::describe(&changes));
         }
         if let Some(dropped) = wording::dropped(report).filter(|_| report.limit.is_none()) {
             say(&dropped);

@@ -35,6 +35,10 @@ pub fn start(hosts: usize, activity: Activity) {
     _ = thread::Builder::new().spawn(|| BAR.get().map_or_else(write_log, draw));
 }
 
+pub fn is_shown() -> bool {
+    BAR.get().is_some()
+}
+
 pub fn update(event: &Event) {
     if !matches!(event, Event::Output { .. })
         && let Some(activity) = &mut *lock(&ACTIVITY)
@@ -50,7 +54,7 @@ fn look<T>(at: impl FnOnce(&Activity) -> T) -> Option<T> {
 fn draw(bar: &ProgressBar) {
     while let Some((ended, line)) = look(|it| (it.tally.total(), it.line(Instant::now()))) {
         bar.set_position(ended as u64);
-        bar.set_message(line);
+        bar.set_message(super::changes::progress() + &line);
         thread::sleep(REDRAW);
     }
 }

@@ -76,6 +76,23 @@ pub(super) fn step(
             ("from", json!(file)),
             ("content", json!(text)),
         ]),
+        Action::Sync(sync) => keys.extend([
+            ("sync", json!(sync.to)),
+            ("from", json!(sync.from)),
+            ("base", json!(sync.base)),
+            ("owner", json!(sync.owner)),
+            (
+                "exclude",
+                json!(Some(&sync.exclude).filter(|it| !it.is_empty())),
+            ),
+            ("delete", json!(sync.delete.then_some(true))),
+            ("compare", json!(sync.compare.then_some(true))),
+        ]),
+        Action::Fetch(fetch) => keys.extend([
+            ("get", json!(fetch.paths)),
+            ("to", json!(fetch.to)),
+            ("recursive", json!(fetch.recursive.then_some(true))),
+        ]),
         _ => keys.extend([
             ("get", json!(request.subject().to_string_lossy())),
             (

@@ -149,7 +149,11 @@ impl Planned {
             Kind::Reboot { .. } => Some("a reboot"),
             Kind::Once if self.role.when.is_some() => Some("a step with when"),
             Kind::Once if self.place != Place::Target => Some("a step on another host"),
-            Kind::Once => self.draft.save_as.as_ref().map(|_| "a get"),
+            Kind::Once => match self.draft.request.action {
+                Action::Sync(_) => Some("a sync"),
+                Action::Fetch(_) => Some("a get"),
+                _ => self.draft.save_as.as_ref().map(|_| "a get"),
+            },
         }
     }
 }

@@ -45,6 +45,13 @@ impl FileCopy {
         Failure::new(ErrorKind::File, self.message(path, step, errno))
     }
 
+    /// The failure with `message`, for a file of the controller's.
+    pub(crate) fn on_this_machine(message: &str) -> Failure {
+        // A front end must not offer its flag for being root on the target.
+        let message = message.replace(&Remedy::RunAsRoot.to_string(), "be root here");
+        Failure::new(ErrorKind::File, format!("on this machine, {message}"))
+    }
+
     fn message(self, path: &Path, step: Step, number: i32) -> String {
         let error = io::Error::from_raw_os_error(number);
         // The number may come from a target, and need not be one that Linux has.

@@ -32,7 +32,7 @@ pub(crate) struct RunHandle {
 }
 
 /// A handle that keeps neither the run nor its connection alive.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct WeakRunHandle(Weak<Run>, Weak<Link>);
 
 impl WeakRunHandle {

@@ -14,7 +14,7 @@ const ACCOUNT: &str = r#"set -e; id -u -- "$1"; id -g -- "$1"; id -G -- "$1"
 { getent passwd "$1" || awk -F: '$1 == ENVIRON["NAME"]' /etc/passwd; } 2>/dev/null | cut -d: -f6"#;
 
 /// Prints the uid and the gid of `USER:GROUP`, a line each, empty where none was named.
-const OWNER: &str = r#"set -e; user=${1%%:*}; group=${1#"$user"}; export NAME="${group#:}"
+pub(crate) const OWNER: &str = r#"set -e; user=${1%%:*}; group=${1#"$user"}; export NAME="${group#:}"
 case $user in *[!0-9]*) id -u -- "$user";; *) echo "$user";; esac
 case $NAME in *[!0-9]*) { getent group -- "$NAME" || awk -F: '$1 == ENVIRON["NAME"]' /etc/group; } 2>/dev/null |
 cut -d: -f3 | grep . || { echo "no such group" >&2; exit 1; };; *) echo "$NAME";; esac"#;

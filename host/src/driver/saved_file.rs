@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 
 use bsup::Step;
 use bsup::replace::{self, Access, Draft, During, Place};
+use bsup::tree::Observer;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::file_failure::{FileCopy, file_change};
 use super::sink::{Ending, Sink};
 use crate::report::{ErrorKind, Failure, FileChange};
+use crate::sync::Counter;
 
 pub(crate) struct SavedFile {
     path: PathBuf,
@@ -23,6 +25,7 @@ pub(crate) struct SavedFile {
     draft: Draft,
     /// The draft's own file, as a writer.
     writer: File,
+    counter: Counter,
 }
 
 /// Where the file and its draft are. Dropping this removes a draft that was not renamed.
@@ -65,9 +68,7 @@ impl Drop for Names {
 
 fn unwritable(path: &Path, (step, errno): replace::Failure) -> Failure {
     let cause = FileCopy::Save.failure(path, step, errno.raw_os_error());
-    // A front end must not offer its flag for being root on the target.
-    let cause = cause.message.replace("do it as root", "be root here");
-    Failure::new(ErrorKind::File, format!("on this machine, {cause}"))
+    FileCopy::on_this_machine(&cause.message)
 }
 
 fn errno_of(error: std::io::Error) -> Errno {
@@ -75,7 +76,8 @@ fn errno_of(error: std::io::Error) -> Errno {
 }
 
 impl SavedFile {
-    pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
+    pub(crate) fn create(path: &Path, mut counter: Counter) -> Result<Self, Failure> {
+        counter.expect(1, 0);
         let create = || {
             let names = Names::of(path)?;
             let draft = names.place().begin(&Access::default())?;
@@ -85,6 +87,7 @@ impl SavedFile {
                 writer: writer.during(Step::Create)?.into(),
                 names,
                 draft,
+                counter,
             })
         };
         create().map_err(|failure| unwritable(path, failure))
@@ -100,17 +103,22 @@ impl SavedFile {
         let change = place.prepare(&self.draft, &access)?;
         place.rename()?;
         ending.report.file = Some(file_change(change));
+        ending.report.changed = Some(true);
         place.sync_folder(&self.draft)
     }
 }
 
 impl Sink for SavedFile {
     fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.counter.expect(0, bytes.len() as u64);
+        self.counter.advance(0, bytes.len() as u64);
         let written = self.writer.write_all(bytes);
         written.map_err(|error| unwritable(&self.path, (Step::Copy, errno_of(error))))
     }
 
-    fn finish(self: Box<Self>, ending: &mut Ending) -> Result<(), Failure> {
+    fn finish(mut self: Box<Self>, ending: &mut Ending) -> Result<(), Failure> {
+        self.counter.advance(1, 0);
+        ending.report.changed = Some(false);
         ending.report.file = Some(FileChange::Untouched);
         match (ending.report.work_succeeded(), ending.whole) {
             (true, true) => self.commit(ending).map_err(|it| unwritable(&self.path, it)),

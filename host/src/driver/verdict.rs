@@ -122,6 +122,7 @@ pub(super) fn report(
     report.max_rss_kib = started.then_some(finished.max_rss_kib);
     report.started_at = finished.started_at_ms.and_then(time_of);
     report.file = finished.file.map(file_change);
+    report.changed = finished.file.map(|it| it != bsup::FileChange::Untouched);
     let relied_on = request.fields.digest.is_some() || request.fields.detached;
     report.warning = (finished.unrecorded && relied_on).then(|| UNRECORDED.into());
     report.outlived = Some(finished.outlived);
@@ -330,7 +331,7 @@ fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
             "can't find the account's home, which `~/` stands for; write the whole path".into(),
         ),
         (Step::Open | Step::NotRegular | Step::Create | Step::Copy | Step::Changed, _)
-        | (Step::Owner | Step::Attributes | Step::Replace | Step::Sync, _) => {
+        | (Step::Owner | Step::Attributes | Step::Replace | Step::Sync | Step::Remove, _) => {
             let copy = FileCopy::of(&request.fields);
             return copy.failure(subject.as_ref(), step, errno.into());
         }

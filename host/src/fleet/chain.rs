@@ -276,6 +276,7 @@ impl Chain {
         command.cancellers.extend_from_slice(&self.cancellers);
         let live = self.live
             && command.save_as.is_none()
+            && !command.copies_a_tree()
             && !matches!(command.request.action, Action::Put(_));
         if live && command.input.is_none() {
             command.input([]);

@@ -44,6 +44,8 @@ pub(super) fn sum_up(
         survivors: count(|step| step.survivors),
         // One step's file would say nothing of the files that the others wrote.
         file: None,
+        changed: steps.iter().filter_map(|step| step.changed).max(),
+        changes: None,
         warning: steps.iter().find_map(|step| step.warning.clone()),
         name: None,
         when: None,

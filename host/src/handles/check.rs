@@ -27,6 +27,10 @@ impl Command {
             "a put with no input would empty the file; give it input, even if that is empty"
         } else if !self.takes_input() && self.input.as_ref().is_some_and(has_input) {
             "only a program or a put takes input; leave it out"
+        } else if self.copies_a_tree() && sends_output {
+            "a copy of a tree has no output to save; leave that out"
+        } else if self.copies_a_tree() && self.job.as_ref().is_some_and(|it| it.is_at_most_once()) {
+            "a copy of a tree is finished by running it again, which a named job forbids; run it outside the job"
         } else if is_put && sends_output {
             "a put has no output to save; leave that out"
         } else if self.save_as.is_some() && self.redirects[0].is_some() {

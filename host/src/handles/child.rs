@@ -68,14 +68,14 @@ impl Child {
     pub(super) fn start(command: &Command, delivery: Delivery) -> Self {
         let mut child = Self::without_streams(command.submit(delivery));
         let handle = &child.control.handle;
-        let has_no_sink = command.sinks().map(|sink| sink.is_none());
+        let has_no_sink = command.has_sinks().map(|has_sink| !has_sink);
         child.collected = [0, 1].map(|index| has_no_sink[index] && !delivery.live_output[index]);
         [child.stdout, child.stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| {
             let is_live = has_no_sink[stream as usize] && delivery.live_output[stream as usize];
             is_live.then(|| ChildOutput::new(handle, stream, most_kept(command, stream)))
         });
         let is_put = matches!(command.request.action, Action::Put(_));
-        let has_pipe = delivery.live_input && command.input.is_none();
+        let has_pipe = delivery.live_input && command.input.is_none() && !command.copies_a_tree();
         child.stdin = has_pipe.then(|| ChildStdin::new(handle, is_put));
         child
     }

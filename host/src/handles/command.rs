@@ -40,6 +40,7 @@ pub struct Command {
     pub(crate) misfit: Option<&'static str>,
     pub(crate) job: Option<JobStep>,
     pub(crate) detached: bool,
+    pub(crate) progress: Option<crate::Progress>,
 }
 
 /// A file of this machine that every run must find as the first run did. Clones are the same.
@@ -72,6 +73,7 @@ impl Command {
             misfit: None,
             job: None,
             detached: false,
+            progress: None,
         }
     }
 
@@ -219,9 +221,13 @@ impl Command {
         self.set_put("a mode", |put| put.mode = Some(mode))
     }
 
-    /// For a [`put`](Host::put): the file's `USER`, `USER:GROUP` or `:GROUP`, as the target names
+    /// For a [`put`](Host::put) or a [`sync`](Host::sync): the `USER`, `USER:GROUP` or `:GROUP`, as the target names
     /// or numbers them.
     pub fn owner(&mut self, owner: impl Into<String>) -> &mut Self {
+        if let Action::Sync(sync) = &mut self.request.action {
+            sync.owner = Some(owner.into());
+            return self;
+        }
         self.set_put("an owner", |put| put.owner = Some(owner.into()))
     }
 

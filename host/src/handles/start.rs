@@ -7,10 +7,12 @@ use bsup::{Keep, Stream};
 
 use super::{Command, Control};
 use crate::driver::{
-    Input, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile, Submission,
+    Input, InputGauge, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile,
+    Submission,
 };
 use crate::report::Failure;
-use crate::request::{Action, Context, Encoded, Identity, JobStep, invalid};
+use crate::request::{Action, Context, Encoded, Identity, JobStep, invalid, milliseconds};
+use crate::sync;
 
 /// Which streams the [`Child`](super::Child) holds, of those that the command says nothing about.
 /// Any other input is empty, and any other output is collected into the report.
@@ -34,9 +36,9 @@ impl Delivery {
 impl Command {
     /// Starts a run that no drop will cancel.
     pub(super) fn submit(&self, delivery: Delivery) -> Control {
-        let (settings, sinks) = (self.host.settings(), self.sinks());
-        let collected = [0, 1]
-            .map(|index| !delivery.live_output[index] && !self.detached && sinks[index].is_none());
+        let (settings, has_sinks) = (self.host.settings(), self.has_sinks());
+        let collected =
+            [0, 1].map(|index| !delivery.live_output[index] && !self.detached && !has_sinks[index]);
         let step = self.job.clone().unwrap_or_else(|| self.host.job().into());
         let encoded = self
             .check(delivery)
@@ -61,12 +63,15 @@ impl Command {
             .iter()
             .for_each(|canceller| canceller.enrol(&handle));
 
+        if let (Some(progress), Action::Put(_)) = (&self.progress, &self.request.action) {
+            progress.add_put(InputGauge::new(&handle));
+        }
         match encoded {
             Err(failure) => handle.refuse(failure),
             Ok(request) => handle.submit(Submission {
                 request: Some(request),
                 input: self.anchored_input(delivery),
-                sinks,
+                sinks: self.sinks(&handle),
                 after: self
                     .after
                     .as_ref()
@@ -106,6 +111,13 @@ impl Command {
                 *keep = redirect.needs();
             }
         }
+        if self.copies_a_tree() {
+            let shims = &settings.launcher.shims;
+            encoded.prepend(sync::start_variables(&self.request.action, shims)?)?;
+            // It can do nothing without the controller, so it waits no longer than that tries.
+            let unattended = &mut encoded.fields.unattended_ms;
+            *unattended = milliseconds(settings.return_within()).min(*unattended);
+        }
         encoded.fields.detached = self.detached;
         // A run that ends with its controller has nobody to leave a receipt for.
         let is_recorded = goes_on || encoded.fields.unattended_ms > 0 || step.is_at_most_once();
@@ -118,6 +130,7 @@ impl Command {
 
     fn anchored_input(&self, delivery: Delivery) -> Input {
         match (&self.input, delivery.live_input) {
+            _ if self.copies_a_tree() => Input::Written,
             (Some(Input::Path(path, first)), _) => Input::Path(anchored(path), first.clone()),
             (Some(input), _) => input.clone(),
             (None, true) => Input::Written,
@@ -125,10 +138,24 @@ impl Command {
         }
     }
 
-    /// Where stdout and stderr go, if not to the report or the child.
-    pub(super) fn sinks(&self) -> [Option<OpenSink>; 2] {
+    /// Whether stdout, and stderr, go to neither the report nor the child.
+    pub(super) fn has_sinks(&self) -> [bool; 2] {
+        let [stdout, stderr] = self.redirects.each_ref().map(Option::is_some);
+        [
+            stdout || self.save_as.is_some() || self.copies_a_tree(),
+            stderr,
+        ]
+    }
+
+    /// Where they go then.
+    fn sinks(&self, handle: &RunHandle) -> [Option<OpenSink>; 2] {
+        if self.copies_a_tree() {
+            return [Some(sync::sink_for(self, handle)), None];
+        }
         let save = |path: std::path::PathBuf| -> OpenSink {
-            Arc::new(move || Ok(Box::new(SavedFile::create(&path)?)))
+            let is_get = matches!(self.request.action, Action::Get(_));
+            let progress = self.progress.clone().filter(|_| is_get).unwrap_or_default();
+            Arc::new(move || Ok(Box::new(SavedFile::create(&path, progress.counter())?)))
         };
         let [stdout, stderr] = [Stream::Stdout, Stream::Stderr]
             .map(|stream| Some(self.redirects[stream as usize].as_ref()?.sink(stream)));

@@ -16,10 +16,10 @@ pub(super) const SCRIPT_ENDS: (&str, &str) = ("_m=bsup:;", "nowhere; exit 1");
 
 /// Makes one start's markers and prompt unlike anything else that the target may print.
 #[derive(Clone)]
-pub(super) struct Token(pub(super) String);
+pub(crate) struct Token(pub(super) String);
 
 impl Token {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(format!("{:016x}", RandomState::new().hash_one(())))
     }
 
@@ -78,7 +78,7 @@ pub(super) fn sudo_if_needed(token: &Token, sudo_words: usize, to_root: bool) ->
 }
 
 /// The script that runs the cached shim, or asks for one first.
-pub(super) fn placement(token: &Token, shims: &Shims) -> String {
+pub(crate) fn placement(token: &Token, shims: &Shims) -> String {
     let mut cases = String::new();
     for shim in shims.0.iter() {
         let (names, size) = (names(shim.cpu), shim.image.len());

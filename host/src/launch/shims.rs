@@ -9,7 +9,9 @@ use bytes::Bytes;
 
 use crate::report::{ErrorKind, Failure, Remedy, quoted};
 
-const EMBEDDED: &[(Cpu, &str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shims.rs"));
+type Embedded = &'static [(Cpu, &'static str, &'static [u8])];
+const EMBEDDED: Embedded = include!(concat!(env!("OUT_DIR"), "/bsup.rs"));
+const EMBEDDED_COPIERS: Embedded = include!(concat!(env!("OUT_DIR"), "/bsup-copier.rs"));
 
 /// What a CPU is called.
 pub(crate) struct Names {
@@ -59,9 +61,10 @@ pub(super) struct Shim {
 }
 
 /// The shims that a [`Host`](crate::Host) can place. The default is those embedded in this build:
-/// one for each Linux target that the Rust toolchain had.
+/// one for each Linux target that the Rust toolchain had. Beside each is the copier, which a
+/// [sync](crate::Host::sync) places when it first needs it.
 #[derive(Clone)]
-pub struct Shims(pub(super) Arc<[Shim]>);
+pub struct Shims(pub(super) Arc<[Shim]>, Arc<[Shim]>);
 
 impl Default for Shims {
     fn default() -> Self {
@@ -70,20 +73,49 @@ impl Default for Shims {
             sha256: sha256.into(),
             image: Bytes::from_static(image),
         };
-        Self(EMBEDDED.iter().map(shim).collect())
+        let [shims, copiers] = [EMBEDDED, EMBEDDED_COPIERS].map(|it| it.iter().map(shim).collect());
+        Self(shims, copiers)
     }
 }
 
 impl Shims {
     /// The embedded shims, and ahead of them those in `folder` that are named `bsup-x86_64`,
-    /// `bsup-aarch64`, `bsup-armv7` or `bsup-riscv64`.
+    /// `bsup-aarch64`, `bsup-armv7` or `bsup-riscv64`. Copiers are named like `bsup-copier-armv7`.
     pub fn with_folder(folder: impl AsRef<Path>) -> Result<Self, Failure> {
-        let folder = folder.as_ref();
+        let (folder, Self(shims, copiers)) = (folder.as_ref(), Self::default());
+        let found = Self::read(folder, "bsup")?;
+        if found.is_empty() {
+            let reason = format!(
+                "{folder:?} holds no shim, such as bsup-aarch64; name the shims folder of a release archive"
+            );
+            return Err(Failure::new(ErrorKind::Placement, reason));
+        }
+        let merged = |found: Vec<Shim>, embedded: Arc<[Shim]>| {
+            let is_missing = |own: &&Shim| found.iter().all(|shim| shim.cpu != own.cpu);
+            found
+                .iter()
+                .chain(embedded.iter().filter(is_missing))
+                .cloned()
+                .collect()
+        };
+        Ok(Self(
+            merged(found, shims),
+            merged(Self::read(folder, "bsup-copier")?, copiers),
+        ))
+    }
+
+    /// The copiers, as if they were the shims to place.
+    pub(crate) fn copiers(&self) -> Self {
+        Self(Arc::clone(&self.1), Arc::default())
+    }
+
+    /// The builds of `program` that are in `folder`.
+    fn read(folder: &Path, program: &str) -> Result<Vec<Shim>, Failure> {
         let unusable = |reason: String| Failure::new(ErrorKind::Placement, reason);
         let mut shims = Vec::new();
         for &cpu in Cpu::ALL {
             let Names { ours, elf, .. } = names(cpu);
-            let path = folder.join(format!("bsup-{ours}"));
+            let path = folder.join(format!("{program}-{ours}"));
             let image = match std::fs::read(&path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                 read => read.map_err(|error| {
@@ -106,17 +138,7 @@ impl Shims {
                 image: image.into(),
             });
         }
-        if shims.is_empty() {
-            return Err(unusable(format!(
-                "{folder:?} holds no shim, such as bsup-aarch64; name the shims folder of a release archive"
-            )));
-        }
-        let embedded = Self::default().0.to_vec();
-        let missing: Vec<_> = embedded
-            .into_iter()
-            .filter(|own| shims.iter().all(|shim| shim.cpu != own.cpu))
-            .collect();
-        Ok(Self(shims.into_iter().chain(missing).collect()))
+        Ok(shims)
     }
 
     /// Each shim's CPU, such as `x86_64`, and its bytes.

@@ -139,6 +139,7 @@ remedies! {
     InPlace = "overwrite it in place",
     SendVariable = "send this machine's value",
     OutputPolicy = "choose how much output to keep",
+    Recursive = "fetch it recursively",
     RunAsRoot = "do it as root",
     SandboxUser = "choose the container's user",
     Attach = "attach to the job",

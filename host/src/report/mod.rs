@@ -79,6 +79,8 @@ pub struct Changes {
     pub updated: u64,
     /// Entries that were removed.
     pub deleted: u64,
+    /// The files whose content was sent.
+    pub files: u64,
     /// The bytes of content that were sent.
     pub bytes: u64,
 }

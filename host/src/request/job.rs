@@ -130,7 +130,9 @@ impl Job {
                 }
                 Action::Put(put) => serde_json::json!(["put", put.path, put.mode, put.owner]),
                 Action::Get(get) => serde_json::json!(["get", get.path]),
-                Action::Follow(_) | Action::List(_) => continue,
+                Action::Sync(_) | Action::Fetch(_) | Action::Follow(_) | Action::List(_) => {
+                    continue;
+                }
             };
             hash.update(serde_json::json!([action, request.directory]).to_string());
         }

@@ -22,6 +22,7 @@ mod job;
 mod options;
 mod program;
 mod receipts;
+mod trees;
 mod word;
 
 use std::fmt;
@@ -39,6 +40,7 @@ pub use options::{
 pub(crate) use program::program_setters;
 pub use program::{Program, Variable};
 pub use receipts::{Follow, List, RunReference};
+pub use trees::{Fetch, SyncFolder};
 pub use word::Word;
 
 use crate::report::{ErrorKind, Failure};
@@ -74,6 +76,10 @@ pub enum Action {
     Put(Put),
     /// Sends a file as the run's stdout.
     Get(Get),
+    /// Makes a folder on the target hold what a local one does.
+    Sync(SyncFolder),
+    /// Copies files and folders from the target.
+    Fetch(Fetch),
     /// Follows an earlier run.
     Follow(Follow),
     /// Lists the receipts of earlier runs.
@@ -103,6 +109,8 @@ impl Request {
         match &self.action {
             Action::Execute(program) => program.argv.first().map_or("".as_ref(), |word| word),
             Action::Put(Put { path, .. }) | Action::Get(Get { path, .. }) => path,
+            Action::Sync(sync) => &sync.to,
+            Action::Fetch(fetch) => fetch.paths.first().map_or("".as_ref(), |word| word),
             Action::Follow(follow) => follow.summary.as_ref(),
             Action::List(_) => "the receipts".as_ref(),
         }
@@ -115,6 +123,9 @@ impl Request {
             Action::Execute(program) => (None, &program.argv[..]),
             Action::Put(put) => (Some("put"), std::slice::from_ref(&put.path)),
             Action::Get(get) => (Some("get"), std::slice::from_ref(&get.path)),
+            Action::Sync(sync) if sync.compare => (Some("compare"), std::slice::from_ref(&sync.to)),
+            Action::Sync(sync) => (Some("sync"), std::slice::from_ref(&sync.to)),
+            Action::Fetch(fetch) => (Some("get"), &fetch.paths[..]),
             Action::Follow(_) | Action::List(_) => return self.subject().to_string_lossy().into(),
         };
         let shown = words.iter().take(MOST).map(|word| {
@@ -169,6 +180,8 @@ impl Request {
             }
             Action::Put(put) => put.encode(directory, context, &mut encoded),
             Action::Get(get) => get.encode(directory, context, &mut encoded),
+            Action::Sync(sync) => sync.encode(directory, context, &mut encoded),
+            Action::Fetch(fetch) => fetch.encode(directory, context, &mut encoded),
             Action::Follow(follow) => follow.encode(context, &mut encoded),
             Action::List(list) => list.encode(context, &mut encoded),
         }?;
@@ -213,6 +226,8 @@ impl fmt::Debug for Request {
             Action::Execute(_) => "Execute",
             Action::Put(_) => "Put",
             Action::Get(_) => "Get",
+            Action::Sync(_) => "Sync",
+            Action::Fetch(_) => "Fetch",
             Action::Follow(_) => "Follow",
             Action::List(_) => "List",
         };

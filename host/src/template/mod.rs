@@ -116,6 +116,15 @@ impl Values {
                 names.extend(&mut put.owner);
             }
             Action::Get(get) => words.push(&mut get.path),
+            Action::Sync(sync) => {
+                words.extend(
+                    [&mut sync.from, &mut sync.to]
+                        .into_iter()
+                        .chain(&mut sync.base),
+                );
+                names.extend(&mut sync.owner);
+            }
+            Action::Fetch(fetch) => words.extend(fetch.paths.iter_mut().chain([&mut fetch.to])),
             _ => {}
         }
         for word in words {

@@ -8,6 +8,7 @@ mod local;
 mod race;
 mod release;
 mod sandbox;
+mod sync;
 mod warm;
 mod wide;
 
@@ -83,12 +84,13 @@ fn main() {
                 server,
                 distant,
             };
-            let sections: [(&str, Section); 10] = [
+            let sections: [(&str, Section); 11] = [
                 ("versions", versions),
                 ("warm", warm::run),
                 ("cold", cold::run),
                 ("fleet", fleet::run),
                 ("bulk", bulk::run),
+                ("sync", sync::run),
                 ("local", local::wrappers),
                 ("deadline", local::deadlines),
                 ("features", features::run),

@@ -1,0 +1,159 @@
+//! Copying many files to the target, or from it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Context, Encoded, Program, Word, invalid};
+use crate::report::Failure;
+use crate::sync::{START_VARIABLE, SharedListing};
+
+/// The options of a [sync](crate::Host::sync).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SyncFolder {
+    /// The folder on this machine.
+    pub from: Word,
+    /// The folder on the target.
+    pub to: Word,
+    /// Another folder on the target, whose files are copied in place of being sent.
+    pub base: Option<Word>,
+    /// Remove what `from` lacks.
+    pub delete: bool,
+    /// Patterns for what is neither sent nor removed.
+    pub exclude: Vec<Word>,
+    /// The `USER`, `USER:GROUP` or `:GROUP` of everything, as the target names or numbers them.
+    pub owner: Option<String>,
+    /// Only list what would change, as the report's stdout.
+    pub compare: bool,
+    #[serde(skip)]
+    pub(crate) listing: SharedListing,
+}
+
+/// The options of a [fetch](crate::Host::fetch).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Fetch {
+    /// Paths on the target, which may have the wildcards `*`, `?` and `[...]`.
+    pub paths: Vec<Word>,
+    /// The folder on this machine.
+    pub to: Word,
+    /// Fetch folders too, with all that is in them.
+    pub recursive: bool,
+}
+
+impl SyncFolder {
+    /// A sync of the folder `from` on this machine to the folder `to` on the target.
+    pub fn new(from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> Self {
+        Self {
+            from: Word::new(from),
+            to: Word::new(to),
+            ..Self::default()
+        }
+    }
+
+    /// Has this request and its clones list and hash the folder only once, when the first of them
+    /// runs. Every host then gets that same tree, or fails on a file that has changed since.
+    pub fn list_once(&mut self) -> &mut Self {
+        self.listing = SharedListing::new();
+        self
+    }
+
+    /// Finds now what is wrong with the folder on this machine. Each run checks this too.
+    pub fn check_source(&self) -> Result<(), Failure> {
+        crate::sync::open_source(self).map(drop)
+    }
+
+    pub(super) fn encode(
+        &self,
+        directory: Option<&OsStr>,
+        context: Context,
+        encoded: &mut Encoded,
+    ) -> Result<(), Failure> {
+        check_paths(
+            [&self.from, &self.to]
+                .into_iter()
+                .chain(&self.base)
+                .chain(&self.exclude),
+        )?;
+        let verb = if self.compare { "compare" } else { "sync" };
+        let mut words = vec![Word::new(verb), self.to.clone()];
+        words.extend(self.delete.then(|| Word::new("delete")));
+        let (base, owner) = (self.base.iter().cloned(), self.owner.iter().map(Word::new));
+        words.extend(base.flat_map(|base| [Word::new("base"), base]));
+        words.extend(owner.flat_map(|owner| [Word::new("owner"), owner]));
+        start_copier(words).encode(directory, false, context, encoded)
+    }
+}
+
+impl Fetch {
+    /// A fetch of `paths` on the target into the folder `to` on this machine.
+    pub fn new(paths: impl IntoIterator<Item = impl AsRef<OsStr>>, to: impl AsRef<OsStr>) -> Self {
+        Self {
+            paths: paths.into_iter().map(Word::new).collect(),
+            to: Word::new(to),
+            recursive: false,
+        }
+    }
+
+    /// Whether `path` has a wildcard, which a fetch expands and a [get](super::Get) does not.
+    pub fn has_wildcards(path: impl AsRef<OsStr>) -> bool {
+        bsup::tree::has_wildcards(path.as_ref().as_bytes())
+    }
+
+    pub(super) fn encode(
+        &self,
+        directory: Option<&OsStr>,
+        context: Context,
+        encoded: &mut Encoded,
+    ) -> Result<(), Failure> {
+        if self.paths.is_empty() {
+            return Err(invalid("there is nothing to fetch; name a path"));
+        }
+        check_paths(self.paths.iter().chain([&self.to]))?;
+        let words = [Word::new("fetch")]
+            .into_iter()
+            .chain(self.paths.iter().cloned());
+        start_copier(words.collect()).encode(directory, false, context, encoded)
+    }
+}
+
+fn check_paths<'a>(paths: impl IntoIterator<Item = &'a Word>) -> Result<(), Failure> {
+    let is_wrong = |path: &&Word| !(1..4096).contains(&path.len()) || path.as_bytes().contains(&0);
+    paths.into_iter().find(is_wrong).map_or(Ok(()), |path| {
+        let start = format!("{:.100}", Path::new(&**path).display());
+        Err(invalid(format!(
+            "{start:?} can't be a path or a pattern; write 1 to 4,095 bytes with no NUL"
+        )))
+    })
+}
+
+/// The command that places the copier and becomes it. Its script is in a variable, so that the audit
+/// line and `ps` show `words`, which say what is copied.
+fn start_copier(words: Vec<Word>) -> Program {
+    let mut program = Program::new([
+        "/bin/sh",
+        "-c",
+        &format!("eval \"${START_VARIABLE}\""),
+        "bsup",
+    ]);
+    program.argv.extend(words);
+    program.environment = Some(super::Environment::Basic);
+    program
+}
+
+impl From<SyncFolder> for Action {
+    fn from(sync: SyncFolder) -> Self {
+        Self::Sync(sync)
+    }
+}
+
+impl From<Fetch> for Action {
+    fn from(fetch: Fetch) -> Self {
+        Self::Fetch(fetch)
+    }
+}

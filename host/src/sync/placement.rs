@@ -1,0 +1,126 @@
+//! Starting the copier. It is placed, checked and cached by the script that does so for a shim.
+
+use bsup::tree::{Broken, Link};
+use bsup::{Cpu, Field};
+
+use super::conversation::Stopped;
+use crate::driver::OWNER_SCRIPT;
+use crate::launch::{Shims, Token, names, placement};
+use crate::report::{ErrorKind, Failure, Remedy, quoted};
+use crate::request::{Action, Encoded};
+
+/// The variable that holds the script.
+pub(crate) const START_VARIABLE: &str = "BSUP_START";
+
+/// The script's exit code if it can't find the owner's ids.
+pub(super) const NO_OWNER: i32 = 4;
+
+/// The most that the script has to say.
+const MAX_GREETING: usize = 32 * 1024;
+
+/// The variables that the command of a tree's copy needs on one host.
+pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded, Failure> {
+    let mut variables = Encoded::default();
+    let mut set = |name: &str, value: &str| {
+        variables.push(
+            Field::Variable,
+            &[name.as_ref(), "=".as_ref(), value.as_ref()],
+        )
+    };
+    // A folder that can't be used is not worth a message if the next one can.
+    let mut script = String::from("exec 2>/dev/null; ");
+    if let Action::Sync(sync) = action
+        && let Some(owner) = &sync.owner
+    {
+        set("BSUP_OWNER", owner)?;
+        set("BSUP_FIND", OWNER_SCRIPT)?;
+        script += &format!(r#"/bin/sh -c "$BSUP_FIND" sh "$BSUP_OWNER" || exit {NO_OWNER}; "#);
+    }
+    set(
+        START_VARIABLE,
+        &(script + &placement(&Token::new(), &shims.copiers())),
+    )?;
+    Ok(variables)
+}
+
+/// The lines that come before the copier's first byte.
+pub(super) struct Greeting<'a> {
+    link: &'a mut dyn Link,
+    left: usize,
+}
+
+impl<'a> Greeting<'a> {
+    pub(super) fn new(link: &'a mut dyn Link) -> Self {
+        Self {
+            link,
+            left: MAX_GREETING,
+        }
+    }
+
+    fn line(&mut self) -> Result<String, Broken> {
+        let (mut line, mut byte) = (Vec::new(), [0]);
+        loop {
+            self.left = self.left.checked_sub(1).ok_or(Broken::Malformed)?;
+            self.link.read(&mut byte)?;
+            match byte {
+                [b'\n'] => return Ok(String::from_utf8_lossy(&line).into()),
+                [byte] => line.push(byte),
+            }
+        }
+    }
+
+    /// Reads the uid or the gid of an owner, which is empty if it was not named.
+    pub(super) fn id(&mut self) -> Result<Option<u32>, Stopped> {
+        let line = self.line()?;
+        match line.parse() {
+            _ if line.is_empty() => Ok(None),
+            Ok(id) if id != u32::MAX => Ok(Some(id)),
+            _ => {
+                let reason = format!(
+                    "{} is no id of an account; check the owner",
+                    quoted(line.as_bytes())
+                );
+                Err(Failure::new(ErrorKind::Account, reason).into())
+            }
+        }
+    }
+
+    /// Sends the copier if the target lacks it, and returns when it is running.
+    pub(super) fn await_copier(mut self, shims: &Shims) -> Result<(), Stopped> {
+        let mut tried = Vec::new();
+        loop {
+            let line = self.line()?;
+            let marked = line.splitn(3, ':').nth(2).unwrap_or_default();
+            let (kind, reason) = match marked.split_once(' ').unwrap_or((marked, "")) {
+                ("run", _) => return Ok(()),
+                ("need", cpu) => {
+                    let cpu = Cpu::ALL.iter().find(|&&it| names(it).ours == cpu);
+                    let image = shims.copiers().image(*cpu.ok_or(Broken::Malformed)?)?;
+                    self.link.write(&image)?;
+                    continue;
+                }
+                ("tried", folder) => {
+                    tried.push(quoted(folder.as_bytes()));
+                    continue;
+                }
+                ("alien", system) => (
+                    ErrorKind::Unsupported,
+                    format!(
+                        "this build has no copier for {}; {} that has one, as a release archive's does",
+                        quoted(system.as_bytes()),
+                        Remedy::ShimFolder
+                    ),
+                ),
+                ("nowhere", _) => (
+                    ErrorKind::Placement,
+                    format!(
+                        "no folder would hold the copier: tried {}; one must be this account's alone, with room, and not mounted noexec",
+                        tried.join(", ")
+                    ),
+                ),
+                _ => continue,
+            };
+            return Err(Failure::new(kind, reason).into());
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Copies of trees: `sync`, and a `get` of folders and wildcards.
+
+mod command_line;
+mod fetching;
+mod interruptions;
+mod lying;
+mod random;
+mod rules;
+#[path = "../cli/support.rs"]
+mod shell;
+mod support;
