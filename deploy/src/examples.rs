@@ -96,7 +96,7 @@ fn every_subcommand_ends_its_help_with_examples_that_parse() {
         .filter(|it| it.get_name() != "help")
     {
         let help = command.render_long_help().to_string();
-        let (_, examples) = help.rsplit_once("Examples:\n").expect(command.get_name());
+        let (_, examples) = help.rsplit_once("Examples:\n").expect(&help);
         for example in examples.trim().lines() {
             let mut words = shlex::split(example).unwrap();
             words.retain(|word| !word.starts_with(['<', '>']));

@@ -58,6 +58,12 @@ pub fn read(text: &str) -> Result<Vec<Item>, Problem> {
         let why = "it has a no-break space where YAML needs a plain one; retype it";
         return Err((index + 1, why.into()));
     }
+    if text.trim_start().starts_with("```") {
+        return Err((
+            1,
+            "it begins with a Markdown fence; remove the lines of ```".into(),
+        ));
+    }
     let mut items = Vec::new();
     for document in documents(&text)? {
         match &document.value {
@@ -181,6 +187,10 @@ impl Node {
         let mut keys = serde_json::Map::new();
         for (key, (line, node)) in self.entries()? {
             let value = match (key, &node.value) {
+                // A forgotten value is null to YAML, and would make a rollback an ordinary step.
+                (_, Value::Plain(text)) if text.is_empty() => {
+                    Err((line, "it is empty; write a value, or null".into()))
+                }
                 (_, Value::Plain(text)) if is_null(key, text) => Ok(Json::Null),
                 ("id", Value::Plain(text))
                     if text.parse::<u64>().is_ok_and(|it| it.to_string() == **text) =>
@@ -239,7 +249,7 @@ impl Node {
 }
 
 fn is_null(key: &str, text: &str) -> bool {
-    ["", "null", "Null", "NULL"].contains(&text) || text == "~" && !PATHS.contains(&key)
+    ["null", "Null", "NULL"].contains(&text) || text == "~" && !PATHS.contains(&key)
 }
 
 #[cfg(test)]
@@ -282,6 +292,8 @@ mod tests {
             ("- id: a\n\u{a0} shell: b\n", 2, "no-break"),
             ("# note\nshell: a\n", 2, "list"),
             ("- shell: a\n- uptime\n", 2, "needs keys"),
+            ("- when:\n  shell: a\n", 1, "when: it is empty"),
+            ("```yaml\n- shell: a\n```\n", 1, "fence"),
             (&bomb, 12, "too large"),
         ] {
             let (found, why) = read(text).err().expect(text);
