@@ -86,9 +86,9 @@ impl Login {
     }
 }
 
-/// `host` with no connection yet.
+/// `host` with no connection yet. Its logins go through no SSH master.
 pub(super) fn logged_out(host: &Host) -> Host {
-    host.change(|_| ())
+    host.change(|settings| settings.launcher.avoid_master())
 }
 
 /// Sleeps for `time`, or until one of `cancellers` has fired.

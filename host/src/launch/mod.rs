@@ -117,6 +117,13 @@ pub(crate) fn cancelled() -> Failure {
 }
 
 impl Launcher {
+    /// Has every login be a real one, even where an SSH master listens.
+    pub(crate) fn avoid_master(&mut self) {
+        if let Route::Ssh(client, _) = &mut self.route {
+            client.avoid_master();
+        }
+    }
+
     pub(crate) fn new(route: Route) -> Self {
         Self {
             route,

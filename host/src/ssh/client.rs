@@ -34,6 +34,7 @@ pub struct Client {
     config_file: Option<PathBuf>,
     transport: Transport,
     secret_sources: SecretSources,
+    avoids_master: bool,
     shared: Arc<Shared>,
 }
 
@@ -75,6 +76,11 @@ impl Client {
     pub fn password(mut self, password: SecretString) -> Self {
         self.secret_sources.password = Some(password);
         self.unshared()
+    }
+
+    /// Has every login be a real one, even where a `ControlMaster` listens.
+    pub(crate) fn avoid_master(&mut self) {
+        self.avoids_master = true;
     }
 
     /// What was learnt under other settings stays with the clones that have them.
@@ -137,6 +143,7 @@ impl Client {
         SystemSsh {
             installation: &self.shared.installation,
             config_file: self.config_file.as_deref(),
+            avoids_master: self.avoids_master,
             destination,
             reason,
         }

@@ -16,6 +16,12 @@ fn a_lock_out_fails_the_check_and_is_undone_over_the_old_connection() {
         fs::write("steps.yml", steps).unwrap();
         let run = format!("bsupctl run -w {host} --steps steps.yml --check true");
         sh(&run).exits(1).says("health check failed, rolled back");
+
+        world.ssh_config("ControlPath /tmp/master\n");
+        sh(&format!("ssh -MNf ssh://{host} >/dev/null 2>&1")).exits(0);
+        sh(&run).exits(1).says("health check failed, rolled back");
+        sh(&format!("ssh -O exit ssh://{host}")).exits(0);
+        wait_until("the master's end", || Process::named("ssh").is_empty());
     });
 }
 

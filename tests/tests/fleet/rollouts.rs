@@ -69,7 +69,7 @@ fn a_bad_step_is_named_before_anything_runs() {
         for (bad, cause) in [
             (r#"{"argv":["true"],"timout":1}"#, "timout"),
             (r#"{"put":{"from":"missing","to":"x"}}"#, "missing"),
-            (r#"{"argv":["true"],"host":"b"}"#, "host"),
+            (r#"{"argv":["true"],"host":null}"#, "host"),
         ] {
             fs::write(
                 "steps",

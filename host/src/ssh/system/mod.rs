@@ -43,6 +43,7 @@ const OPTIONS: [(&str, (u32, u32)); 11] = [
 pub(super) struct SystemSsh<'a> {
     pub(super) installation: &'a Installation,
     pub(super) config_file: Option<&'a Path>,
+    pub(super) avoids_master: bool,
     pub(super) destination: &'a Destination,
     /// Why it was chosen, as a clause to follow "because".
     pub(super) reason: String,
@@ -58,6 +59,7 @@ impl SystemSsh<'_> {
     ) -> Result<Box<dyn Pipe>, Failure> {
         let logging = LoginLog::option(self.installation);
         let mut options = Vec::from_iter(logging.as_deref());
+        options.extend(self.avoids_master.then_some("-oControlPath=none"));
         if secrets.has_password() {
             options.push("-oBatchMode=no");
         } else if !secrets.has_source() {
