@@ -1,9 +1,7 @@
 //! The start-up exchange with no pipe, for fuzzing.
 
-use bsup::{Cpu, Sentinel};
-
 use super::line::Token;
-use super::startup::{Event, Greeting, Startup};
+use super::startup::{Event, Startup};
 use crate::report::Failure;
 
 /// The token in the markers and the prompt.
@@ -51,20 +49,5 @@ impl Exchange {
     /// What the caller is told if the stream ends here.
     pub fn ended(&self) -> Failure {
         self.0.ended(false, true, false)
-    }
-}
-
-/// A shim that has started.
-pub(crate) fn greeting() -> Greeting {
-    let sentinel = Sentinel {
-        version: bsup::VERSION,
-        cpu: Cpu::X86_64 as u8,
-        nonce: [0; 16],
-    };
-    let Exchange(mut startup) = Exchange::new(false, false);
-    startup.feed_stdout(&sentinel.encode());
-    match startup.next_event() {
-        Ok(Some(Event::Started(greeting))) => greeting,
-        _ => unreachable!("a sentinel starts a shim"),
     }
 }
