@@ -58,7 +58,9 @@ pub fn run(stage: &Stage) {
     };
     let bsupctl = "bsupctl run -F ssh_config --inventory hosts.ini --group web --sudo --steps release.yml \
                    --template --var version=2 --canary 1 --wave 3";
-    let ansible = format!("{PEERS}/ansible-playbook -i hosts.ini -e version=2 playbook.yml");
+    let ansible = format!(
+        "env ANSIBLE_CONFIG=ansible.cfg {PEERS}/ansible-playbook -i hosts.ini -e version=2 playbook.yml"
+    );
     let mut race = Race::default();
     race.enter_timed("`bsupctl`", release(bsupctl.into()));
     race.enter_timed(
