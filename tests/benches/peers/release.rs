@@ -22,12 +22,11 @@ pub fn run(stage: &Stage) {
         .unwrap();
     // All hosts are one machine, so each gets a folder of its own.
     let apart = |text: &str| text.replace("/srv/app", "/mnt/release/{{ inventory_hostname }}");
-    let quoted = |text: &str| apart(&text.replace("/srv/app/}", "\"/srv/app/\"}"));
     let hosts = Vec::from_iter((1..=HOSTS).map(|number| format!("web{number:02}")));
     let route = format!("HostName 127.0.0.1\nPort {}\n", stage.distant.port());
     for (name, text) in [
-        ("release.yml", quoted(steps)),
-        ("playbook.yml", quoted(include_str!("release.yml"))),
+        ("release.yml", apart(steps)),
+        ("playbook.yml", apart(include_str!("release.yml"))),
         ("hosts.ini", format!("lb01\n[web]\n{}\n", hosts.join("\n"))),
         ("ansible.cfg", ANSIBLE_CONFIG.into()),
         ("ssh_config", route),
@@ -40,7 +39,6 @@ pub fn run(stage: &Stage) {
     stage.world.script("wget", "");
     fs::create_dir("app-2").unwrap();
     fs::write("app-2/data", crate::race::lines(10_000)).unwrap();
-    stdout_of(&mut words("tar cf app-2.tar app-2"));
 
     let release = |line: String| {
         let hosts = &hosts;

@@ -5,10 +5,10 @@
   serial: [1, 3]
   tasks:
     - block:
-        - copy: {src: "app-{{ version }}.tar", dest: /srv/app/}
+        - copy: {src: "app-{{ version }}/", dest: "/srv/app/app-{{ version }}/"}
         - shell: echo "disable server app/{{ inventory_hostname }}" | socat - /run/haproxy.sock
           delegate_to: lb01
-        - shell: cd /srv/app && tar xf app-{{ version }}.tar && ln -sfn app-{{ version }} current && service app restart
+        - shell: ln -sfn app-{{ version }} /srv/app/current && service app restart
         - command: wget -qO- http://{{ inventory_hostname }}:8080/health
           register: health
           until: health.rc == 0

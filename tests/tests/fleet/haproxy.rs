@@ -150,11 +150,8 @@ fn docker_hosts_behind_haproxy_are_released_rolled_back_and_rebooted() {
             let site = Site::start(world);
             fs::write("release.yml", documented("releases.md", "# release.yml")).unwrap();
             let release = documented("releases.md", "bsupctl run -w 'web[01-03]' --sudo --steps");
-            sh(
-                "mkdir app-{2,3} && echo 2 | tee app-2/{version,health} && echo 3 >app-3/version \
-            && tar cf app-2.tar app-2 && tar cf app-3.tar app-3",
-            )
-            .exits(0);
+            sh("mkdir app-{2,3} && echo 2 | tee app-2/{version,health} && echo 3 >app-3/version")
+                .exits(0);
 
             let answers = site.answers_during(|| _ = sh(&release).exits(0).says("3 hosts: 3 ok"));
             assert_eq!(answers, "1\n2\n");
@@ -168,7 +165,7 @@ fn docker_hosts_behind_haproxy_are_released_rolled_back_and_rebooted() {
             });
             assert_eq!(answers, "2\n");
             site.assert_all_serve("2");
-            site.on("web02", "ls /srv/app/app-3.tar").exits(1);
+            site.on("web02", "ls /srv/app/app-3").exits(1);
 
             site.on("lb01", "rm /log/boots").exits(0);
             let reboot = documented("releases.md", "bsupctl run -w 'web[01-03]' --sudo --wave");
