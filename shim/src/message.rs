@@ -143,6 +143,7 @@ impl<'a> ToShim<'a> {
     }
 
     /// The message in a piece of a frame.
+    #[inline(never)]
     pub fn decode(piece: Piece<'a>) -> Result<Self, Malformed> {
         let from = &mut Reader(piece.payload);
         let message = match piece.kind {

@@ -87,6 +87,17 @@ pub fn open(folder: BorrowedFd, path: &CStr, flags: OFlags) -> Result<OwnedFd, E
     fs::openat(folder, path, flags, Mode::RUSR | Mode::WUSR)
 }
 
+/// [`open`], as a part of `step`.
+#[inline(never)]
+pub fn open_during(
+    step: Step,
+    folder: BorrowedFd,
+    path: &CStr,
+    flags: OFlags,
+) -> Result<OwnedFd, Failure> {
+    open(folder, path, flags).during(step)
+}
+
 /// The status of `path`, or of `at` itself if the path is empty.
 pub fn status(at: BorrowedFd, path: &CStr, flags: AtFlags) -> Result<Statx, Errno> {
     let flags = flags | AtFlags::EMPTY_PATH;

@@ -21,6 +21,14 @@ pub trait Value: Sized {
 
     /// The value that has exactly these bytes.
     fn read(bytes: &[u8]) -> Result<Self, Malformed>;
+
+    /// Whether its field is left out. A large type can tell without building a default to compare.
+    fn is_default(&self) -> bool
+    where
+        Self: Default + PartialEq,
+    {
+        *self == Self::default()
+    }
 }
 
 impl Writer {
@@ -28,7 +36,7 @@ impl Writer {
     // One copy for each type, and not for each field, keeps the shim small.
     #[inline(never)]
     pub fn field<T: Value + Default + PartialEq>(&mut self, tag: u8, value: &T) -> &mut Self {
-        if *value != T::default() {
+        if !value.is_default() {
             let start = self.begin_field(tag);
             value.write(self);
             self.end_field(start);
@@ -151,6 +159,10 @@ impl<T: Value> Value for Option<T> {
     fn read(bytes: &[u8]) -> Result<Self, Malformed> {
         T::read(bytes).map(Some)
     }
+
+    fn is_default(&self) -> bool {
+        self.is_none()
+    }
 }
 
 impl<const N: usize> Value for [u8; N] {
@@ -184,6 +196,10 @@ impl<const N: usize> Value for heapless::Vec<u8, N> {
 
     fn read(bytes: &[u8]) -> Result<Self, Malformed> {
         Self::from_slice(bytes).map_err(|_| Malformed)
+    }
+
+    fn is_default(&self) -> bool {
+        self.is_empty()
     }
 }
 

@@ -85,7 +85,7 @@ impl Evidence {
 
     /// What the run proves.
     pub fn status(&self) -> Status {
-        use ErrorKind::{Execute, NotFound, ShimSignaled, SupervisorLost};
+        use ErrorKind::{Execute, Lease, NotFound, ShimSignaled, SupervisorLost};
 
         match (self.runtime, self.report.outcome, self.report.error_kind()) {
             (None, ..) => Status::Unverified,
@@ -93,7 +93,7 @@ impl Evidence {
             (_, Outcome::Exited | Outcome::Signaled | Outcome::TimedOut, _)
             | (_, Outcome::NotStarted, Some(NotFound | Execute))
             // Attacking the supervisor must not turn a failure into a doubt.
-            | (_, Outcome::Cancelled, Some(ShimSignaled | SupervisorLost)) => Status::Fail,
+            | (_, Outcome::Cancelled, Some(Lease | ShimSignaled | SupervisorLost)) => Status::Fail,
             _ => Status::Unverified,
         }
     }

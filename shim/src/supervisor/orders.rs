@@ -112,9 +112,9 @@ impl Order {
 }
 
 impl Notice {
-    pub fn send(&self, socket: BorrowedFd) {
+    pub fn send(self, socket: BorrowedFd) {
         let to = &mut Writer::default();
-        match self {
+        match &self {
             Self::Draining => to.field(1, &true),
             Self::Done { reusable, result } => to.field(2, &Some(*reusable)).field(3, result),
         };

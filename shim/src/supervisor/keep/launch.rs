@@ -76,6 +76,7 @@ impl Launcher {
     }
 
     /// Starts the run's first process, closes our copies of `files`, and calls `watch`.
+    #[inline(never)]
     pub fn launch(
         &mut self,
         request: &Request,
@@ -100,6 +101,7 @@ impl Launcher {
         leader.map(watch).during(Step::Fork)
     }
 
+    #[inline(never)]
     fn launch_command(
         &mut self,
         request: &Request,
@@ -124,7 +126,7 @@ impl Launcher {
             .filter(|variable| is_inherited(variable_name(variable), request, text))
             .map(|variable| variable as &CStr);
         // A name with no value only keeps that variable from being inherited.
-        let given = strings(Field::Variable).filter(|variable| variable.to_bytes().contains(&b'='));
+        let given = strings(Field::Variable).filter(|variable| has(variable, b'='));
         let mut search_path = DEFAULT_PATH;
         let variables = inherited.chain(given).inspect(|variable| {
             search_path = variable
@@ -250,7 +252,7 @@ impl Command<'_> {
     /// Looks the program up as execvp(3) does, but never falls back to a shell.
     fn execute(&self, program: &CStr) -> Errno {
         let attempt = |path: &CStr| sys::execute(path, self.arguments, self.environment);
-        if program.is_empty() || program.to_bytes().contains(&b'/') {
+        if program.is_empty() || has(program, b'/') {
             return attempt(program);
         }
         let mut reason = Errno::NOENT;
@@ -290,4 +292,9 @@ fn is_inherited(name: &[u8], request: &Request, text: RequestText) -> bool {
     };
     (by_default || named_as(Field::Passed) || named_as(Field::Required))
         && !named_as(Field::Variable)
+}
+
+#[expect(clippy::manual_contains, reason = "a plain loop takes less room")]
+fn has(text: &CStr, wanted: u8) -> bool {
+    text.to_bytes().iter().any(|&byte| byte == wanted)
 }

@@ -10,6 +10,7 @@ use crate::files;
 use crate::sys::{Strings, stdout};
 use crate::text::Path;
 
+#[inline(never)]
 pub fn list(environment: Strings, only_job: Option<JobId>) -> Result<(), Failure> {
     let mut store = Store::new(environment, ShimId::default());
     store.open(false);

@@ -163,7 +163,7 @@ fn look_in(file: &OwnedFd, number: u64) -> Sighting {
 fn read_entry(file: &OwnedFd, number: u64) -> Entry {
     let mut bytes = [0; Receipt::LEN];
     match pread(file, &mut bytes[..], place(number).start) {
-        Ok(_) if bytes == [0; Receipt::LEN] => Entry::Empty,
+        Ok(_) if bytes.iter().all(|&byte| byte == 0) => Entry::Empty,
         Ok(_) => Receipt::decode(&bytes).map_or(Entry::Unreadable, Entry::Found),
         Err(_) => Entry::Unreadable,
     }

@@ -53,6 +53,7 @@ impl Store {
     }
 
     /// Appends some of `bytes`, at least one, in place of the oldest if the ring is full.
+    #[inline(never)]
     pub fn append(&mut self, spool: &mut Spool, bytes: &[u8]) -> Result<()> {
         let (at, room) = position(spool.held.end);
         let bytes = &bytes[..bytes.len().min(room)];

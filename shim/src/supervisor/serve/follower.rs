@@ -188,7 +188,8 @@ impl Follower {
             self.told.started = outbox.push(self.slot, &ToController::Started(at_ms));
         }
         if self.request.detached && self.found && self.result.is_none() && !self.told.held {
-            self.told.held = outbox.push(self.slot, &ToController::Held { unrecorded: false });
+            let held = ToController::Held { unrecorded: false };
+            self.told.held = outbox.push(self.slot, &held);
         }
     }
 

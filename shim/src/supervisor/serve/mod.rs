@@ -297,7 +297,7 @@ impl Server {
             self.hand_over(ShimId::of(nonce), &hello);
             self.services
                 .outbox
-                .push(Slot::default(), &ToController::Welcome { resumed: false });
+                .announce(ToController::Welcome { resumed: false });
         }
         self.controller = Controller::new(Some(hello), None);
         if self.controller.may_return() {
@@ -374,7 +374,7 @@ impl Server {
         self.services.outbox.start_over();
         self.services
             .outbox
-            .push(Slot::default(), &ToController::Welcome { resumed: true });
+            .announce(ToController::Welcome { resumed: true });
     }
 
     /// The connection has ended. Results that will not be asked for again still try to get through.
@@ -394,10 +394,10 @@ impl Server {
     fn advance(&mut self, turn: usize) {
         let (now, outbox) = (Instant::now(), &mut self.services.outbox);
         if self.closing && !self.closing_announced {
-            self.closing_announced = outbox.push(Slot::default(), &ToController::Closing);
+            self.closing_announced = outbox.announce(ToController::Closing);
         }
         if now >= self.controller.heartbeat_at(!self.slots.is_empty())
-            && outbox.push(Slot::default(), &ToController::Heartbeat)
+            && outbox.announce(ToController::Heartbeat)
         {
             self.controller.note_heartbeat(now);
         }

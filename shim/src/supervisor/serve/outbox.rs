@@ -95,6 +95,12 @@ impl Outbox {
         fits
     }
 
+    /// As [`push`](Self::push), for a frame about the connection as a whole.
+    // By value, since a borrowed constant would take a whole frame's room in the binary.
+    pub fn announce(&mut self, message: ToController) -> bool {
+        self.push(Slot::default(), &message)
+    }
+
     /// Makes a frame of up to `most` bytes from `source`, which must be a pipe if `bulk`.
     pub fn forward(
         &mut self,
@@ -154,6 +160,7 @@ impl Outbox {
         }
     }
 
+    #[inline(never)]
     fn write_some(&mut self) -> Result<()> {
         if self.filled > 0 {
             self.written += rustix::io::write(stdout(), &self.buffer[self.written..self.filled])?;

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use bsup::Step;
-use bsup::replace::regular;
+use bsup::replace::{open_during, regular};
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{CWD, OFlags, SeekFrom, Statx, seek};
 use rustix::io::Errno;
@@ -26,7 +26,7 @@ struct Reading {
 #[inline(never)]
 pub fn get(path: &CStr, shared: &SharedRunState) -> Result<(), Failure> {
     // Opening a FIFO would wait for a writer.
-    let file = files::open(CWD, path, OFlags::NONBLOCK).during(Step::Open)?;
+    let file = open_during(Step::Open, CWD, path, OFlags::NONBLOCK)?;
     let file = file.as_fd();
     let before = regular(file)?;
     let mode = u32::from(before.stx_mode) & 0o777;

@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
-use bsup::replace::{Access, DescriptorPath, Place};
+use bsup::replace::{Access, DescriptorPath, Place, open_during};
 use bsup::{FileChange, Request, Step};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{CWD, FallocateFlags, Mode, OFlags, SeekFrom, fallocate, fsync, ftruncate, seek};
@@ -22,13 +22,14 @@ pub fn put(path: &CStr, request: &Request, shared: &SharedRunState) -> Result<()
     let (parent, name) = bytes.split_at(name_at.map_or(0, |at| at + 1));
     let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
     let (mut folder, mut draft_name) = (Path::new(), Path::new());
-    let folder = files::open(CWD, folder.push(parent).push(b".").finish(), OFlags::PATH);
-    let folder = folder.during(Step::Create)?;
-    let unique = getrandom::u32().map_err(|_| (Step::Create, Errno::NOSYS))?;
+    let folder = folder.push(parent).push(b".").finish();
+    let folder = open_during(Step::Create, CWD, folder, OFlags::PATH)?;
+    let mut unique = [0; 8];
+    getrandom::fill(&mut unique).or(Err((Step::Create, Errno::NOSYS)))?;
     let place = Place {
         folder: folder.as_fd(),
         name: if name.is_empty() { c"." } else { name },
-        draft_name: draft_name.push(b".bsup-put-").push_number(unique).finish(),
+        draft_name: draft_name.push(b".bsup-put-").push_hex(&unique).finish(),
     };
     let umask = rustix::process::umask(Mode::empty()).bits();
     let access = Access {
@@ -60,16 +61,17 @@ fn replace(place: Place, access: &Access, shared: &SharedRunState) -> Result<(),
 }
 
 /// Keeps the file itself, and so its other names, its mounts and its attributes.
+#[inline(never)]
 fn overwrite(place: Place, access: &Access, shared: &SharedRunState) -> Result<(), Failure> {
     let open = || {
         let old = place.old_file()?.ok_or((Step::Open, Errno::NOENT))?;
         let path = DescriptorPath::of(old.handle.as_fd());
-        let file = files::open(CWD, path.get(), OFlags::WRONLY).during(Step::Open)?;
+        let file = open_during(Step::Open, CWD, path.get(), OFlags::WRONLY)?;
         Ok((file, old))
     };
     // The first opening refuses early. The second finds whichever file has the name by then.
     open()?;
-    let held = holding_file(place).during(Step::Create)?;
+    let held = holding_file(place).ok_or((Step::Create, Errno::ACCESS))?;
     let len = copy(stdin(), held.as_fd())?;
     seek(&held, SeekFrom::Start(0)).during(Step::Copy)?;
     let (file, old) = open()?;
@@ -95,17 +97,16 @@ fn overwrite(place: Place, access: &Access, shared: &SharedRunState) -> Result<(
 }
 
 /// A file with no name, to hold the input until it is whole. The file's own folder may be closed.
-fn holding_file(place: Place) -> Result<OwnedFd, Errno> {
-    let mut created = Err(Errno::NOENT);
-    for path in [c".", c"/var/tmp", c"/tmp", c"/dev/shm"] {
-        if let (Err(_), Ok(folder)) = (&created, files::open(place.folder, path, OFlags::PATH)) {
-            let folder = folder.as_fd();
-            let there = Place { folder, ..place };
-            created = there.create_named();
-            there.discard();
-        }
-    }
-    created
+fn holding_file(place: Place) -> Option<OwnedFd> {
+    let create_in = |path| {
+        let folder = files::open(place.folder, path, OFlags::PATH).ok()?;
+        let folder = folder.as_fd();
+        let there = Place { folder, ..place };
+        there.create_named().ok().inspect(|_| there.discard())
+    };
+    [c".", c"/var/tmp", c"/tmp", c"/dev/shm"]
+        .iter()
+        .find_map(|path| create_in(*path))
 }
 
 /// Returns how many bytes there were.

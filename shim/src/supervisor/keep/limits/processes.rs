@@ -94,6 +94,7 @@ impl ProcessLimit {
     }
 
     /// Returns whether the run has passed the limit. It does as little as will tell.
+    #[inline(never)]
     pub fn check(&mut self, tree: &mut Tree, leader: Option<Pid>) -> bool {
         let (machine, now) = (self.machine.state(), Instant::now());
         self.due = now.plus_us(LOOK_US);

@@ -141,9 +141,9 @@ impl Run {
         self.told.finished
     }
 
-    fn tell(&self, order: &Order) {
+    fn tell(&self, order: Order) {
         if let Some(worker) = self.worker() {
-            worker.tell(order);
+            worker.tell(&order);
         }
     }
 
@@ -179,12 +179,12 @@ impl Run {
 
     pub fn write_input(&mut self) {
         if self.input.write() {
-            self.tell(&Order::CloseInput);
+            self.tell(Order::CloseInput);
         }
     }
 
     pub fn stop(&mut self, why: Stop, now: bool) {
-        self.tell(&Order::Stop { why, now });
+        self.tell(Order::Stop { why, now });
         self.end_unstarted(if why == Stop::Cancel {
             Ending::Stopped(why)
         } else {
@@ -236,7 +236,7 @@ impl Run {
             self.outputs.iter_mut().for_each(Output::finish);
         }
         while self.signals != 0 && self.worker().is_some() {
-            self.tell(&Order::Signal(self.signals.trailing_zeros() as u8));
+            self.tell(Order::Signal(self.signals.trailing_zeros() as u8));
             self.signals &= self.signals - 1;
         }
         self.read_outputs(
@@ -249,7 +249,7 @@ impl Run {
             .is_some_and(|drain| drain.is_over(&self.outputs))
         {
             self.drain = None;
-            self.tell(&Order::EndDrain);
+            self.tell(Order::EndDrain);
         }
         self.conclude(services);
         self.save(&mut services.store, controller.absence.is_some());
