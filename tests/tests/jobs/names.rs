@@ -83,3 +83,28 @@ fn a_target_that_can_keep_no_receipt_runs_the_job_and_says_so() {
             .says("could not write this run's receipt");
     });
 }
+
+/// A change to the layout, or to how a name or a request is hashed, would run finished work again.
+#[test]
+fn a_receipt_of_version_1_still_stops_a_repeat() {
+    crate::support::in_world(|_| {
+        sh("mkdir -p ~/.local/state && mkdir -m 700 ~/.local/state/bsup").exits(0);
+        let job = "f4f1222cc3b5462092b0d30dc7bf7a7b";
+        for (name, bytes) in [
+            (
+                format!("run-{job}-0"),
+                &include_bytes!("receipt-v1.bin")[..],
+            ),
+            (format!("out-{job}-0-1"), include_bytes!("output-v1.bin")),
+        ] {
+            std::fs::write(format!("/home/operator/.local/state/bsup/{name}"), bytes).unwrap();
+        }
+        let again = sh(
+            "bsupctl run -w here --via 'env H={host}' --job migrate-42 --json -n \
+                        -- sh -c 'echo hi; exit 3'",
+        );
+        let result = &again.exits(3).by_host()["here"];
+        assert_eq!(result["stdout"], "hi\n");
+        assert_eq!(result["started_at"], "2027-01-02T18:29:56.730Z");
+    });
+}
