@@ -7,7 +7,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use bsup::tree::{self, Broken, Destination, Excludes, Hashes, Link, Manifest, Order, Reply, Rules, Wire};
+use bsup::tree::{
+    self, Broken, Destination, Excludes, Hashes, Link, Manifest, Order, Reply, Rules, Wire,
+};
 
 struct Playback<'a>(&'a [u8]);
 
@@ -26,7 +28,9 @@ fn assert_modest(path: &Path) {
     let status = path.symlink_metadata().unwrap();
     assert!(status.is_symlink() || status.mode() & 0o7022 == 0);
     if status.is_dir() && path.as_os_str().len() < 3000 {
-        path.read_dir().unwrap().for_each(|it| assert_modest(&it.unwrap().path()));
+        path.read_dir()
+            .unwrap()
+            .for_each(|it| assert_modest(&it.unwrap().path()));
     }
 }
 
@@ -45,13 +49,24 @@ fn fetch(manifest: &Manifest, wire: &mut Wire) {
         is_download: true,
     };
     let hashes = &mut Hashes::new(|| 0);
-    let _ = tree::receive(manifest, &destination, &Rules::default(), hashes, wire, &mut ());
+    let _ = tree::receive(
+        manifest,
+        &destination,
+        &Rules::default(),
+        hashes,
+        wire,
+        &mut (),
+    );
     assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
-    path.read_dir().unwrap().for_each(|it| assert_modest(&it.unwrap().path()));
+    path.read_dir()
+        .unwrap()
+        .for_each(|it| assert_modest(&it.unwrap().path()));
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Some((&choice, bytes)) = bytes.split_first() else { return };
+    let Some((&choice, bytes)) = bytes.split_first() else {
+        return;
+    };
     let mut playback = Playback(bytes);
     let wire = &mut Wire::new(&mut playback);
     match choice % 4 {
