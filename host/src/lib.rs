@@ -50,7 +50,8 @@
 //! | run untrusted code in a container, for evidence | [`Host::sandbox`] |
 //! | write deploy code that can be tested without a host | [`Executor`] |
 //!
-//! The features `ssh2` and `inventory` are on by default. `tokio` and `test-support` are not.
+//! The features `ssh2`, `inventory`, `sync` and `templates` are on by default. `tokio` and
+//! `test-support` are not.
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -76,6 +77,7 @@ pub mod template;
 mod time;
 mod transport;
 
+pub use driver::{Amount, Progress};
 pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError};
 #[cfg(feature = "test-support")]
 pub use executor::{RecordedCall, RecordingExecutor, ScriptedRun};
@@ -95,6 +97,5 @@ pub use request::{
 };
 pub use script::Script;
 pub use secrecy::SecretString;
-pub use sync::{Amount, Progress};
 
 use lock::lock;

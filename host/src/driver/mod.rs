@@ -17,6 +17,7 @@ mod handle;
 mod input_gauge;
 mod link;
 mod lookup;
+mod progress;
 mod queue;
 mod reconnect;
 mod run;
@@ -29,11 +30,15 @@ mod submit;
 mod tasks;
 mod verdict;
 
+#[cfg(feature = "sync")]
 pub(crate) use file_failure::FileCopy;
 pub(crate) use handle::{RunHandle, WeakRunHandle};
 pub(crate) use input_gauge::InputGauge;
 pub(crate) use link::Link;
 pub(crate) use lookup::{Lookup, OWNER as OWNER_SCRIPT};
+#[cfg(feature = "sync")]
+pub(crate) use progress::Counter;
+pub use progress::{Amount, Progress};
 pub(crate) use run::Origin;
 pub(crate) use saved_file::SavedFile;
 pub(crate) use settings::HostSettings;

@@ -10,14 +10,13 @@ use std::path::{Path, PathBuf};
 
 use bsup::Step;
 use bsup::replace::{self, Access, Draft, During, Place};
-use bsup::tree::Observer;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::file_failure::{FileCopy, file_change};
+use super::progress::Counter;
 use super::sink::{Ending, Sink};
 use crate::report::{ErrorKind, Failure, FileChange};
-use crate::sync::Counter;
 
 pub(crate) struct SavedFile {
     path: PathBuf,
@@ -76,7 +75,7 @@ fn errno_of(error: std::io::Error) -> Errno {
 }
 
 impl SavedFile {
-    pub(crate) fn create(path: &Path, mut counter: Counter) -> Result<Self, Failure> {
+    pub(crate) fn create(path: &Path, counter: Counter) -> Result<Self, Failure> {
         counter.expect(1, 0);
         let create = || {
             let names = Names::of(path)?;
@@ -116,7 +115,7 @@ impl Sink for SavedFile {
         written.map_err(|error| unwritable(&self.path, (Step::Copy, errno_of(error))))
     }
 
-    fn finish(mut self: Box<Self>, ending: &mut Ending) -> Result<(), Failure> {
+    fn finish(self: Box<Self>, ending: &mut Ending) -> Result<(), Failure> {
         self.counter.advance(1, 0);
         ending.report.changed = Some(false);
         ending.report.file = Some(FileChange::Untouched);

@@ -72,6 +72,10 @@ impl Command {
         }
     }
 
+    pub(crate) fn copies_a_tree(&self) -> bool {
+        matches!(self.request.action, Action::Sync(_) | Action::Fetch(_))
+    }
+
     pub(super) fn takes_input(&self) -> bool {
         matches!(self.request.action, Action::Execute(_) | Action::Put(_))
     }

@@ -238,6 +238,12 @@ impl Command {
         self.set_put("overwriting in place", |put| put.in_place = in_place)
     }
 
+    /// Adds the files and bytes that each run copies to `progress`. A program copies none.
+    pub fn progress(&mut self, progress: &crate::Progress) -> &mut Self {
+        self.progress = Some(progress.clone());
+        self
+    }
+
     /// Starts only once `previous` has ended. On the same connection the request is sent ahead,
     /// so that it costs no round trip. It is skipped if nobody knows whether `previous` has ended.
     pub fn after(&mut self, previous: &Control) -> &mut Self {

@@ -148,7 +148,9 @@ impl Command {
     }
 
     /// Where they go then.
+    #[cfg_attr(not(feature = "sync"), expect(unused_variables))]
     fn sinks(&self, handle: &RunHandle) -> [Option<OpenSink>; 2] {
+        #[cfg(feature = "sync")]
         if self.copies_a_tree() {
             return [Some(sync::sink_for(self, handle)), None];
         }

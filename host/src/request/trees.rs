@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, Context, Encoded, Program, Word, invalid};
 use crate::report::Failure;
-use crate::sync::{START_VARIABLE, SharedListing};
+use crate::sync::START_VARIABLE;
 
 /// The options of a [sync](crate::Host::sync).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,8 +29,9 @@ pub struct SyncFolder {
     pub owner: Option<String>,
     /// Only list what would change, as the report's stdout.
     pub compare: bool,
+    #[cfg(feature = "sync")]
     #[serde(skip)]
-    pub(crate) listing: SharedListing,
+    pub(crate) listing: crate::sync::SharedListing,
 }
 
 /// The options of a [fetch](crate::Host::fetch).
@@ -58,12 +59,14 @@ impl SyncFolder {
 
     /// Has this request and its clones list and hash the folder only once, when the first of them
     /// runs. Every host then gets that same tree, or fails on a file that has changed since.
+    #[cfg(feature = "sync")]
     pub fn list_once(&mut self) -> &mut Self {
-        self.listing = SharedListing::new();
+        self.listing = crate::sync::SharedListing::new();
         self
     }
 
     /// Finds now what is wrong with the folder on this machine. Each run checks this too.
+    #[cfg(feature = "sync")]
     pub fn check_source(&self) -> Result<(), Failure> {
         crate::sync::open_source(self).map(drop)
     }
@@ -86,7 +89,7 @@ impl SyncFolder {
         let (base, owner) = (self.base.iter().cloned(), self.owner.iter().map(Word::new));
         words.extend(base.flat_map(|base| [Word::new("base"), base]));
         words.extend(owner.flat_map(|owner| [Word::new("owner"), owner]));
-        start_copier(words).encode(directory, false, context, encoded)
+        start_copier(words)?.encode(directory, false, context, encoded)
     }
 }
 
@@ -101,6 +104,7 @@ impl Fetch {
     }
 
     /// Whether `path` has a wildcard, which a fetch expands and a [get](super::Get) does not.
+    #[cfg(feature = "sync")]
     pub fn has_wildcards(path: impl AsRef<OsStr>) -> bool {
         bsup::tree::has_wildcards(path.as_ref().as_bytes())
     }
@@ -118,7 +122,7 @@ impl Fetch {
         let words = [Word::new("fetch")]
             .into_iter()
             .chain(self.paths.iter().cloned());
-        start_copier(words.collect()).encode(directory, false, context, encoded)
+        start_copier(words.collect())?.encode(directory, false, context, encoded)
     }
 }
 
@@ -134,7 +138,12 @@ fn check_paths<'a>(paths: impl IntoIterator<Item = &'a Word>) -> Result<(), Fail
 
 /// The command that places the copier and becomes it. Its script is in a variable, so that the audit
 /// line and `ps` show `words`, which say what is copied.
-fn start_copier(words: Vec<Word>) -> Program {
+fn start_copier(words: Vec<Word>) -> Result<Program, Failure> {
+    if cfg!(not(feature = "sync")) {
+        return Err(invalid(
+            "this build can't copy folders; build bsup-host with its `sync` feature",
+        ));
+    }
     let mut program = Program::new([
         "/bin/sh",
         "-c",
@@ -143,7 +152,7 @@ fn start_copier(words: Vec<Word>) -> Program {
     ]);
     program.argv.extend(words);
     program.environment = Some(super::Environment::Basic);
-    program
+    Ok(program)
 }
 
 impl From<SyncFolder> for Action {

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::Progress;
 use crate::handles::{Command, Host};
 use crate::request::{Action, Fetch, Request, SyncFolder, Timeout, Word};
 
@@ -60,10 +59,6 @@ impl Command {
         self
     }
 
-    pub(crate) fn copies_a_tree(&self) -> bool {
-        matches!(self.request.action, Action::Sync(_) | Action::Fetch(_))
-    }
-
     /// For a [`sync`](Host::sync): takes what it can from this other folder on the target, which it
     /// never changes.
     pub fn base(&mut self, folder: impl AsRef<Path>) -> &mut Self {
@@ -100,12 +95,6 @@ impl Command {
             Action::Fetch(fetch) => fetch.recursive = recursive,
             _ => self.misfit = self.misfit.or(Some("recursion")),
         }
-        self
-    }
-
-    /// Adds the files and bytes that each run copies to `progress`. A program copies none.
-    pub fn progress(&mut self, progress: &Progress) -> &mut Self {
-        self.progress = Some(progress.clone());
         self
     }
 }

@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use bsup::tree::{Broken, GAVE_WAY, Link, Summary};
+use bsup::tree::{Broken, GAVE_WAY, Link, Observer, Summary};
 use bytes::{Buf, Bytes};
 use futures_lite::future::block_on;
 
-use super::placement::NO_OWNER;
-use super::progress::Counter;
+use super::start::NO_OWNER;
 use super::{fetch, push};
-use crate::driver::{Ending, OpenSink, RunHandle, Sink, WeakRunHandle};
+use crate::driver::{Counter, Ending, OpenSink, RunHandle, Sink, WeakRunHandle};
 use crate::handles::Command;
 use crate::launch::Shims;
 use crate::report::{Changes, ErrorKind, Failure, Outcome, Report};
@@ -98,6 +97,16 @@ impl Link for Copier {
             bytes = &bytes[written.or(Err(Broken::Closed))?..];
         }
         Ok(())
+    }
+}
+
+impl Observer for Counter {
+    fn expect(&mut self, files: u64, bytes: u64) {
+        Counter::expect(self, files, bytes);
+    }
+
+    fn advance(&mut self, files: u64, bytes: u64) {
+        Counter::advance(self, files, bytes);
     }
 }
 

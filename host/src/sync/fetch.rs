@@ -10,7 +10,7 @@ use bsup::tree::{self, Destination, Manifest, Order, Rules, Summary, Wire};
 use rustix::io::Errno;
 
 use super::conversation::{Context, Finding, Stopped, Talk};
-use super::placement::Greeting;
+use super::greeting::Greeting;
 use super::{local, wording};
 use crate::report::{ErrorKind, Failure};
 use crate::request::Fetch;

@@ -4,17 +4,27 @@
 //! command, so a copy has a run's deadline, cancel, receipt and reconnects. Its stdin and stdout
 //! carry [`bsup::tree`]'s protocol.
 
+#[cfg_attr(not(feature = "sync"), allow(dead_code))]
+mod start;
+
+pub(crate) use start::{START_VARIABLE, start_variables};
+
+#[cfg(feature = "sync")]
 mod commands;
+#[cfg(feature = "sync")]
 mod conversation;
+#[cfg(feature = "sync")]
 mod fetch;
+#[cfg(feature = "sync")]
+mod greeting;
+#[cfg(feature = "sync")]
 mod local;
-mod placement;
-mod progress;
+#[cfg(feature = "sync")]
 mod push;
+#[cfg(feature = "sync")]
 mod wording;
 
+#[cfg(feature = "sync")]
 pub(crate) use conversation::sink_for;
+#[cfg(feature = "sync")]
 pub(crate) use local::{SharedListing, open_source};
-pub(crate) use placement::{START_VARIABLE, start_variables};
-pub(crate) use progress::Counter;
-pub use progress::{Amount, Progress};

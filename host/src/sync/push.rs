@@ -8,7 +8,7 @@ use std::path::Path;
 use bsup::tree::{self, Broken, Change, Order, Reply, Rules, Wire};
 
 use super::conversation::{Context, Finding, Stopped, Talk};
-use super::placement::Greeting;
+use super::greeting::Greeting;
 use super::{local, wording};
 use crate::report::Failure;
 use crate::request::{Capture, SyncFolder, Word, invalid};

@@ -2,9 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use bsup::tree::Observer;
-
-use crate::driver::InputGauge;
+use super::InputGauge;
 use crate::lock::lock;
 
 /// Some files, and the bytes in them.
@@ -95,12 +93,12 @@ impl std::fmt::Debug for Progress {
 /// A copy's way to add to a [`Progress`].
 pub(crate) struct Counter(Progress);
 
-impl Observer for Counter {
-    fn expect(&mut self, files: u64, bytes: u64) {
+impl Counter {
+    pub(crate) fn expect(&self, files: u64, bytes: u64) {
         lock(&self.0.0).expected.add(files, bytes);
     }
 
-    fn advance(&mut self, files: u64, bytes: u64) {
+    pub(crate) fn advance(&self, files: u64, bytes: u64) {
         lock(&self.0.0).done.add(files, bytes);
     }
 }

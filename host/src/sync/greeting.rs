@@ -1,47 +1,14 @@
-//! Starting the copier. It is placed, checked and cached by the script that does so for a shim.
+//! What the copier's start script says, and the answers to it.
 
 use bsup::tree::{Broken, Link};
-use bsup::{Cpu, Field};
 
 use super::conversation::Stopped;
-use crate::driver::OWNER_SCRIPT;
-use crate::launch::{Shims, Token, names, placement};
+use super::start::copier_for;
+use crate::launch::Shims;
 use crate::report::{ErrorKind, Failure, Remedy, quoted};
-use crate::request::{Action, Encoded};
-
-/// The variable that holds the script.
-pub(crate) const START_VARIABLE: &str = "BSUP_START";
-
-/// The script's exit code if it can't find the owner's ids.
-pub(super) const NO_OWNER: i32 = 4;
 
 /// The most that the script has to say.
 const MAX_GREETING: usize = 32 * 1024;
-
-/// The variables that the command of a tree's copy needs on one host.
-pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded, Failure> {
-    let mut variables = Encoded::default();
-    let mut set = |name: &str, value: &str| {
-        variables.push(
-            Field::Variable,
-            &[name.as_ref(), "=".as_ref(), value.as_ref()],
-        )
-    };
-    // A folder that can't be used is not worth a message if the next one can.
-    let mut script = String::from("exec 2>/dev/null; ");
-    if let Action::Sync(sync) = action
-        && let Some(owner) = &sync.owner
-    {
-        set("BSUP_OWNER", owner)?;
-        set("BSUP_FIND", OWNER_SCRIPT)?;
-        script += &format!(r#"/bin/sh -c "$BSUP_FIND" sh "$BSUP_OWNER" || exit {NO_OWNER}; "#);
-    }
-    set(
-        START_VARIABLE,
-        &(script + &placement(&Token::new(), &shims.copiers())),
-    )?;
-    Ok(variables)
-}
 
 /// The lines that come before the copier's first byte.
 pub(super) struct Greeting<'a> {
@@ -94,8 +61,7 @@ impl<'a> Greeting<'a> {
             let (kind, reason) = match marked.split_once(' ').unwrap_or((marked, "")) {
                 ("run", _) => return Ok(()),
                 ("need", cpu) => {
-                    let cpu = Cpu::ALL.iter().find(|&&it| names(it).ours == cpu);
-                    let image = shims.copiers().image(*cpu.ok_or(Broken::Malformed)?)?;
+                    let image = copier_for(cpu, shims).ok_or(Broken::Malformed)??;
                     self.link.write(&image)?;
                     continue;
                 }

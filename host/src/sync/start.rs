@@ -1,0 +1,46 @@
+//! Starting the copier. It is placed, checked and cached by the script that does so for a shim.
+
+use bsup::{Cpu, Field};
+use bytes::Bytes;
+
+use crate::driver::OWNER_SCRIPT;
+use crate::launch::{Shims, Token, names, placement};
+use crate::report::Failure;
+use crate::request::{Action, Encoded};
+
+/// The variable that holds the script.
+pub(crate) const START_VARIABLE: &str = "BSUP_START";
+
+/// The script's exit code if it can't find the owner's ids.
+pub(super) const NO_OWNER: i32 = 4;
+
+/// The variables that the command of a tree's copy needs on one host.
+pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded, Failure> {
+    let mut variables = Encoded::default();
+    let mut set = |name: &str, value: &str| {
+        variables.push(
+            Field::Variable,
+            &[name.as_ref(), "=".as_ref(), value.as_ref()],
+        )
+    };
+    // A folder that can't be used is not worth a message if the next one can.
+    let mut script = String::from("exec 2>/dev/null; ");
+    if let Action::Sync(sync) = action
+        && let Some(owner) = &sync.owner
+    {
+        set("BSUP_OWNER", owner)?;
+        set("BSUP_FIND", OWNER_SCRIPT)?;
+        script += &format!(r#"/bin/sh -c "$BSUP_FIND" sh "$BSUP_OWNER" || exit {NO_OWNER}; "#);
+    }
+    set(
+        START_VARIABLE,
+        &(script + &placement(&Token::new(), &shims.copiers())),
+    )?;
+    Ok(variables)
+}
+
+/// The copier for the CPU that the script names, unless there is no such CPU.
+pub(super) fn copier_for(name: &str, shims: &Shims) -> Option<Result<Bytes, Failure>> {
+    let cpu = Cpu::ALL.iter().find(|&&cpu| names(cpu).ours == name)?;
+    Some(shims.copiers().image(*cpu))
+}
