@@ -32,6 +32,7 @@ use crate::{ErrorKind, Failure, Remedy};
 #[derive(Clone, Default)]
 pub struct Client {
     config_file: Option<PathBuf>,
+    options: Vec<String>,
     transport: Transport,
     secret_sources: SecretSources,
     avoids_master: bool,
@@ -50,6 +51,24 @@ impl Client {
     /// Reads this file in place of the user's and the system's ssh_config, as `ssh -F` does.
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.config_file = Some(path.into());
+        self.unshared()
+    }
+
+    /// Adds a line of ssh_config, such as `Port=2222`, as `ssh -o` does.
+    ///
+    /// The first value for a keyword wins, and options come before any file. Only what the
+    /// [`Destination`] names comes before them. They do not apply to jump hosts. A bad one is an
+    /// error when a host is described or reached.
+    ///
+    /// ```
+    /// use bsup_host::ssh::Client;
+    ///
+    /// let client = Client::default().config_file("none").option("Port=2222");
+    /// assert_eq!(client.describe(&"app@web01".parse()?)?.port, 2222);
+    /// # Ok::<(), bsup_host::Failure>(())
+    /// ```
+    pub fn option(mut self, line: impl Into<String>) -> Self {
+        self.options.push(line.into());
         self.unshared()
     }
 
@@ -99,7 +118,7 @@ impl Client {
     /// # Ok::<(), bsup_host::Failure>(())
     /// ```
     pub fn describe(&self, destination: &Destination) -> Result<Description, Failure> {
-        destination.validate()?;
+        self.validate(destination)?;
         #[cfg(feature = "ssh2")]
         let reason = {
             // Only the agent, or the command of a `Match exec`, can keep us waiting.
@@ -121,7 +140,7 @@ impl Client {
         line: &str,
         timeout: Duration,
     ) -> Result<Box<dyn Pipe>, Failure> {
-        destination.validate()?;
+        self.validate(destination)?;
         let deadline = Deadline::after(timeout);
         #[cfg(feature = "ssh2")]
         let reason = match self.native(&deadline).open(destination, line) {
@@ -135,6 +154,15 @@ impl Client {
         ssh.open(line, self.secrets(&deadline), &deadline)
     }
 
+    fn validate(&self, destination: &Destination) -> Result<(), Failure> {
+        let mut options = self.options.iter();
+        if let Some(option) = options.find(|option| option.contains(['\0', '\n', '\r'])) {
+            let message = format!("the SSH option {option:?} is not one line of text");
+            return Err(Failure::new(ErrorKind::Config, message));
+        }
+        destination.validate()
+    }
+
     fn secrets<'a>(&'a self, deadline: &'a Deadline) -> Secrets<'a> {
         Secrets::new(&self.secret_sources, &self.shared.answers, deadline)
     }
@@ -143,6 +171,7 @@ impl Client {
         SystemSsh {
             installation: &self.shared.installation,
             config_file: self.config_file.as_deref(),
+            options: &self.options,
             avoids_master: self.avoids_master,
             destination,
             reason,
@@ -155,6 +184,7 @@ impl Client {
             caches: &self.shared.native,
             installation: &self.shared.installation,
             config_file: self.config_file.as_deref(),
+            options: &self.options,
             transport: self.transport,
             secrets: self.secrets(deadline),
             deadline,
@@ -192,6 +222,7 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
             .field("config_file", &self.config_file)
+            .field("options", &self.options)
             .field("transport", &self.transport)
             .finish_non_exhaustive()
     }

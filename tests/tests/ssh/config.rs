@@ -226,3 +226,75 @@ fn an_included_file_that_cannot_be_read_stops_every_transport() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn options_resolve_as_with_ssh() {
+    Rig::real().run(|world| {
+        let config = "Host web1\nHostName filed\nUser filed\nPort 2\nProxyCommand nc\n\
+                      Match user given\nHostKeyAlias matched\nUserKnownHostsFile /%k";
+        world.ssh_config(&format!("{config}{DEFAULTS}"));
+        for options in [
+            &["User=given", "user other", "Port = 23", "Port=24"][..],
+            &["HostName=%h.example", "ProxyJump=a,b", "", "LogLevel=ERROR"],
+            &[
+                "IdentityFile=\"/a b\"",
+                "IdentityFile /c",
+                "ProxyCommand=none",
+            ],
+        ] {
+            let client = options
+                .iter()
+                .copied()
+                .fold(Client::default(), Client::option);
+            assert_agrees_with_ssh(&client, &options.join("\n"));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn options_do_not_apply_to_jump_hosts() {
+    Rig::real().run(|world| {
+        let [jump, target] = [(); 2].map(|()| world.sshd().start());
+        let key = world.keygen("/tmp/app-key", &["-t", "ed25519"]);
+        let app = world.account("app");
+        app.write(".ssh/authorized_keys", public(&key));
+        world.ssh_config(&format!(
+            "Host jump\nHostName 127.0.0.1\nPort {}",
+            jump.port()
+        ));
+        for transport in BOTH {
+            let client = client(transport)
+                .option("ProxyJump=jump")
+                .option(format!("Port={}", target.port()))
+                .option("User=app")
+                .option("IdentityFile=/tmp/app-key");
+            assert_eq!(log_in(&client, "127.0.0.1").unwrap(), "app");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_bad_option_is_named_and_one_that_only_ssh_can_honour_goes_to_ssh() {
+    Rig::real().run(|_| {
+        for (option, words) in [
+            ("prot=22", "prot"),
+            ("Port=many", "many"),
+            ("user", "user"),
+            ("Host web", "Host"),
+            ("Include /dev/null", "Include"),
+            ("Port=1\nUser=b", "Port=1"),
+        ] {
+            for transport in [Auto, Ssh2, OpenSsh] {
+                let client = client(transport).option(option);
+                assert_says(&assert_fails(&client, "127.0.0.1:1", Config), words);
+            }
+        }
+        let client = client(Auto).option("BindAddress=127.0.0.2");
+        let described = client.describe(&"web".parse().unwrap()).unwrap();
+        assert_eq!(described.transport, OpenSsh);
+        assert_says(&described.reason, "BindAddress");
+    });
+}

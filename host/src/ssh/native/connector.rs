@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::config::{Config, HostConfig, Proxy};
+use super::config::{Config, Hop, HostConfig, Proxy};
 use super::connection::Connection;
 use super::dial::dial;
 use super::handshake::handshake;
@@ -47,6 +47,7 @@ pub(in crate::ssh) struct Connector<'a> {
     pub(in crate::ssh) caches: &'a Caches,
     pub(in crate::ssh) installation: &'a Installation,
     pub(in crate::ssh) config_file: Option<&'a Path>,
+    pub(in crate::ssh) options: &'a [String],
     pub(in crate::ssh) transport: Transport,
     pub(in crate::ssh) secrets: Secrets<'a>,
     pub(in crate::ssh) deadline: &'a Deadline,
@@ -147,7 +148,8 @@ impl Connector<'_> {
         if let Some(config) = &*cached {
             return Ok(Arc::clone(config));
         }
-        let config = Config::load(self.config_file, self.installation.system_folder())?;
+        let system_folder = self.installation.system_folder();
+        let config = Config::load(self.config_file, self.options, system_folder)?;
         Ok(Arc::clone(cached.insert(config.into())))
     }
 
@@ -159,7 +161,11 @@ impl Connector<'_> {
         through: Option<&String>,
         depth: usize,
     ) -> Result<ResolvedHost, Obstacle> {
-        let config = files.resolve(destination, through, Some(self.deadline));
+        let hop = match depth {
+            0 => Hop::Target,
+            _ => Hop::JumpHost { through },
+        };
+        let config = files.resolve(destination, hop, Some(self.deadline));
         if config.is_err() {
             self.deadline.check("the command of a Match exec")?;
         }

@@ -1,11 +1,13 @@
 //! The parsers, for fuzzing. They read no file and start no process.
 
-use super::config::Config;
+use super::config::{Config, Hop};
 
 /// Parses `bytes` as ssh_config, and gives the user, real name and port for `host`.
 pub fn ssh_config(bytes: &[u8], host: &str) -> Option<(String, String, u16)> {
     let config = Config::from_bytes(bytes).ok()?;
-    let config = config.resolve(&host.parse().ok()?, None, None).ok()?;
+    let config = config
+        .resolve(&host.parse().ok()?, Hop::Target, None)
+        .ok()?;
     Some((config.user, config.host, config.port))
 }
 

@@ -43,6 +43,8 @@ const OPTIONS: [(&str, (u32, u32)); 11] = [
 pub(super) struct SystemSsh<'a> {
     pub(super) installation: &'a Installation,
     pub(super) config_file: Option<&'a Path>,
+    /// The caller's own `-o` options.
+    pub(super) options: &'a [String],
     pub(super) avoids_master: bool,
     pub(super) destination: &'a Destination,
     /// Why it was chosen, as a clause to follow "because".
@@ -120,6 +122,8 @@ impl SystemSsh<'_> {
         if let Some(port) = self.destination.port {
             ssh.args(["-p", &port.to_string()]);
         }
+        // These come last, since the first value wins.
+        ssh.args(self.options.iter().flat_map(|option| ["-o", option]));
         ssh.args(["--", &self.destination.host]);
         ssh
     }

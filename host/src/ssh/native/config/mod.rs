@@ -25,6 +25,8 @@ pub(super) use host::{Checking, Family, HostConfig, LoginConfig, Proxy};
 
 pub(super) struct Config {
     controller: Controller,
+    /// The lines that stand for `ssh -o`.
+    options: Vec<Line>,
     lines: Vec<Line>,
     final_pass: bool,
     needs_ssh: Option<String>,
@@ -32,10 +34,24 @@ pub(super) struct Config {
     crypto_policy: bool,
 }
 
+/// A host's part in a connection, which decides what is on the command line of its ssh.
+#[derive(Clone, Copy)]
+pub(super) enum Hop<'a> {
+    Target,
+    /// `through` stands for `ssh -J`. ssh gives a jump host none of its `-o` options.
+    JumpHost {
+        through: Option<&'a String>,
+    },
+}
+
 impl Config {
     /// Reads the file that `ssh -F` would be given, or else the user's and the system's.
-    pub(super) fn load(chosen: Option<&Path>, system_folder: PathBuf) -> Result<Self, Failure> {
-        Self::parsed_by(system_folder, |parser, controller| match chosen {
+    pub(super) fn load(
+        chosen: Option<&Path>,
+        options: &[String],
+        system_folder: PathBuf,
+    ) -> Result<Self, Failure> {
+        Self::parsed_by(options, system_folder, |parser, controller| match chosen {
             Some(path) if path == "none" => Ok(Vec::new()),
             Some(path) => {
                 let file = File::open(path).map_err(|error| files::unreadable(path, &error))?;
@@ -61,12 +77,13 @@ impl Config {
     /// Parses `bytes` alone, and follows no `Include`.
     #[cfg(any(test, feature = "fuzzing"))]
     pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self, Failure> {
-        Self::parsed_by("/etc/ssh".into(), |parser, _| {
+        Self::parsed_by(&[], "/etc/ssh".into(), |parser, _| {
             parser.lines(bytes, Path::new("-"))
         })
     }
 
     fn parsed_by(
+        options: &[String],
         system_folder: PathBuf,
         parse: impl FnOnce(&mut Parser, &Controller) -> Result<Vec<Line>, Failure>,
     ) -> Result<Self, Failure> {
@@ -76,6 +93,7 @@ impl Config {
         })?;
         let mut parser = Parser::new(&controller);
         Ok(Self {
+            options: parser.options(options),
             lines: parse(&mut parser, &controller)?,
             final_pass: parser.final_pass,
             needs_ssh: parser.needs_ssh,
@@ -86,19 +104,24 @@ impl Config {
 
     /// The settings for a host, or why only ssh can tell them.
     ///
-    /// `jump` stands for `ssh -J`. Without a deadline, `Match exec` runs nothing and fails.
+    /// Without a deadline, `Match exec` runs nothing and fails.
     pub(super) fn resolve(
         &self,
         destination: &Destination,
-        jump: Option<&String>,
+        hop: Hop,
         deadline: Option<&Deadline>,
     ) -> Result<HostConfig, String> {
         if let Some(reason) = &self.needs_ssh {
             return Err(reason.clone());
         }
         let mut values = Values::new(&self.controller, destination);
-        if let Some((hops, keyword)) = jump.zip(keywords::find("ProxyJump")) {
-            values.set(keyword, std::slice::from_ref(hops));
+        match hop {
+            Hop::Target => values.apply(&self.options, deadline)?,
+            Hop::JumpHost { through } => {
+                if let Some((hops, keyword)) = through.zip(keywords::find("ProxyJump")) {
+                    values.set(keyword, std::slice::from_ref(hops));
+                }
+            }
         }
         values.apply(&self.lines, deadline)?;
         values.settle()?;

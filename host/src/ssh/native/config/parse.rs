@@ -168,6 +168,25 @@ impl<'a> Parser<'a> {
         Ok(lines)
     }
 
+    /// Parses what `ssh -o` would be given, which can only set values.
+    pub(super) fn options(&mut self, options: &[String]) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for option in options {
+            let why = match self.line(option.trim_ascii()) {
+                Ok(None) => continue,
+                Ok(Some(line @ Line::Set(keyword, _))) if keyword.name != "Include" => {
+                    lines.push(line);
+                    continue;
+                }
+                Ok(Some(_)) => "can stand only in a file".into(),
+                Err(why) => why,
+            };
+            let reason = format!("the option {option:?} {why}");
+            self.needs_ssh.get_or_insert(reason);
+        }
+        lines
+    }
+
     fn line(&mut self, line: &str) -> Result<Option<Line>, String> {
         if line.is_empty() || line.starts_with('#') {
             return Ok(None);
