@@ -64,6 +64,7 @@ pub mod fuzz;
 mod handles;
 mod launch;
 mod lock;
+mod platform;
 mod report;
 pub mod request;
 pub mod sandbox;

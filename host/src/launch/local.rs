@@ -1,27 +1,16 @@
-//! Starting the shim on this machine, from memory. Only Linux can.
+//! Starting the shim on this machine, from memory.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-
 use super::Shims;
+use crate::platform;
 use crate::transport::ProcessPipe;
 
 pub(super) fn start(shims: &Shims) -> Option<ProcessPipe> {
     let image = shims.image(super::shims::own_cpu()?).ok()?;
-    let mut file =
-        File::from(memfd_create("bsup", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).ok()?);
-    file.write_all(&image).ok()?;
-    fcntl_add_seals(
-        &file,
-        SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW,
-    )
-    .ok()?;
-    let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let (_open, path) = platform::program_in_memory("bsup", &image)?;
+    let mut command = Command::new(path);
     command.arg0("bsup");
     ProcessPipe::spawn(command).ok()
 }

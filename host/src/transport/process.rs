@@ -8,10 +8,11 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::net::{SendFlags, Shutdown, send, shutdown};
+use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Pipe, Readiness};
+use crate::platform::send;
 use crate::{ErrorKind, Failure};
 
 /// How long a child gets to leave at each request: end of input, then SIGTERM.
@@ -133,7 +134,7 @@ impl Pipe for ProcessPipe {
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(send(&self.data, bytes, SendFlags::NOSIGNAL)?)
+        Ok(send(&self.data, bytes)?)
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {

@@ -8,10 +8,10 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::net::{SendFlags, send};
 use ssh2::{Channel, Stream};
 
 use super::connection::{Connection, HANDOVER, would_block};
+use crate::platform::send;
 use crate::transport::Readiness;
 
 /// How long a connection with no target on it is kept for the next.
@@ -111,7 +111,7 @@ impl Relay {
                 probed: None,
             }),
         });
-        let _ = send(&self.bell, &[0], SendFlags::NOSIGNAL);
+        let _ = send(&self.bell, &[0]);
         answered
     }
 }
@@ -312,7 +312,7 @@ impl Tunnel {
                 Ok(0) | Err(_) => return None,
             }
         }
-        match send(socket, &self.down, SendFlags::NOSIGNAL) {
+        match send(socket, &self.down) {
             Ok(count) => drop(self.down.drain(..count)),
             Err(Errno::AGAIN) => return Some(moved),
             // The socket's last bytes are still to be read.

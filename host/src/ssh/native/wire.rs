@@ -8,9 +8,8 @@ use std::io::{self, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::net::{SendFlags, send};
-
 use super::meter::MemoryMeter;
+use crate::platform::{self, send};
 use crate::report::quoted;
 use crate::ssh::failures::AFTER_EARLY_HANG_UP;
 use crate::transport::{Pipe, Readiness};
@@ -157,9 +156,8 @@ impl Wire {
     /// Acknowledges at once. Until it runs a command sshd leaves Nagle's algorithm on, and would
     /// hold a reply back for the 40 ms of our delayed acknowledgement.
     pub(super) fn acknowledge_at_once(&self) {
-        #[cfg(target_os = "linux")]
         if let Some(socket) = &self.tcp {
-            let _ = rustix::net::sockopt::set_tcp_quickack(socket, true);
+            platform::acknowledge_at_once(socket);
         }
     }
 
@@ -184,7 +182,7 @@ impl Pipe for Socket {
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(send(&self.0, bytes, SendFlags::NOSIGNAL)?)
+        Ok(send(&self.0, bytes)?)
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
