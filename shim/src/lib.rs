@@ -11,6 +11,8 @@ extern crate alloc;
 mod finished;
 mod frame;
 mod message;
+#[cfg(feature = "files")]
+pub mod platform;
 mod receipt;
 #[cfg(feature = "files")]
 pub mod replace;

@@ -9,11 +9,11 @@ use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{
-    self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Statx, StatxFlags, Uid, XattrFlags,
-};
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
+pub use crate::platform::status;
+use crate::platform::{self, Attributes, Statx};
 use crate::{FileChange, Step};
 
 /// The step that failed, and why.
@@ -77,7 +77,7 @@ impl Access {
             old.mode & if same_owner { 0o7777 } else { 0o1777 }
         });
         let mode = self.mode.or(inherited).unwrap_or(self.default_mode);
-        fs::fchmod(file, Mode::from_raw_mode(mode)).during(Step::Attributes)
+        fs::fchmod(file, platform::mode(mode)).during(Step::Attributes)
     }
 }
 
@@ -96,12 +96,6 @@ pub fn open_during(
     flags: OFlags,
 ) -> Result<OwnedFd, Failure> {
     open(folder, path, flags).during(step)
-}
-
-/// The status of `path`, or of `at` itself if the path is empty.
-pub fn status(at: BorrowedFd, path: &CStr, flags: AtFlags) -> Result<Statx, Errno> {
-    let flags = flags | AtFlags::EMPTY_PATH;
-    fs::statx(at, path, flags, StatxFlags::BASIC_STATS)
 }
 
 /// The status of an open file, which must be a regular one.
@@ -139,7 +133,7 @@ impl DescriptorPath {
 
 /// A regular file that is there already.
 pub struct OldFile {
-    /// It is open with `O_PATH`, which needs no permission and wakes no device.
+    /// It is open [as an entry](platform::AS_ENTRY).
     pub handle: OwnedFd,
     uid: u32,
     gid: u32,
@@ -168,7 +162,7 @@ pub struct Place<'a> {
 impl Place<'_> {
     /// What is there now, which must be a regular file or nothing.
     pub fn old_file(&self) -> Result<Option<OldFile>, Failure> {
-        let handle = match open(self.folder, self.name, OFlags::PATH | OFlags::NOFOLLOW) {
+        let handle = match open(self.folder, self.name, platform::AS_ENTRY) {
             Err(Errno::NOENT) => return Ok(None),
             opened => opened.during(Step::Open)?,
         };
@@ -202,7 +196,8 @@ impl Place<'_> {
         // A file with no name leaves nothing behind even if the machine loses power. Naming it
         // takes /proc.
         let unnamed = status(CWD, DescriptorPath::of(self.folder).get(), AtFlags::empty())
-            .and_then(|_| open(self.folder, c".", OFlags::TMPFILE | OFlags::RDWR));
+            .and(platform::AS_UNNAMED_FILE.ok_or(Errno::NOTSUP))
+            .and_then(|flags| open(self.folder, c".", flags));
         let has_name = unnamed.is_err();
         let step = old.as_ref().map_or(Step::Create, |_| Step::Replace);
         let file = unnamed.or_else(|_| self.create_named()).during(step)?;
@@ -221,7 +216,7 @@ impl Place<'_> {
     /// Does all that comes before the [rename](Self::rename), and says what that would do.
     pub fn prepare(&self, draft: &Draft, access: &Access) -> Result<FileChange, Failure> {
         let change = self.set_attributes(draft.file.as_fd(), access)?;
-        fs::fsync(&draft.file).during(Step::Copy)?;
+        platform::fsync(&draft.file).during(Step::Copy)?;
         if !draft.has_name {
             // A link can't replace a file, which is why a rename follows.
             let (path, flags) = (
@@ -241,9 +236,9 @@ impl Place<'_> {
 
     /// Makes the rename durable.
     pub fn sync_folder(&self, draft: &Draft) -> Result<(), Failure> {
-        match open(self.folder, c".", OFlags::DIRECTORY).and_then(fs::fsync) {
+        match open(self.folder, c".", OFlags::DIRECTORY).and_then(platform::fsync) {
             // The folder can be written and not read, or its file system syncs no folders.
-            Err(Errno::ACCESS | Errno::INVAL) => fs::syncfs(&draft.file),
+            Err(Errno::ACCESS | Errno::INVAL) => platform::syncfs(&draft.file),
             synced => synced,
         }
         .during(Step::Sync)
@@ -271,23 +266,21 @@ pub fn give_attributes(
 #[inline(never)]
 fn copy_extended_attributes(from: BorrowedFd, to: BorrowedFd) -> Result<(), Errno> {
     let unless_absent = |result| match result {
-        Err(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+        Err(platform::NO_ATTRIBUTE | Errno::NOTSUP) => Ok(()),
         other => other,
     };
     // The draft may have inherited an ACL from its folder that the old file lacks.
     unless_absent(fs::fremovexattr(to, ACL))?;
-    let from = DescriptorPath::of(from);
+    let from = Attributes::of(from);
     let mut names = [MaybeUninit::uninit(); MAX_ATTRIBUTE];
     let mut value = [MaybeUninit::uninit(); MAX_ATTRIBUTE];
     let mut copy = |name: &CStr| {
-        let read = fs::getxattr(from.get(), name, &mut value);
-        unless_absent(
-            read.and_then(|(value, _)| fs::fsetxattr(to, name, value, XattrFlags::empty())),
-        )
+        let read = from.value(name, &mut value);
+        unless_absent(read.and_then(|value| fs::fsetxattr(to, name, value, XattrFlags::empty())))
     };
-    let mut names: &[u8] = match fs::listxattr(from.get(), &mut names) {
+    let mut names = match from.names(&mut names) {
         Err(Errno::NOTSUP) => return Ok(()),
-        listed => listed?.0,
+        listed => listed?,
     };
     while let Ok(name) = CStr::from_bytes_until_nul(names) {
         if name != ACL && !BOUND_TO_CONTENT.contains(&name) {
