@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size};
 use rustix::stdio::stdin;
 
 use crate::pipes;
@@ -91,19 +90,7 @@ pub fn is_in_background() -> bool {
 
 /// A copy of all that is in stdin, if it is a pipe whose writers have gone. The pipe keeps it too.
 pub fn peek_at_finished_pipe() -> Option<Vec<u8>> {
-    let (capacity, own) = (fcntl_getpipe_size(stdin()).ok()?, stdin());
-    let mut polled = [PollFd::new(&own, PollFlags::IN)];
-    poll(&mut polled, Some(&Timespec::default())).ok()?;
-    if !polled[0].revents().contains(PollFlags::HUP) {
-        return None;
-    }
-    let (mut reader, writer) = io::pipe().ok()?;
-    fcntl_setpipe_size(&writer, capacity).ok()?;
-    rustix::pipe::tee(own, &writer, capacity, SpliceFlags::NONBLOCK).ok()?;
-    drop(writer);
-    let mut bytes = Vec::new();
-    let copied = reader.read_to_end(&mut bytes).ok()?;
-    (rustix::io::ioctl_fionread(own) == Ok(copied as u64)).then_some(bytes)
+    pipes::peek_if_finished(stdin())
 }
 
 /// Reads stdin unbuffered, and blocks even if a program that shares it chose otherwise.
