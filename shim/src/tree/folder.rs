@@ -5,11 +5,12 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, Statx};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::MAX_DEPTH;
-use crate::replace::{self, DescriptorPath};
+use crate::platform::{self, Statx};
+use crate::replace;
 
 /// What the name of each file or folder starts with until it is put in place.
 pub const DRAFT_PREFIX: &[u8] = b".bsup-sync-";
@@ -55,11 +56,6 @@ pub fn open_file(
     let file = replace::open(folder, name, flags | OFlags::NONBLOCK);
     let file = file.map_err(|errno| (crate::Step::Open, errno))?;
     replace::regular(file.as_fd()).map(|status| (file, status))
-}
-
-/// The absolute path of an open file or folder, with no link in it.
-pub fn real_path(file: BorrowedFd) -> Result<Vec<u8>> {
-    fs::readlinkat(CWD, DescriptorPath::of(file).get(), Vec::new()).map(CString::into_bytes)
 }
 
 /// The names in a folder, in order.
@@ -167,10 +163,7 @@ impl Removal<'_> {
     ) -> Result<bool> {
         if depth > MAX_DEPTH {
             return Err(Errno::NAMETOOLONG);
-        } else if status
-            .stx_attributes
-            .contains(fs::StatxAttributes::MOUNT_ROOT)
-        {
+        } else if platform::is_mount_point(parent, status) {
             // What is mounted here is not part of the tree.
             return Err(Errno::BUSY);
         }

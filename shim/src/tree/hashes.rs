@@ -10,12 +10,13 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{CWD, OFlags, Statx};
+use rustix::fs::{CWD, OFlags};
 use rustix::io::{Errno, pread, read, write};
 
 use super::content::{CHANGED, CHUNK, ContentHash, Pieces, shorten};
 use super::folder::{hashed_name, open_file, status_of};
 use crate::Digest;
+use crate::platform::Statx;
 use crate::replace::{self, During, Failure, Place};
 
 /// A fingerprint, and then the hash of that file.

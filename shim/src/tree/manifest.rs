@@ -3,12 +3,13 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use rustix::fs::{OFlags, Statx};
+use rustix::fs::OFlags;
 
 use super::folder::is_draft;
 use super::messages::Problems;
 use super::wire::{Broken, Wire};
 use crate::Digest;
+use crate::platform::Statx;
 
 /// How deep folders may nest. A walk holds a descriptor or two for each level.
 pub const MAX_DEPTH: usize = 256;

@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use super::glob::Excludes;
 use super::wire::{Broken, Wire};
 use crate::Step;
+use crate::platform;
 use crate::replace::Failure;
 
 /// The version of this protocol. A folder of shims may hold the copier of another release.
@@ -40,14 +41,17 @@ pub struct Problems {
 
 pub(super) fn write_failure(wire: &mut Wire, (step, errno): Failure) {
     wire.put_number(step as u8);
-    wire.put_number(errno.raw_os_error() as u32);
+    wire.put_number(platform::errno_to_linux(errno.raw_os_error()) as u32);
 }
 
 pub(super) fn read_failure(wire: &mut Wire) -> Result<Failure, Broken> {
     let step = Step::try_from(wire.number(255)?).or(Err(Broken::Malformed))?;
     match wire.number(4095)? {
         0 => Err(Broken::Malformed),
-        errno => Ok((step, Errno::from_raw_os_error(errno as i32))),
+        number => {
+            let number = platform::errno_from_linux(number as i32);
+            Ok((step, Errno::from_raw_os_error(number)))
+        }
     }
 }
 

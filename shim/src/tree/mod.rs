@@ -19,7 +19,8 @@ mod select;
 mod send;
 mod wire;
 
-pub use folder::{DRAFT_PREFIX, real_path, remove_abandoned_drafts};
+pub use crate::platform::real_path;
+pub use folder::{DRAFT_PREFIX, remove_abandoned_drafts};
 pub use glob::{Excludes, has_wildcards};
 pub use hashes::{Hashes, file_name_for};
 pub use manifest::{MAX_DEPTH, MAX_ENTRIES, Manifest};

@@ -4,13 +4,14 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{AtFlags, FileType, OFlags, Statx, readlinkat};
+use rustix::fs::{AtFlags, FileType, OFlags, readlinkat};
 use rustix::io::Errno;
 
 use super::folder::{Trail, is_draft, kind_of, list, status_of};
 use super::manifest::{Entry, Kind, MAX_DEPTH, Manifest};
 use super::{Excludes, Hashes};
 use crate::Step;
+use crate::platform::Statx;
 use crate::replace::{self, During, Failure};
 
 /// The tree has more than a manifest can hold.

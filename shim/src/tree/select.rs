@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::CWD;
 use rustix::io::Errno;
 
 use super::folder::{is_draft, kind_of, list, open_folder};
@@ -14,6 +14,7 @@ use super::manifest::{Entry, Kind, MAX_DEPTH, Manifest};
 use super::scan::{Scanner, TOO_LARGE, look_up};
 use super::{Excludes, Hashes};
 use crate::Step;
+use crate::platform;
 use crate::replace::{self, During, Failure};
 
 /// What is left of one pattern, part of the way down the tree.
@@ -54,7 +55,7 @@ pub fn select(
     }
     let path = CString::new([b"/", &first[..shared].join(&b'/')[..]].concat());
     let path = path.or(Err((Step::Request, Errno::INVAL)))?;
-    let top = replace::open(CWD, &path, OFlags::PATH | OFlags::DIRECTORY).during(Step::Open)?;
+    let top = replace::open(CWD, &path, platform::AS_FOLDER).during(Step::Open)?;
 
     let excludes = Excludes::default();
     let mut selection = Selection {
@@ -165,11 +166,7 @@ impl Selection<'_> {
         }
         let mut entry = Entry::new(Kind::Folder, Some(&status));
         entry.is_named = is_named;
-        match replace::open(
-            folder,
-            name,
-            entry.open_flags() | OFlags::PATH | OFlags::DIRECTORY,
-        ) {
+        match replace::open(folder, name, entry.open_flags() | platform::AS_FOLDER) {
             Ok(inside) => {
                 let pushed = self.scanner.manifest.push(entry, name.to_bytes(), b"");
                 let index = pushed.ok_or(TOO_LARGE)?;

@@ -5,7 +5,6 @@
 use alloc::vec;
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::OFlags;
 
 use super::Observer;
 use super::content::{CHANGED, CHUNK, Pieces};
@@ -14,6 +13,7 @@ use super::manifest::{Kind, Manifest};
 use super::messages::{read_failure, write_failure};
 use super::wire::{Broken, Wire};
 use crate::Step;
+use crate::platform;
 use crate::replace::{self, During, Failure};
 
 const END: u8 = 0;
@@ -88,7 +88,7 @@ impl Sender<'_, '_> {
                     self.wire.status()?;
                 }
                 Some((&next, _)) if manifest.subtree(child).contains(&(next as usize)) => {
-                    let flags = entry.open_flags() | OFlags::PATH | OFlags::DIRECTORY;
+                    let flags = entry.open_flags() | platform::AS_FOLDER;
                     let open = |folder| {
                         replace::open(folder, manifest.name(child), flags).during(Step::Open)
                     };

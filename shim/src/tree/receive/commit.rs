@@ -3,11 +3,12 @@
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{AtFlags, OFlags, syncfs, unlinkat};
+use rustix::fs::{AtFlags, OFlags, unlinkat};
 use rustix::io::Errno;
 
 use super::{Receiver, Task};
 use crate::Step;
+use crate::platform::syncfs;
 use crate::replace::{During, Failure, Place};
 use crate::tree::folder::{Removal, is_draft, list, look, open_file, open_folder, status_of};
 

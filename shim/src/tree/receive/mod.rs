@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{Statx, Timespec, Timestamps, UTIME_OMIT, futimens, syncfs};
+use rustix::fs::{Timespec, Timestamps, UTIME_OMIT, futimens};
 use rustix::io::Errno;
 
 use self::commit::Extras;
@@ -27,6 +27,7 @@ use super::messages::{Change, Reply, Rules, Summary};
 use super::wire::{Broken, Wire};
 use super::{Hashes, Observer, wanted_size};
 use crate::Step;
+use crate::platform::{Statx, syncfs};
 use crate::replace::{Access, During, Failure};
 
 /// Where a tree goes.

@@ -4,11 +4,12 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{FileType, OFlags, Statx, readlinkat};
+use rustix::fs::{FileType, OFlags, readlinkat};
 use rustix::io::Errno;
 
 use super::{Receiver, Source, Task};
 use crate::Step;
+use crate::platform::Statx;
 use crate::replace::{During, Failure};
 use crate::tree::folder::{Removal, is_draft, kind_of, list, look, open_folder};
 use crate::tree::manifest::Kind;

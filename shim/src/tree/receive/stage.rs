@@ -8,6 +8,7 @@ use rustix::io::Errno;
 
 use super::{Receiver, Source, Task};
 use crate::Step;
+use crate::platform;
 use crate::replace::{self, During, Failure, Place, give_attributes};
 use crate::tree::content::{CHANGED, PieceWriter, Pieces};
 use crate::tree::folder::{Removal, kind_of, make_writable, open_file, open_folder, status_of};
@@ -129,14 +130,14 @@ impl Receiver<'_, '_> {
         })?;
         if self.rules.uid.or(self.rules.gid).is_some() {
             // By name, this could give away a file that another account had swapped in.
-            let link = replace::open(folder, draft_name, OFlags::PATH | OFlags::NOFOLLOW);
+            let link = replace::open(folder, draft_name, platform::AS_ENTRY);
             let link = link.during(Step::Owner)?;
             if !kind_of(&status_of(&link).during(Step::Owner)?).is_symlink() {
                 return Err((Step::Replace, Errno::STALE));
             }
             let uid = self.rules.uid.map(Uid::from_raw_unchecked);
             let gid = self.rules.gid.map(Gid::from_raw_unchecked);
-            fs::chownat(link, c"", uid, gid, AtFlags::EMPTY_PATH).during(Step::Owner)?;
+            platform::set_owner_of_entry(link.as_fd(), uid, gid).during(Step::Owner)?;
         }
         fs::utimensat(
             folder,
