@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bsup_host::targets::{Advice, TargetError};
 
@@ -84,8 +85,16 @@ impl From<TargetError> for Error {
     }
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Makes every later [`note`] do nothing.
+pub fn silence_notes() {
+    IS_QUIET.store(true, Relaxed);
+}
+
 /// Tells the user something on stderr. If that is closed, there is nobody to tell.
 pub fn note(message: &str) {
-    let line = format!("bsupctl: {}\n", escape::message(message));
-    _ = Console::stderr().write(line);
+    if !IS_QUIET.load(Relaxed) {
+        _ = Console::stderr().write(format!("bsupctl: {}\n", escape::message(message)));
+    }
 }

@@ -17,6 +17,13 @@ Examples:
   bsupctl batch --timeout 1m <requests.jsonl
   bsupctl batch -w 'web[01-20]' --sudo <requests.jsonl"#;
 
+pub const SSH: &str = "\
+ssh's other flags work too, or are refused by name. The exit code is the command's, or else 255.
+
+Examples:
+  bsupctl ssh --timeout 30s -p 2222 deploy@web01 'uptime; df -h /'
+  bsupctl ssh --sudo --ask-sudo-password web01 tar -cC /etc . >etc.tar";
+
 pub const PUT: &str = "\
 Examples:
   bsupctl put -w 'web[01-20]' --sudo --mode 640 app.conf /etc/app.conf

@@ -46,6 +46,9 @@ enum Command {
     /// Read JSON requests from stdin and write a JSON result for each
     #[command(after_help = examples::BATCH)]
     Batch(commands::batch::Batch),
+    /// Stand in for ssh, under rsync, git, scp or Ansible; a link named bsup-ssh does the same
+    #[command(after_help = examples::SSH)]
+    Ssh(Box<commands::ssh::Ssh>),
     /// Replace files on each target, atomically
     #[command(after_help = examples::PUT)]
     Put(commands::files::Put),
@@ -96,14 +99,23 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs the program, with this process's arguments.
 pub fn main() -> ExitCode {
-    if let Some(harness) = commands::saferun::Saferun::invoked() {
+    if let Some(harness) = commands::saferun::Saferun::invoked(commands::ssh::command_line()) {
         return harness.run().into();
     }
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse_from(commands::ssh::command_line()) {
+        Ok(cli) => cli,
+        // A tool would take any other code for that of its remote command.
+        Err(error) if error.use_stderr() && commands::ssh::is_invoked() => {
+            _ = error.print();
+            return commands::ssh::FAILED.into();
+        }
+        Err(error) => error.exit(),
+    };
     let trace = trace::Trace::start(cli.verbose);
     let code = match cli.command {
         Command::Run(command) => command.run(),
         Command::Batch(command) => command.run(),
+        Command::Ssh(command) => Ok(command.run()),
         Command::Put(command) => command.run(),
         Command::Sync(command) => command.run(),
         Command::Get(command) => command.run(),

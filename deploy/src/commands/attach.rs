@@ -4,17 +4,15 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use bsup_host::fleet::{EarlierJob, Event, Fleet, Plan, Work};
+use bsup_host::fleet::{EarlierJob, Event, Fleet, Work};
 use bsup_host::targets::Target;
 use bsup_host::{Canceller, ErrorKind, Failure, Identity, Job, Outcome, Report};
 use clap::Args;
 
+use super::reach::ReachFlags;
 use crate::error::{Error, Result, note};
-use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
-use crate::flags::options::IdentityFlags;
-use crate::flags::pace::Fanout;
+use crate::flags::connect::{Connector, TransportFlags};
 use crate::flags::route;
-use crate::flags::targets::TargetFlags;
 use crate::history::{self, Header, HostRecord};
 use crate::interrupt;
 use crate::show::{Invocation, Presenter, ShowFlags};
@@ -26,17 +24,9 @@ pub struct JobFlags {
     job: Job,
 
     #[command(flatten)]
-    targets: TargetFlags,
-    #[command(flatten)]
-    transport: TransportFlags,
-    #[command(flatten)]
-    identity: IdentityFlags,
-    #[command(flatten)]
-    passwords: PasswordFlags,
+    reach: ReachFlags,
     #[command(flatten)]
     show: ShowFlags,
-    #[command(flatten)]
-    fanout: Fanout,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,10 +59,7 @@ impl JobFlags {
             Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || ())?,
             Purpose::Cancel => interrupt::watch(&canceller, || ())?,
         }
-        let plan = Plan {
-            fanout: self.fanout.fitted(targets.len()),
-            ..Plan::default()
-        };
+        let plan = self.reach.plan(targets);
         let fleet = Fleet::new(plan)
             .live(true)
             .job(&self.job)
@@ -85,14 +72,17 @@ impl JobFlags {
                 .iter()
                 .map(|it| it.id.clone().unwrap_or_default())
                 .collect(),
-            single: match header.filter(|_| !self.targets.are_given()) {
+            single: match header.filter(|_| !self.reach.targets.are_given()) {
                 Some(header) => targets.len() == 1 && (header.is_single || header.is_batch),
-                None => self.targets.name_one_host(),
+                None => self.reach.targets.name_one_host(),
             },
             collects_output: self.show.collects_output(),
             route_of: &|target| match hosts.recorded.get(&target.name) {
                 Some(recorded) => route::as_in_results(target, &recorded.route),
-                None => self.targets.route_of(target, &self.transport),
+                None => self
+                    .reach
+                    .targets
+                    .route_of(target, &self.reach.login.transport),
             },
             fanout: plan.fanout.get(),
             fleet: &fleet,
@@ -143,7 +133,7 @@ impl JobFlags {
         }
         let latest = history::latest_hosts(&records);
         let mut targets = match header {
-            _ if self.targets.are_given() => self.targets.select()?,
+            _ if self.reach.targets.are_given() => self.reach.targets.select()?,
             Some(_) => {
                 history::check_all_hosts_are_listed(&records)?;
                 latest.iter().map(|it| it.target.clone()).collect()
@@ -161,7 +151,7 @@ impl JobFlags {
         // The name alone may not lead where the job's inventory did.
         for target in targets
             .iter_mut()
-            .filter(|_| self.targets.inventory().is_none())
+            .filter(|_| self.reach.targets.inventory().is_none())
         {
             recorded
                 .get(&target.name)
@@ -178,15 +168,15 @@ impl JobFlags {
     fn transport_of(&self, target: &Target, hosts: &Hosts) -> TransportFlags {
         let own = hosts.recorded.get(&target.name).map(|it| &it.route);
         let recorded = own.or(hosts.header.as_ref().map(|it| &it.route));
-        recorded.map_or(self.transport.clone(), |it| {
-            route::follow(&self.transport, it)
-        })
+        let flags = &self.reach.login.transport;
+        recorded.map_or(flags.clone(), |it| route::follow(flags, it))
     }
 
     fn connectors(&self, hosts: &Hosts) -> Result<HashMap<TransportFlags, Connector>> {
-        self.transport.check_used(&hosts.targets)?;
-        self.transport.check_reaches(&hosts.targets)?;
-        let (passwords, mut connectors) = (self.passwords.obtain()?, HashMap::new());
+        let login = &self.reach.login;
+        login.transport.check_used(&hosts.targets)?;
+        login.transport.check_reaches(&hosts.targets)?;
+        let (passwords, mut connectors) = (login.passwords.obtain()?, HashMap::new());
         for target in &hosts.targets {
             if let Entry::Vacant(entry) = connectors.entry(self.transport_of(target, hosts)) {
                 let connector = entry.key().connector(&passwords)?;
@@ -202,7 +192,7 @@ impl JobFlags {
         recorded: Option<&HostRecord>,
         purpose: Purpose,
     ) -> Work {
-        let identity = self.identity.identity();
+        let identity = self.reach.identity();
         let earlier = match recorded {
             Some(recorded) if recorded.is_untouched() => return recorded.as_work(),
             Some(recorded) => {

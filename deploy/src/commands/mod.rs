@@ -14,4 +14,5 @@ pub mod report;
 pub mod run;
 pub mod saferun;
 pub mod sandbox;
+pub mod ssh;
 pub mod sync;

@@ -1,4 +1,4 @@
-//! What `doctor`, `sandbox` and `jobs` have in common: one identity, on the chosen hosts or this machine.
+//! The flags of the subcommands that work as one identity, with no rollout.
 
 use bsup_host::Identity;
 use bsup_host::fleet::{Fleet, Plan};
@@ -11,16 +11,35 @@ use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
 use crate::flags::targets::{TargetFlags, is_local};
 
+/// How to get to one identity on a host.
+#[derive(Args)]
+pub struct LoginFlags {
+    #[command(flatten)]
+    pub transport: TransportFlags,
+    #[command(flatten)]
+    pub identity: IdentityFlags,
+    #[command(flatten)]
+    pub passwords: PasswordFlags,
+}
+
+impl LoginFlags {
+    /// Refuses flags that don't fit `targets`, and asks for the passwords.
+    pub fn connector(&self, targets: &[Target]) -> Result<Connector> {
+        self.transport.check_reaches(targets)?;
+        let uses_sudo = self.identity.identity() != Identity::Operator;
+        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
+        self.passwords.check_used(uses_sudo, uses_ssh)?;
+        self.transport.connector(&self.passwords.obtain()?)
+    }
+}
+
+/// The same for many hosts, and which those are.
 #[derive(Args)]
 pub struct ReachFlags {
     #[command(flatten)]
-    targets: TargetFlags,
+    pub targets: TargetFlags,
     #[command(flatten)]
-    transport: TransportFlags,
-    #[command(flatten)]
-    identity: IdentityFlags,
-    #[command(flatten)]
-    passwords: PasswordFlags,
+    pub login: LoginFlags,
     #[command(flatten)]
     fanout: Fanout,
 }
@@ -32,32 +51,34 @@ impl ReachFlags {
 
     /// Refuses the flags that say how to reach hosts, where none will be reached.
     pub fn refuse_without_targets(&self) -> Result<()> {
-        let is_plain = self.transport == TransportFlags::default()
+        let is_plain = self.login.transport == TransportFlags::default()
             && self.identity() == Identity::Operator
-            && !self.passwords.are_given();
+            && !self.login.passwords.are_given();
         is_plain.then_some(()).ok_or_else(|| {
             Error::usage("those flags are for reaching hosts; choose some with -w, or --local")
         })
     }
 
     pub fn targets(&self) -> Result<Vec<Target>> {
-        self.targets.select_or_local(&self.transport)
+        self.targets.select_or_local(&self.login.transport)
     }
 
     pub fn identity(&self) -> Identity {
-        self.identity.identity()
+        self.login.identity.identity()
     }
 
-    /// Refuses flags that don't fit `targets`, and asks for the passwords.
-    pub fn prepare(&self, targets: &[Target]) -> Result<(Connector, Fleet)> {
-        self.transport.check_reaches(targets)?;
-        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
-        (self.passwords).check_used(self.identity() != Identity::Operator, uses_ssh)?;
-        let connector = self.transport.connector(&self.passwords.obtain()?)?;
-        let plan = Plan {
+    pub fn plan(&self, targets: &[Target]) -> Plan {
+        Plan {
             fanout: self.fanout.fitted(targets.len()),
             ..Plan::default()
-        };
-        Ok((connector, Fleet::new(plan)))
+        }
+    }
+
+    /// The [connector](LoginFlags::connector) and the fleet for `targets`.
+    pub fn prepare(&self, targets: &[Target]) -> Result<(Connector, Fleet)> {
+        Ok((
+            self.login.connector(targets)?,
+            Fleet::new(self.plan(targets)),
+        ))
     }
 }

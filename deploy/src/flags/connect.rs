@@ -54,6 +54,10 @@ pub struct TransportFlags {
     /// A folder of shims for other CPUs
     #[arg(long, value_name = "DIR", conflicts_with = "shim_path")]
     pub shim_dir: Option<PathBuf>,
+
+    /// Lines for `ssh -o`, which only `bsupctl ssh` takes.
+    #[arg(skip)]
+    pub ssh_options: Vec<String>,
 }
 
 #[derive(Args, Debug)]
@@ -140,6 +144,7 @@ impl TransportFlags {
         if let Some(path) = &self.ssh_config {
             client = client.config_file(path);
         }
+        client = self.ssh_options.iter().fold(client, Client::option);
         if let Some(password) = &passwords.login {
             client = client.password(password.clone());
         }

@@ -107,7 +107,7 @@ pub struct ProgramFlags {
 
     /// Put the command's streams on pseudo-terminals, with this terminal's type and size
     #[arg(long)]
-    pty: bool,
+    pub pty: bool,
 
     /// Stop the run when one of its processes has used this much CPU time
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]

@@ -82,6 +82,11 @@ pub fn metadata() -> io::Result<Metadata> {
     File::from(stdin().try_clone_to_owned()?).metadata()
 }
 
+/// Whether stdin is our controlling terminal, and not one that a program made to talk to us.
+pub fn is_own_terminal() -> bool {
+    rustix::termios::tcgetpgrp(stdin()).is_ok()
+}
+
 /// Whether reading would stop us, as a background job of a terminal.
 pub fn is_in_background() -> bool {
     rustix::termios::tcgetpgrp(stdin())

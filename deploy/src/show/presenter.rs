@@ -273,24 +273,17 @@ impl<'a> Presenter<'a> {
 
     /// Says at once what the output does not show. A fleet's messages wait for the summary.
     fn remark_on(&self, report: &Report) {
-        let say = |text: &str| note(&format!("{}: {text}", report.host));
-        let (single, headline) = (self.invocation.single, wording::headline(report));
-        // A message leaves out which step it is about, and what became of a file.
-        let needs_headline = !report.steps.is_empty() || report.file.is_some();
-        let is_routine = matches!(report.outcome, Outcome::Skipped | Outcome::Running);
-        match wording::reason(report) {
-            _ if report.ok() || is_routine && !single => {}
-            _ if !single => say(&headline),
-            Some(reason) if needs_headline => say(&format!("{headline}: {reason}")),
-            Some(reason) => say(reason),
-            None if needs_headline || report.code.is_none() => say(&headline),
-            None => {}
+        let mut remarks = Vec::new();
+        if self.invocation.single {
+            remarks.extend(wording::cause(report));
+        } else if !report.ok() && !matches!(report.outcome, Outcome::Skipped | Outcome::Running) {
+            remarks.push(wording::headline(report));
         }
-        for changes in wording::parts(report).iter().filter_map(|it| it.changes) {
-            say(&super::changes::describe(&changes));
-        }
-        if let Some(dropped) = wording::dropped(report).filter(|_| report.limit.is_none()) {
-            say(&dropped);
+        let changes = wording::parts(report).iter().filter_map(|it| it.changes);
+        remarks.extend(changes.map(|changes| super::changes::describe(&changes)));
+        remarks.extend(wording::dropped(report).filter(|_| report.limit.is_none()));
+        for remark in remarks {
+            note(&format!("{}: {remark}", report.host));
         }
     }
 

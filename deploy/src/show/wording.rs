@@ -108,6 +108,18 @@ pub fn reason(report: &Report) -> Option<&str> {
     Some(rest.unwrap_or(message))
 }
 
+/// Why the only host of an invocation is not `ok`, unless its exit code says it all.
+pub fn cause(report: &Report) -> Option<String> {
+    // A message leaves out which step it is about, and what became of a file.
+    let needs_headline = !report.steps.is_empty() || report.file.is_some();
+    match reason(report) {
+        _ if report.ok() => None,
+        Some(reason) if needs_headline => Some(format!("{}: {reason}", headline(report))),
+        Some(reason) => Some(reason.into()),
+        None => (needs_headline || report.code.is_none()).then(|| headline(report)),
+    }
+}
+
 /// The reports that hold a host's output: those of its steps, or its own.
 pub fn parts(report: &Report) -> &[Report] {
     if report.steps.is_empty() {

@@ -38,8 +38,7 @@ pub struct Saferun {
 impl Saferun {
     /// The harness, if this process was started as one. Its words bypass clap, which would take
     /// some for its own and exit with 2.
-    pub fn invoked() -> Option<Self> {
-        let mut words = std::env::args_os();
+    pub fn invoked(mut words: impl Iterator<Item = OsString>) -> Option<Self> {
         let name = std::path::PathBuf::from(words.next()?);
         let wanted = name.ends_with("SafeRun") || words.next()? == "saferun";
         wanted.then(|| Self {

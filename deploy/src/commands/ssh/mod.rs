@@ -1,0 +1,197 @@
+//! `ssh`: OpenSSH's command line and exit codes, for the tools that drive it.
+
+mod options;
+mod session;
+mod words;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+
+use bsup_host::targets::Target;
+use bsup_host::{Canceller, Command, Redirect, Report};
+use clap::{ArgAction, Args};
+use signal_hook::consts::SIGUSR1;
+use signal_hook::iterator::Signals;
+
+use super::reach::LoginFlags;
+use crate::error::{self, Error, Result, note};
+use crate::flags::connect::Passwords;
+use crate::flags::options::{ProgramFlags, RunFlags};
+use crate::flags::units;
+use crate::interrupt;
+use crate::show::{Console, advice, wording};
+use options::SshOptions;
+use session::Session;
+use words::SshWords;
+
+/// ssh's exit code for anything but the command's own.
+pub const FAILED: u8 = 255;
+
+/// Our command line, where the name `bsup-ssh` stands for `bsupctl ssh`.
+pub fn command_line() -> impl Iterator<Item = OsString> {
+    let mut words = std::env::args_os().peekable();
+    let link = words.next_if(|name| Path::new(name).ends_with("bsup-ssh"));
+    let in_its_place = link.map(|_| ["bsupctl", "ssh"].map(OsString::from));
+    in_its_place.into_iter().flatten().chain(words)
+}
+
+/// Whether this is the subcommand, even of a command line that does not parse.
+pub fn is_invoked() -> bool {
+    let mut words = command_line().skip(1);
+    let subcommand = words.find(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    subcommand.is_some_and(|name| name == "ssh")
+}
+
+#[derive(Args)]
+#[command(args_override_self = true, version, disable_version_flag = true)]
+pub struct Ssh {
+    #[command(flatten)]
+    words: SshWords,
+
+    /// Print the user, host name, port and keys that a login would use, and make none
+    #[arg(short = 'G')]
+    describe: bool,
+
+    /// Print the version
+    #[arg(short = 'V', action = ArgAction::Version)]
+    version: (),
+
+    #[command(flatten)]
+    login: LoginFlags,
+    #[command(flatten)]
+    run: RunFlags,
+    #[command(flatten)]
+    program: ProgramFlags,
+}
+
+impl Ssh {
+    pub fn run(self) -> u8 {
+        self.try_run().unwrap_or_else(|error| {
+            error.announce();
+            FAILED
+        })
+    }
+
+    fn try_run(mut self) -> Result<u8> {
+        let (destination, mut options) = self.words.read()?;
+        let target = Target::new(destination.to_string(), destination);
+        options.refuse_unsupported()?;
+        let session = Session::take_from(&mut options)?;
+        let log_level = options.take("LogLevel");
+        self.add_to_transport(options)?;
+        if self.describe {
+            return self.print_description(&target).map(|()| 0);
+        }
+        let (program, input) = session.program(&self.words.command, self.program)?;
+        let request = self.run.request(program, &self.login.identity);
+        request.check().map_err(Error::usage)?;
+        let connector = self.login.connector(std::slice::from_ref(&target))?;
+        let command = input.command(&connector.host(&target), request);
+        if log_level.is_some_and(|it| it.is(&["quiet", "silent"])) {
+            error::silence_notes();
+        }
+        run_on_own_streams(command)
+    }
+
+    /// Hands over the options that remain, which are about the connection.
+    fn add_to_transport(&mut self, mut options: SshOptions) -> Result<()> {
+        let transport = &mut self.login.transport;
+        options.take("ControlPersist");
+        if let Some(option) = options.0.first().filter(|_| transport.via.is_some()) {
+            return Err(option.refused("--via makes no SSH connection"));
+        }
+        // That option bounds only the key exchange, and must not be cut short by our own default.
+        let asked = options.get("ConnectTimeout");
+        let asked = asked.and_then(|option| units::positive_duration(&option.value).ok());
+        let with_login = asked.map(|it| it.saturating_add(LOGIN_TIME));
+        transport.connect_timeout = transport.connect_timeout.or(with_login);
+        transport.ssh_options = options.into_lines();
+        Ok(())
+    }
+
+    /// git asks this to find out whether it may pass a port and options.
+    fn print_description(&self, target: &Target) -> Result<()> {
+        let connector = self.login.transport.connector(&Passwords::default())?;
+        let client = connector.ssh(target);
+        let client = client.ok_or_else(|| Error::usage("--via has no SSH settings for -G"))?;
+        let host = client.describe(&target.destination).map_err(Error::usage)?;
+        let (user, name, port) = (host.user, host.host, host.port);
+        let mut text = format!("user {user}\nhostname {name}\nport {port}\n");
+        for key in host.identity_files {
+            text += &format!("identityfile {}\n", key.display());
+        }
+        Console::stdout().write(text)
+    }
+}
+
+/// The time for the rest of a login, after a key exchange that `ConnectTimeout` has bounded.
+const LOGIN_TIME: std::time::Duration = std::time::Duration::from_secs(15);
+
+fn run_on_own_streams(mut command: Command) -> Result<u8> {
+    let (interrupted, reader_gone) = (Canceller::new(), Canceller::new());
+    interrupt::watch(&interrupted, || ())?;
+    cancel_when_rsync_gives_up(&interrupted)?;
+    let own = |console| {
+        Redirect::writer(OwnStream {
+            console,
+            reader_gone: reader_gone.clone(),
+        })
+    };
+    let ran = command
+        .stdout_to(own(Console::stdout()))
+        .stderr_to(own(Console::stderr()))
+        .cancel_on(&interrupted)
+        .cancel_on(&reader_gone)
+        .run();
+    let mut report = ran.unwrap_or_else(bsup_host::Error::into_report);
+    // A reader that leaves, as `head` does, has all that it wanted.
+    let is_excused = reader_gone.is_cancelled();
+    if !is_excused {
+        remark_on(&mut report);
+    }
+    Ok(match report.code {
+        Some(0) if !report.ok() && !is_excused => FAILED,
+        Some(code) => code as u8,
+        None => FAILED,
+    })
+}
+
+/// rsync ends its ssh with SIGUSR1. Dying of that would leave its other half waiting on the target.
+fn cancel_when_rsync_gives_up(canceller: &Canceller) -> Result<()> {
+    let failed = |error| Error::Local(format!("can't watch for SIGUSR1: {error}"));
+    let (mut signals, canceller) = (Signals::new([SIGUSR1]).map_err(failed)?, canceller.clone());
+    let watcher = move || signals.forever().for_each(|_| canceller.cancel());
+    let thread = std::thread::Builder::new().spawn(watcher);
+    thread.map(drop).map_err(failed)
+}
+
+/// Says what the exit code can't.
+fn remark_on(report: &mut Report) {
+    advice::advise(report);
+    let dropped = wording::dropped(report).filter(|_| report.limit.is_none());
+    let remarks = [wording::cause(report), dropped, report.warning.clone()];
+    for remark in remarks.into_iter().flatten() {
+        note(&format!("{}: {remark}", report.host));
+    }
+}
+
+/// Our stdout or stderr.
+struct OwnStream {
+    console: Console,
+    reader_gone: Canceller,
+}
+
+impl Write for OwnStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.console.write_all(bytes);
+        if matches!(&written, Err(error) if error.kind() == io::ErrorKind::BrokenPipe) {
+            self.reader_gone.cancel();
+        }
+        written.map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
