@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 
+use bsup_host::request::Action;
 use bsup_host::targets::Target;
 use bsup_host::{Canceller, Command, Redirect, Report};
 use clap::{ArgAction, Args};
@@ -138,9 +139,11 @@ fn run_on_own_streams(mut command: Command) -> Result<u8> {
             reader_gone: reader_gone.clone(),
         })
     };
+    command.stdout_to(own(Console::stdout()));
+    if !matches!(&command.request().action, Action::Execute(program) if program.merge) {
+        command.stderr_to(own(Console::stderr()));
+    }
     let ran = command
-        .stdout_to(own(Console::stdout()))
-        .stderr_to(own(Console::stderr()))
         .cancel_on(&interrupted)
         .cancel_on(&reader_gone)
         .run();
