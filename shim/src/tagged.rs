@@ -72,17 +72,6 @@ impl<'a> Reader<'a> {
         self.bytes(tag)?.map_or_else(|| Ok(T::default()), T::read)
     }
 
-    /// As [`field`](Self::field), into `place`, which has its default already. A malformed
-    /// value clears `sound`, which takes less code in the shim than a return for each field.
-    #[inline(never)]
-    pub(crate) fn fill<T: Value>(&mut self, tag: u8, place: &mut T, sound: &mut bool) {
-        match self.bytes(tag).transpose().map(|bytes| T::read(bytes?)) {
-            None => {}
-            Some(Ok(value)) => *place = value,
-            Some(Err(Malformed)) => *sound = false,
-        }
-    }
-
     fn bytes(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Malformed> {
         let Some(rest) = self.0.strip_prefix(&[tag]) else {
             return Ok(None);
@@ -97,6 +86,30 @@ impl<'a> Reader<'a> {
     /// Passes `value` through if every field has been taken. An unknown one is never skipped.
     pub fn finish<T>(&self, value: T) -> Result<T, Malformed> {
         self.0.is_empty().then_some(value).ok_or(Malformed)
+    }
+}
+
+/// Reads fields into a structure that has its defaults already.
+pub(crate) struct Filler<'a, 'b> {
+    pub(crate) from: &'b mut Reader<'a>,
+    /// A malformed value clears this, which takes less code in the shim than a return for each field.
+    pub(crate) is_sound: bool,
+}
+
+impl Filler<'_, '_> {
+    #[inline(never)]
+    pub(crate) fn fill<T: Value>(&mut self, tag: u8, place: &mut T) -> &mut Self {
+        match self
+            .from
+            .bytes(tag)
+            .transpose()
+            .map(|bytes| T::read(bytes?))
+        {
+            None => {}
+            Some(Ok(value)) => *place = value,
+            Some(Err(Malformed)) => self.is_sound = false,
+        }
+        self
     }
 }
 
@@ -213,9 +226,15 @@ macro_rules! tagged {
         impl $name {
             /// Takes the fields that this version knows, and leaves any others in `from`.
             pub fn take(from: &mut $crate::Reader) -> Result<Self, $crate::Malformed> {
-                let (mut value, mut sound) = (Self::default(), true);
-                $(from.fill($tag, &mut value.$field, &mut sound);)*
-                if sound { Ok(value) } else { Err($crate::Malformed) }
+                let mut value = Self::default();
+                let is_sound = value.fill_from(from);
+                if is_sound { Ok(value) } else { Err($crate::Malformed) }
+            }
+
+            #[inline(never)]
+            fn fill_from(&mut self, from: &mut $crate::Reader) -> bool {
+                let mut filler = $crate::tagged::Filler { from, is_sound: true };
+                filler$(.fill($tag, &mut self.$field))*.is_sound
             }
         }
 

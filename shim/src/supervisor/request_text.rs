@@ -29,6 +29,17 @@ impl<'a> RequestText<'a> {
         fields(self.0)
     }
 
+    /// Every string of a field. As with [`first`](Self::first), the arguments end the search.
+    pub fn all(self, wanted: Field) -> impl Iterator<Item = &'a CStr> {
+        let mut fields = self.fields();
+        core::iter::from_fn(move || next_of(wanted, &mut fields))
+    }
+
+    #[inline(never)]
+    pub fn count(self, wanted: Field) -> usize {
+        self.all(wanted).count()
+    }
+
     /// The tag of the first string that this version can't read, if there is one.
     pub fn unknown_tag(self) -> Option<u8> {
         let known: usize = self
@@ -52,6 +63,18 @@ impl<'a> RequestText<'a> {
             .take_while(|&(field, _)| field != Field::Argument)
             .any(|(field, string)| field == wanted && variable_name(string) == name)
     }
+}
+
+#[inline(never)]
+fn next_of<'a>(wanted: Field, fields: impl Iterator<Item = (Field, &'a CStr)>) -> Option<&'a CStr> {
+    for (field, string) in fields {
+        if field == wanted {
+            return Some(string);
+        } else if field == Field::Argument {
+            break;
+        }
+    }
+    None
 }
 
 /// The part of `NAME=value` before the equals sign.

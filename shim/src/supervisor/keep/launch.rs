@@ -111,38 +111,18 @@ impl Launcher {
     ) -> Result<(), Failure> {
         let text = RequestText::read(request, &files.text, &mut self.text)?;
         drop(files.text);
-        let strings = |wanted| {
-            text.fields()
-                .filter_map(move |(field, string)| (field == wanted).then_some(string))
-        };
-        let environment = self.context.options.environment;
-        if strings(Field::Required).any(|name| environment.value_of(name.to_bytes()).is_none()) {
-            return Err((Step::Variable, Errno::NOENT));
-        }
-        let inherited = self
-            .context
-            .options
-            .environment
-            .filter(|variable| is_inherited(variable_name(variable), request, text))
-            .map(|variable| variable as &CStr);
-        // A name with no value only keeps that variable from being inherited.
-        let given = strings(Field::Variable).filter(|variable| has(variable, b'='));
-        let mut search_path = DEFAULT_PATH;
-        let variables = inherited.chain(given).inspect(|variable| {
-            search_path = variable
-                .to_bytes()
-                .strip_prefix(b"PATH=")
-                .unwrap_or(search_path);
-        });
-        let most_variables =
-            self.context.options.environment.count() + strings(Field::Variable).count();
-        fill_table(&mut self.environment, most_variables, variables)?;
+        let search_path = set_environment(
+            &mut self.environment,
+            self.context.options.environment,
+            request,
+            text,
+        )?;
         fill_table(
             &mut self.arguments,
-            strings(Field::Argument).count(),
-            strings(Field::Argument),
+            text.count(Field::Argument),
+            &mut text.all(Field::Argument),
         )?;
-        let groups = parse_groups(strings(Field::Group)).during(Step::Account)?;
+        let groups = parse_groups(text).during(Step::Account)?;
         self.stack.fit(STACK_SIZE).during(Step::Request)?;
         let terminal = match request.pty_input {
             true => ControllingTerminal::take(files.streams.borrow()).during(Step::Streams)?,
@@ -152,7 +132,7 @@ impl Launcher {
         let command = Command {
             request,
             text,
-            home: Home::of(environment),
+            home: Home::of(self.context.options.environment),
             shared: self.context.shared,
             environment: &self.environment,
             arguments: &self.arguments,
@@ -187,11 +167,45 @@ fn run_transfer(text_file: OwnedFd, (request, context): (Request, Context)) {
     }
 }
 
+/// Fills `table` with the command's variables, and gives its `PATH`.
+#[inline(never)]
+fn set_environment<'a>(
+    table: &mut Mapping<StringPointer>,
+    environment: sys::Strings,
+    request: &Request,
+    text: RequestText<'a>,
+) -> Result<&'a [u8], Failure> {
+    if text
+        .all(Field::Required)
+        .any(|name| environment.value_of(name.to_bytes()).is_none())
+    {
+        return Err((Step::Variable, Errno::NOENT));
+    }
+    let inherited = environment
+        .filter(|variable| is_inherited(variable_name(variable), request, text))
+        .map(|variable| variable as &CStr);
+    // A name with no value only keeps that variable from being inherited.
+    let given = text
+        .all(Field::Variable)
+        .filter(|variable| has(variable, b'='));
+    let mut search_path = DEFAULT_PATH;
+    let mut variables = inherited.chain(given).inspect(|variable| {
+        search_path = variable
+            .to_bytes()
+            .strip_prefix(b"PATH=")
+            .unwrap_or(search_path);
+    });
+    let most_variables = environment.count() + text.count(Field::Variable);
+    fill_table(table, most_variables, &mut variables)?;
+    Ok(search_path)
+}
+
 /// Fills a table for `execve` with up to `most` strings, and ends it with a null.
+#[inline(never)]
 fn fill_table<'a>(
     table: &mut Mapping<StringPointer>,
     most: usize,
-    strings: impl Iterator<Item = &'a CStr>,
+    strings: &mut dyn Iterator<Item = &'a CStr>,
 ) -> Result<(), Failure> {
     table.fit(most + 1).during(Step::Request)?;
     let pointers = strings.map(StringPointer::to).chain([StringPointer::NULL]);
@@ -201,9 +215,10 @@ fn fill_table<'a>(
     Ok(())
 }
 
-fn parse_groups<'a>(ids: impl Iterator<Item = &'a CStr>) -> Result<MappedVec<Gid>, Errno> {
+#[inline(never)]
+fn parse_groups(text: RequestText) -> Result<MappedVec<Gid>, Errno> {
     let mut groups = MappedVec::EMPTY;
-    for id in ids {
+    for id in text.all(Field::Group) {
         if groups.is_empty() {
             groups = MappedVec::new(MAX_GROUPS)?;
         }

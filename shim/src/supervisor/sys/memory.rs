@@ -30,6 +30,16 @@ fn map(bytes: usize, flags: MapFlags) -> Result<NonNull<c_void>> {
     Ok(start)
 }
 
+/// # Safety
+/// The range is empty, or is a mapping that nothing will use again.
+#[inline(never)]
+unsafe fn unmap(start: NonNull<c_void>, bytes: usize) {
+    if bytes > 0 {
+        // SAFETY: the caller vouches for the range.
+        let _ = unsafe { munmap(start.as_ptr(), bytes) };
+    }
+}
+
 fn advise(start: NonNull<c_void>, bytes: usize, advice: Advice) {
     // SAFETY: the advice given here changes nothing that this process can read, and `spawn` lets
     // no child reach what it lacks.
@@ -112,10 +122,8 @@ impl<T: Zeroed> DerefMut for Mapping<T> {
 
 impl<T: Zeroed> Drop for Mapping<T> {
     fn drop(&mut self) {
-        if self.len > 0 {
-            // SAFETY: the range is this mapping, and no borrow of it outlives it.
-            let _ = unsafe { munmap(self.start.as_ptr().cast(), size_of_val::<[T]>(self)) };
-        }
+        // SAFETY: the range is this mapping, and no borrow of it outlives it.
+        unsafe { unmap(self.start.cast(), size_of_val::<[T]>(self)) }
     }
 }
 

@@ -92,9 +92,15 @@ pub fn reap(options: rustix::process::WaitOptions) -> Result<Option<Reaped>> {
 
 /// Whether such a child has ended and waits to be reaped.
 pub fn has_ended(child: WaitId) -> bool {
+    peek_at(child) == Ok(true)
+}
+
+/// The same, and an error if there is no such child.
+#[inline(never)]
+pub(super) fn peek_at(child: WaitId) -> Result<bool> {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     let every_kind = WaitIdOptions::from_bits_retain(linux::__WALL);
-    matches!(waitid(child, peek | every_kind), Ok(Some(_)))
+    waitid(child, peek | every_kind).map(|status| status.is_some())
 }
 
 /// Whether `pid` is the id of a process that we may signal, and not only of a thread.

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
 use rustix::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{Pid, Signal, WaitId, kill_process};
 
 use super::descriptors::close_others;
 use super::memory::HAS_UNFORKED_MEMORY;
@@ -120,8 +120,7 @@ pub fn with_child(
     let pid = Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)?;
     drop(streams);
     parent(pid);
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    if waitid(WaitId::Pid(pid), peek).is_ok() {
+    if super::process::peek_at(WaitId::Pid(pid)).is_ok() {
         let _ = kill_process(pid, Signal::KILL);
     }
     Ok(())
