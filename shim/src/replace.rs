@@ -141,6 +141,13 @@ pub struct OldFile {
     links: u32,
 }
 
+impl OldFile {
+    /// Its mode less its set-id bits, if it has any. Content from a target must not inherit those.
+    pub fn mode_without_set_id(&self) -> Option<u32> {
+        (self.mode & 0o6000 != 0).then_some(self.mode & 0o1777)
+    }
+}
+
 /// The new content, until it is renamed.
 pub struct Draft {
     /// The file to write it to.

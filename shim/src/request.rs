@@ -179,10 +179,22 @@ tagged! {
         33 lost_on: Option<ShimId>,
         /// For a list: the only job that is wanted.
         34 only_job: Option<JobId>,
+        /// For a put, the input is a series of pieces, with holes between them. Each is an offset
+        /// and a length, in eight little-endian bytes apiece, and then that much content. The file
+        /// ends where the last piece does.
+        35 in_pieces: bool,
+        /// For a put, the file has the right content already if this is still its
+        /// [version](Self::version_of). The pieces then come without their content.
+        36 kept_version: Option<u64>,
     }
 }
 
 impl Request {
+    /// What tells one state of a file from another, given the time of its last change.
+    pub fn version_of(seconds: i64, nanoseconds: u32) -> u64 {
+        (seconds as u64) << 32 | u64::from(nanoseconds)
+    }
+
     /// What to send of a stream.
     pub fn keep(&self, stream: crate::Stream) -> Keep {
         [self.stdout, self.stderr][stream as usize]

@@ -1,5 +1,6 @@
-//! What a sync or a fetch has changed, and how far copies have come, in a few words.
+//! What copies have changed, and how far they have come, in a few words.
 
+use std::array;
 use std::sync::LazyLock;
 
 use bsup_host::{Changes, Progress};
@@ -18,20 +19,16 @@ pub fn progress() -> String {
     format!("{}/{} files, {sent}/{size}; ", done.files, all.files)
 }
 
-pub fn describe(changes: &Changes) -> String {
-    let Changes {
-        created,
-        updated,
-        deleted,
-        files,
-        bytes,
-        ..
-    } = *changes;
+/// One remark for all of a host's copies, if it had any.
+pub fn describe(copies: impl Iterator<Item = Changes>) -> Option<String> {
+    let counts = copies.map(|it| [it.created, it.updated, it.deleted, it.files, it.bytes]);
+    let add = |sum: [u64; 5], more: [u64; 5]| array::from_fn(|at| sum[at].saturating_add(more[at]));
+    let [created, updated, deleted, files, bytes] = counts.reduce(add)?;
     if [created, updated, deleted] == [0; 3] {
-        return "no change".into();
+        return Some("no change".into());
     }
     let (plural, size) = (if files == 1 { "" } else { "s" }, HumanBytes(bytes));
-    format!(
+    Some(format!(
         "{created} new, {updated} changed, {deleted} deleted; content of {files} file{plural}, {size}"
-    )
+    ))
 }

@@ -280,7 +280,7 @@ impl<'a> Presenter<'a> {
             remarks.push(wording::headline(report));
         }
         let changes = wording::parts(report).iter().filter_map(|it| it.changes);
-        remarks.extend(changes.map(|changes| super::changes::describe(&changes)));
+        remarks.extend(super::changes::describe(changes));
         remarks.extend(wording::dropped(report).filter(|_| report.limit.is_none()));
         for remark in remarks {
             note(&format!("{}: {remark}", report.host));

@@ -93,6 +93,9 @@ impl FileCopy {
             (Step::Replace, Errno::MLINK) => format!(
                 "{path:?} has other hard links, which a new file would part from; {otherwise}"
             ),
+            (Step::Replace, Errno::STALE) => {
+                format!("something else changed {path:?} during the copy; try again")
+            }
             (Step::Replace, Errno::BUSY) => {
                 format!("{path:?} is a mount point, which can't be renamed over; {otherwise}")
             }

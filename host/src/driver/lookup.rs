@@ -21,6 +21,23 @@ cut -d: -f3 | grep . || { echo "no such group" >&2; exit 1; };; *) echo "$NAME";
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A look-up's failure, as that of the run which needed it, and which will name the host itself.
+fn failure_of(answer: &Report) -> Option<Failure> {
+    let (failure, host) = (answer.error.as_ref()?, format!("{}: ", answer.host));
+    Some(Failure::new(
+        failure.kind,
+        failure.message.replacen(&host, "", 1),
+    ))
+}
+
+/// Why a look-up could not reach the target, if it could not.
+pub(super) fn never_asked(answer: &Report) -> Option<(Outcome, Failure)> {
+    let was_kept_out = matches!(answer.outcome, Outcome::Unreachable | Outcome::Refused);
+    was_kept_out
+        .then_some(answer.outcome)
+        .zip(failure_of(answer))
+}
+
 /// A name in a request that the shim needs as numbers.
 pub(crate) enum Lookup {
     /// The account that a program changes to.
@@ -70,18 +87,9 @@ impl Lookup {
         if self.fill(request, &answer).is_some() {
             return Ok(());
         }
-        let host = format!("{}: ", answer.host);
-        let error = answer
-            .error
-            .map(|it| Failure::new(it.kind, it.message.replacen(&host, "", 1)));
-        let said = match (answer.outcome, error) {
-            // The name is not to blame if the question never reached the target.
-            (outcome @ (Outcome::Unreachable | Outcome::Refused), Some(error)) => {
-                return Err((outcome, error));
-            }
-            (_, Some(error)) => error.message.into_bytes(),
-            (_, None) => answer.stderr,
-        };
+        // The name is not to blame if the question never reached the target.
+        never_asked(&answer).map_or(Ok(()), Err)?;
+        let said = failure_of(&answer).map_or(answer.stderr, |it| it.message.into_bytes());
         let reason = format!(
             "can't find the ids of {:?}: {}; check the name with `id` on the target",
             self.name(),

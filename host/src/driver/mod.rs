@@ -44,6 +44,10 @@ pub(crate) use saved_file::SavedFile;
 pub(crate) use settings::HostSettings;
 pub(crate) use sink::{Ending, OpenSink, Sink};
 pub(crate) use source::{FileVersion, Input};
+#[cfg(feature = "sync")]
+pub(crate) use source::{LargeContent, LargeSource};
 pub(crate) use streams::Reading;
 pub(crate) use submit::{Predecessor, Submission};
+#[cfg(feature = "sync")]
+pub(crate) use submit::{Probe, Question};
 pub(crate) use verdict::{AFTER_FAILURE, receipt_report, time_of};

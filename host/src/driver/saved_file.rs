@@ -3,9 +3,9 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bsup::Step;
@@ -24,6 +24,9 @@ pub(crate) struct SavedFile {
     draft: Draft,
     /// The draft's own file, as a writer.
     writer: File,
+    len: u64,
+    /// The content is a file on the target, which may have holes.
+    is_get: bool,
     counter: Counter,
 }
 
@@ -40,7 +43,7 @@ impl Names {
         let (folder, name) = (path.parent().zip(path.file_name()))
             .filter(|_| !names_folder)
             .ok_or((Step::NotRegular, Errno::ISDIR))?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let flags = bsup::platform::AS_FOLDER | OFlags::CLOEXEC;
         let text = |bytes: &[u8]| CString::new(bytes).or(Err((Step::Create, Errno::INVAL)));
         let draft_name = format!(".bsup-get-{:016x}", RandomState::new().hash_one(()));
         Ok(Self {
@@ -75,7 +78,7 @@ fn errno_of(error: std::io::Error) -> Errno {
 }
 
 impl SavedFile {
-    pub(crate) fn create(path: &Path, counter: Counter) -> Result<Self, Failure> {
+    pub(crate) fn create(path: &Path, is_get: bool, counter: Counter) -> Result<Self, Failure> {
         counter.expect(1, 0);
         let create = || {
             let names = Names::of(path)?;
@@ -86,19 +89,44 @@ impl SavedFile {
                 writer: writer.during(Step::Create)?.into(),
                 names,
                 draft,
+                len: 0,
+                is_get,
                 counter,
             })
         };
         create().map_err(|failure| unwritable(path, failure))
     }
 
+    /// Leaves a hole for each block of zeros.
+    fn write_around_zeros(&self, bytes: &[u8]) -> std::io::Result<()> {
+        const ZEROS: [u8; 4096] = [0; _];
+        let write = |range: std::ops::Range<usize>| {
+            let offset = self.len + range.start as u64;
+            self.writer.write_all_at(&bytes[range], offset)
+        };
+        let (mut start, mut at) = (0, 0);
+        while at < bytes.len() {
+            let within_block = ((self.len + at as u64) % ZEROS.len() as u64) as usize;
+            let end = bytes.len().min(at + ZEROS.len() - within_block);
+            if bytes[at..end] == ZEROS[..end - at] {
+                write(start..at)?;
+                start = end;
+            }
+            at = end;
+        }
+        write(start..at)
+    }
+
     fn commit(&self, ending: &mut Ending) -> Result<(), replace::Failure> {
+        let place = self.names.place();
+        let sized = self.writer.set_len(self.len);
+        sized.map_err(errno_of).during(Step::Copy)?;
         let access = Access {
+            mode: place.old_file()?.and_then(|old| old.mode_without_set_id()),
             // The target chooses the mode, so it gets no say over set-id bits or others' writing.
             default_mode: ending.file_mode.map_or(0o600, |mode| mode & 0o755),
             ..Access::default()
         };
-        let place = self.names.place();
         let change = place.prepare(&self.draft, &access)?;
         place.rename()?;
         ending.report.file = Some(file_change(change));
@@ -111,7 +139,11 @@ impl Sink for SavedFile {
     fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.counter.expect(0, bytes.len() as u64);
         self.counter.advance(0, bytes.len() as u64);
-        let written = self.writer.write_all(bytes);
+        let written = match self.is_get {
+            true => self.write_around_zeros(bytes),
+            false => self.writer.write_all_at(bytes, self.len),
+        };
+        self.len += bytes.len() as u64;
         written.map_err(|error| unwritable(&self.path, (Step::Copy, errno_of(error))))
     }
 

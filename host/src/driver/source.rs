@@ -1,5 +1,6 @@
 //! Where a run's input comes from, and reading it.
 
+mod pieces;
 mod prepared;
 
 use std::fs::{File, Metadata};
@@ -18,6 +19,10 @@ use super::tasks::spawn_thread;
 use crate::lock::lock;
 use crate::report::{ErrorKind, Failure};
 use crate::request::invalid;
+
+pub(crate) use pieces::LargeContent;
+#[cfg(feature = "sync")]
+pub(crate) use pieces::LargeSource;
 
 /// How much is read at once. A file of this size needs no thread.
 const CHUNK: usize = 256 * 1024;
@@ -47,6 +52,8 @@ pub(super) struct OpenInput {
 enum Content {
     Whole(Bytes),
     File(UnchangingFile),
+    /// A sparse file as a put sends it, and the length of that.
+    Pieces(pieces::Pieces, u64),
     /// Even opening it may block.
     Stream(Box<dyn FnOnce() -> io::Result<Box<dyn Read>> + Send>),
     /// Somebody else supplies it.
@@ -152,7 +159,7 @@ fn open_file(path: &Path, first: Option<&OnceLock<FileVersion>>) -> Result<OpenI
     let content = first.check(version).and_then(|()| {
         let (mut file, mut whole) = (UnchangingFile(file, version), Vec::new());
         // A file of /proc claims to be empty, and may be of any length.
-        if !(1..=CHUNK as u64).contains(&version.len) {
+        if !(1..=CHUNK as u64).contains(&version.len) || pieces::has_holes(&file.0, &status) {
             return Ok(Content::File(file));
         }
         file.read_to_end(&mut whole)
@@ -177,14 +184,14 @@ impl OpenInput {
                 }
                 file.0.rewind()?;
             }
-            Content::Stream(_) | Content::Elsewhere => {}
+            Content::Pieces(..) | Content::Stream(_) | Content::Elsewhere => {}
         }
         Ok(())
     }
 
     /// Gives the input to the run, on a thread of its own if that may block.
     pub(super) fn feed(self, handle: &RunHandle) {
-        let open = match self.content {
+        let open: Box<dyn FnOnce() -> _ + Send> = match self.content {
             Content::Elsewhere => return,
             Content::Whole(bytes) => {
                 let input = &mut handle.run.state().input;
@@ -195,6 +202,10 @@ impl OpenInput {
             Content::File(file) => {
                 handle.run.state().input.known_len = file.1.len;
                 Box::new(|| Ok(Box::new(file) as _))
+            }
+            Content::Pieces(pieces, len) => {
+                handle.run.state().input.known_len = len;
+                Box::new(|| Ok(Box::new(pieces) as _))
             }
             Content::Stream(open) => open,
         };

@@ -1,21 +1,22 @@
 //! All that comes before a run's request: its turn in a chain, any look-up, and its files.
 
-use std::sync::Arc;
+use std::ffi::OsStr;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use bsup::{Action, Stream};
-use futures_lite::future::or;
+use bsup::{Action, Field, Stream};
+use futures_lite::future::{block_on, or};
 
 use super::handle::RunHandle;
 use super::link::{Link, SendAheadPermit};
-use super::lookup::Lookup;
+use super::lookup::{Lookup, never_asked};
 use super::queue::{QueuedRun, obstacle};
 use super::run::{Origin, Run, Stage};
 use super::sink::{self, OpenSink};
-use super::source::Input;
+use super::source::{Input, LargeContent, OpenInput};
 use super::streams::Reading;
 use super::tasks::{run_inline, spawn_thread, then_wake};
-use crate::report::{ErrorKind, Failure, Outcome};
+use crate::report::{ErrorKind, Failure, Outcome, Report};
 use crate::request::Encoded;
 use crate::session::Urgency;
 
@@ -35,6 +36,22 @@ pub(crate) struct Predecessor {
     pub(crate) handle: RunHandle,
     pub(crate) must_succeed: bool,
 }
+
+/// Given a put's path and content, makes the question for a run of its own to ask.
+pub(crate) type Probe =
+    Box<dyn FnOnce(&OsStr, LargeContent, &RunHandle) -> Result<Question, Failure> + Send>;
+
+/// Whether the file of a put has its content already.
+pub(crate) struct Question {
+    pub(crate) request: Encoded,
+    /// It takes the run's stdout, and writes its stdin.
+    pub(crate) sink: OpenSink,
+    /// The file's version, once the answer is yes.
+    pub(crate) kept_version: Arc<OnceLock<u64>>,
+}
+
+/// The most that is kept of what a look-up prints.
+const MAX_ANSWER: u64 = 1 << 20;
 
 /// Why a run ends before its request has left.
 type Refusal = (Outcome, Failure);
@@ -61,23 +78,39 @@ impl RunHandle {
     /// Starts the run as soon as it can. Unless it has to wait for another, its files are open by
     /// the time that this returns.
     pub(crate) fn submit(&self, submission: Submission) {
+        self.submit_with_probe(submission, None);
+    }
+
+    /// The same for a put, which asks first whether large content need be sent.
+    pub(crate) fn submit_with_probe(&self, submission: Submission, probe: Option<Probe>) {
         let handle = self.clone();
         run_inline(async move {
-            let cancelled = async {
-                handle.run.reached(Stage::Reported).await;
-                Ok(())
-            };
-            if let Err((outcome, failure)) = or(cancelled, prepare(&handle, submission)).await {
-                then_wake(|wakeups| handle.run.end_unsent(outcome, failure, wakeups));
-            }
+            let prepared = prepare(&handle, submission, probe);
+            handle.unless_cancelled(prepared).await;
         });
+    }
+
+    /// Does `work`, unless the run ends first, and ends the run if that fails.
+    async fn unless_cancelled(&self, work: impl Future<Output = Result<(), Refusal>>) {
+        let cancelled = async {
+            self.run.reached(Stage::Reported).await;
+            Ok(())
+        };
+        if let Err((outcome, failure)) = or(cancelled, work).await {
+            then_wake(|wakeups| self.run.end_unsent(outcome, failure, wakeups));
+        }
     }
 }
 
-async fn prepare(handle: &RunHandle, mut submission: Submission) -> Result<(), Refusal> {
+async fn prepare(
+    handle: &RunHandle,
+    mut submission: Submission,
+    probe: Option<Probe>,
+) -> Result<(), Refusal> {
     // An earlier step may yet write a file that this one reads, or make the account that it names.
-    let uses_files =
-        matches!(submission.input, Input::Path(..)) || submission.sinks.iter().any(Option::is_some);
+    let uses_files = matches!(submission.input, Input::Path(..))
+        || submission.sinks.iter().any(Option::is_some)
+        || probe.is_some() && submission.input.is_large_in_memory();
     let may_go_ahead = !uses_files && submission.lookup.is_none();
     let waits = submission.after.is_some() || submission.lookup.is_some();
     let permit = match &submission.after {
@@ -85,7 +118,8 @@ async fn prepare(handle: &RunHandle, mut submission: Submission) -> Result<(), R
         None => None,
     };
     if let Some((lookup, request)) = submission.lookup.take().zip(submission.request.as_mut()) {
-        let found = ask(handle, &lookup).await;
+        let settings = handle.link.settings();
+        let found = ask(handle, |_| Ok((lookup.request(settings)?, None))).await;
         lookup.complete(request, found)?;
     }
     let before = submission
@@ -95,20 +129,21 @@ async fn prepare(handle: &RunHandle, mut submission: Submission) -> Result<(), R
     if waits && uses_files {
         // This may be a connection's thread, which no disk may hold up.
         let handle = handle.clone();
-        let open =
-            move || open_and_queue(&handle, submission).unwrap_or_else(|it| handle.refuse(it));
-        return spawn_thread("bsup-open", open).map_err(|error| {
-            not_started(Failure::new(
-                ErrorKind::Start,
-                format!("can't start a thread: {error}"),
-            ))
-        });
+        let open = move || {
+            open_and_queue(&handle, submission, probe).unwrap_or_else(|it| handle.refuse(it));
+        };
+        return on_a_thread(open).map_err(not_started);
     }
-    open_and_queue(handle, submission).map_err(not_started)?;
+    open_and_queue(handle, submission, probe).map_err(not_started)?;
     if let Some((before, _permit)) = before.zip(permit) {
         before.reached(Stage::Reported).await;
     }
     Ok(())
+}
+
+fn on_a_thread(work: impl FnOnce() + Send + 'static) -> Result<(), Failure> {
+    spawn_thread("bsup-open", work)
+        .map_err(|error| Failure::new(ErrorKind::Start, format!("can't start a thread: {error}")))
 }
 
 fn not_started(failure: Failure) -> Refusal {
@@ -148,8 +183,12 @@ async fn take_turn(
     }
 }
 
-/// Runs a look-up on the same connection, and gives its result with its output.
-async fn ask(handle: &RunHandle, lookup: &Lookup) -> crate::report::Report {
+/// Runs a look-up on the same connection, and gives its result with its output. `question` makes its
+/// request, and any sink that is to converse with it.
+async fn ask(
+    handle: &RunHandle,
+    question: impl FnOnce(&RunHandle) -> Result<(Encoded, Option<OpenSink>), Failure>,
+) -> Report {
     /// Stops the look-up if the run that needs it is cancelled.
     struct Asking(RunHandle);
     impl Drop for Asking {
@@ -161,23 +200,24 @@ async fn ask(handle: &RunHandle, lookup: &Lookup) -> crate::report::Report {
         job: None,
         ..handle.run.origin.clone()
     };
-    let reading = [Reading::Kept(u64::MAX); 2];
+    let reading = [Reading::Kept(MAX_ANSWER); 2];
     let asking = Asking(RunHandle::new(
         Arc::clone(&handle.link),
         origin,
         false,
         reading,
     ));
-    let submission = |request| Submission {
+    let submission = |(request, sink): (_, Option<_>)| Submission {
         request: Some(request),
-        input: Input::Bytes(Default::default()),
-        sinks: [None, None],
+        input: match sink {
+            Some(_) => Input::Written,
+            None => Input::Bytes(Default::default()),
+        },
+        sinks: [sink, None],
         after: None,
         lookup: None,
     };
-    let queued = lookup
-        .request(handle.link.settings())
-        .and_then(|it| open_and_queue(&asking.0, submission(it)));
+    let queued = question(&asking.0).and_then(|it| open_and_queue(&asking.0, submission(it), None));
     queued.unwrap_or_else(|failure| asking.0.refuse(failure));
     asking.0.run.reached(Stage::Ended).await;
     let mut report = *asking.0.run.state().report.clone().expect("it has ended");
@@ -186,24 +226,65 @@ async fn ask(handle: &RunHandle, lookup: &Lookup) -> crate::report::Report {
     report
 }
 
-fn open_and_queue(handle: &RunHandle, submission: Submission) -> Result<(), Failure> {
+/// Notes in `put` whether its file has `content` already. A question that fails only means that the
+/// content is sent.
+async fn compare(
+    handle: &RunHandle,
+    put: &mut Encoded,
+    probe: Probe,
+    content: LargeContent,
+) -> Result<(), Refusal> {
+    let mut kept_version = Arc::default();
+    let answer = ask(handle, |asking| {
+        let question = probe(put.first(Field::Argument), content, asking)?;
+        kept_version = question.kept_version;
+        Ok((question.request, Some(question.sink)))
+    });
+    if let Some(refusal) = never_asked(&answer.await) {
+        return Err(refusal);
+    }
+    put.fields.kept_version = kept_version.get().copied();
+    Ok(())
+}
+
+fn open_and_queue(
+    handle: &RunHandle,
+    mut submission: Submission,
+    probe: Option<Probe>,
+) -> Result<(), Failure> {
+    let input = submission.input.clone().open()?;
+    let with_content = |probe| Some((probe, input.large_content(submission.input.clone())?));
+    let Some((probe, content)) = probe.and_then(with_content) else {
+        return queue(handle, submission, input);
+    };
+    let handle = handle.clone();
+    on_a_thread(move || {
+        block_on(handle.unless_cancelled(async {
+            if let Some(put) = &mut submission.request {
+                compare(&handle, put, probe, content).await?;
+            }
+            queue(&handle, submission, input).map_err(not_started)
+        }));
+    })
+}
+
+fn queue(handle: &RunHandle, submission: Submission, mut input: OpenInput) -> Result<(), Failure> {
     let Submission {
         mut request,
-        input,
         sinks,
         after,
         ..
     } = submission;
-    let sends_shim = matches!(input, Input::Shim);
-    let mut input = input.open()?;
-    if let Some(fields) = request.as_mut().map(|request| &mut request.fields) {
+    let sends_shim = matches!(submission.input, Input::Shim);
+    let unreadable =
+        |error| Failure::new(ErrorKind::Input, format!("can't read the input: {error}"));
+    if let Some(request) = &mut request {
+        let fields = &mut request.fields;
         fields.after_success = after.as_ref().is_some_and(|before| before.must_succeed);
         fields.source_mode = input.mode.filter(|_| fields.action == Action::Put);
         if let Some(digest) = &mut fields.digest {
             let mut hash = hmac_sha256::Hash::new();
             hash.update(*digest);
-            let unreadable =
-                |error| Failure::new(ErrorKind::Input, format!("can't read the input: {error}"));
             input.hash(&mut hash).map_err(unreadable)?;
             *digest = crate::request::shortened(hash);
         }
@@ -211,6 +292,9 @@ fn open_and_queue(handle: &RunHandle, submission: Submission) -> Result<(), Fail
             if let Some(open) = open {
                 sink::drain(handle, stream, open()?, fields.action == Action::Get)?;
             }
+        }
+        if fields.action == Action::Put {
+            input = input.for_put(request).map_err(unreadable)?;
         }
     }
     input.feed(handle);

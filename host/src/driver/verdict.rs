@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use bsup::{Action, Doubt, Ending, Field, Finished, Step, Stop, Stream};
 
 use super::file_failure::{FileCopy, file_change};
-use crate::report::{ErrorKind, Failure, Limit, Outcome, Remedy, Report, quoted};
+use crate::report::{
+    Changes, ErrorKind, Failure, FileChange, Limit, Outcome, Remedy, Report, quoted,
+};
 use crate::request::Encoded;
 
 /// Linux's numbers, which are the same on every supported CPU.
@@ -123,6 +125,9 @@ pub(super) fn report(
     report.started_at = finished.started_at_ms.and_then(time_of);
     report.file = finished.file.map(file_change);
     report.changed = finished.file.map(|it| it != bsup::FileChange::Untouched);
+    if request.fields.action == Action::Put && report.work_succeeded() {
+        report.changes = report.file.map(|file| put_changes(request, file, finished));
+    }
     let relied_on = request.fields.digest.is_some() || request.fields.detached;
     report.warning = (finished.unrecorded && relied_on).then(|| UNRECORDED.into());
     report.outlived = Some(finished.outlived);
@@ -130,6 +135,16 @@ pub(super) fn report(
     report.left_running = Some(finished.left_running);
     report.survivors = finished.survivors;
     report
+}
+
+fn put_changes(request: &Encoded, file: FileChange, finished: &Finished) -> Changes {
+    Changes {
+        created: (file == FileChange::Created).into(),
+        updated: (file == FileChange::Replaced).into(),
+        deleted: 0,
+        files: request.fields.kept_version.is_none().into(),
+        bytes: finished.input_read.saturating_sub(request.framing_len),
+    }
 }
 
 fn in_doubt(doubt: Doubt) -> Failure {
@@ -224,7 +239,8 @@ fn stopped(request: &Encoded, why: Stop, report: &mut Report) {
 fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
     use ErrorKind::{Account, Chroot, Execute, NotFound, Start, Unsupported};
 
-    let error = io::Error::from_raw_os_error(errno.into());
+    let number = bsup::platform::errno_from_linux(errno.into());
+    let error = io::Error::from_raw_os_error(number);
     let subject = request.first(Field::Argument);
     let limits = "raise the account's limits on the target, or run fewer commands at once";
     let (kind, message) = match (step, errno) {
@@ -333,7 +349,7 @@ fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
         (Step::Open | Step::NotRegular | Step::Create | Step::Copy | Step::Changed, _)
         | (Step::Owner | Step::Attributes | Step::Replace | Step::Sync | Step::Remove, _) => {
             let copy = FileCopy::of(&request.fields);
-            return copy.failure(subject.as_ref(), step, errno.into());
+            return copy.failure(subject.as_ref(), step, number);
         }
     };
     Failure::new(kind, message)

@@ -66,21 +66,28 @@ impl Command {
         if let (Some(progress), Action::Put(_)) = (&self.progress, &self.request.action) {
             progress.add_put(InputGauge::new(&handle));
         }
+        #[cfg(feature = "sync")]
+        let probe = sync::probe_for(self);
+        #[cfg(not(feature = "sync"))]
+        let probe = None;
         match encoded {
             Err(failure) => handle.refuse(failure),
-            Ok(request) => handle.submit(Submission {
-                request: Some(request),
-                input: self.anchored_input(delivery),
-                sinks: self.sinks(&handle),
-                after: self
-                    .after
-                    .as_ref()
-                    .map(|(before, must_succeed)| Predecessor {
-                        handle: before.handle.clone(),
-                        must_succeed: *must_succeed,
-                    }),
-                lookup: Lookup::needed_by(&self.request),
-            }),
+            Ok(request) => handle.submit_with_probe(
+                Submission {
+                    request: Some(request),
+                    input: self.anchored_input(delivery),
+                    sinks: self.sinks(&handle),
+                    after: self
+                        .after
+                        .as_ref()
+                        .map(|(before, must_succeed)| Predecessor {
+                            handle: before.handle.clone(),
+                            must_succeed: *must_succeed,
+                        }),
+                    lookup: Lookup::needed_by(&self.request),
+                },
+                probe,
+            ),
         }
         let subject = Some(self.subject().into());
         Control { handle, subject }
@@ -157,7 +164,13 @@ impl Command {
         let save = |path: std::path::PathBuf| -> OpenSink {
             let is_get = matches!(self.request.action, Action::Get(_));
             let progress = self.progress.clone().filter(|_| is_get).unwrap_or_default();
-            Arc::new(move || Ok(Box::new(SavedFile::create(&path, progress.counter())?)))
+            Arc::new(move || {
+                Ok(Box::new(SavedFile::create(
+                    &path,
+                    is_get,
+                    progress.counter(),
+                )?))
+            })
         };
         let [stdout, stderr] = [Stream::Stdout, Stream::Stderr]
             .map(|stream| Some(self.redirects[stream as usize].as_ref()?.sink(stream)));

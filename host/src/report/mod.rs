@@ -68,7 +68,7 @@ pub enum FileChange {
     Torn,
 }
 
-/// What a sync changed, or would change.
+/// What a put, a sync or a fetch changed, or would change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -162,7 +162,7 @@ pub struct Report {
     pub file: Option<FileChange>,
     /// Whether a copy or a sync changed anything, or would.
     pub changed: Option<bool>,
-    /// For a sync: how much.
+    /// For a put, a sync or a fetch: how much.
     pub changes: Option<Changes>,
     /// The job that the run belongs to.
     pub job: Option<String>,

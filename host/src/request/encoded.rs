@@ -28,6 +28,8 @@ pub(crate) struct Encoded {
     pub(crate) text: Vec<u8>,
     /// Whether the bound on stdout, and on stderr, is ours and not the caller's choice.
     pub(crate) bounded_unasked: [bool; 2],
+    /// How much of a put's input only says where its pieces go.
+    pub(crate) framing_len: u64,
 }
 
 /// Rounds up, so that no limit comes early.

@@ -40,6 +40,8 @@ pub use options::{
 pub(crate) use program::program_setters;
 pub use program::{Program, Variable};
 pub use receipts::{Follow, List, RunReference};
+#[cfg(feature = "sync")]
+pub(crate) use trees::start_copier;
 pub use trees::{Fetch, SyncFolder};
 pub use word::Word;
 

@@ -138,7 +138,7 @@ fn check_paths<'a>(paths: impl IntoIterator<Item = &'a Word>) -> Result<(), Fail
 
 /// The command that places the copier and becomes it. Its script is in a variable, so that the audit
 /// line and `ps` show `words`, which say what is copied.
-fn start_copier(words: Vec<Word>) -> Result<Program, Failure> {
+pub(crate) fn start_copier(words: Vec<Word>) -> Result<Program, Failure> {
     if cfg!(not(feature = "sync")) {
         return Err(invalid(
             "this build can't copy folders; build bsup-host with its `sync` feature",

@@ -12,7 +12,7 @@ use futures_lite::future::block_on;
 
 use super::start::NO_OWNER;
 use super::{fetch, push};
-use crate::driver::{Counter, Ending, OpenSink, RunHandle, Sink, WeakRunHandle};
+use crate::driver::{Counter, Ending, OpenSink, Progress, RunHandle, Sink, WeakRunHandle};
 use crate::handles::Command;
 use crate::launch::Shims;
 use crate::report::{Changes, ErrorKind, Failure, Outcome, Report};
@@ -119,27 +119,35 @@ struct Conversation {
 
 /// What takes the stdout of `command`'s run, and writes its stdin.
 pub(crate) fn sink_for(command: &Command, handle: &RunHandle) -> OpenSink {
-    let (action, progress) = (
-        command.request.action.clone(),
-        command.progress.clone().unwrap_or_default(),
-    );
-    let (shims, handle) = (
-        command.host.settings().launcher.shims.clone(),
-        handle.downgrade(),
-    );
+    let action = command.request.action.clone();
     // The caller may change directory before the run's turn comes.
-    let (here, is_local) = (
-        std::env::current_dir().unwrap_or_default(),
-        command.host.is_local(),
-    );
-    let remote_start =
-        is_local.then(|| here.join(command.request.directory.as_deref().unwrap_or_default()));
+    let here = std::env::current_dir().unwrap_or_default();
+    let remote_start = (command.host.is_local())
+        .then(|| here.join(command.request.directory.as_deref().unwrap_or_default()));
+    let prepare = move || match &action {
+        Action::Sync(sync) => push::prepare(sync, &here, remote_start.as_deref()),
+        Action::Fetch(fetch) => fetch::prepare(fetch, &here),
+        _ => unreachable!("only a tree's copy has a copier"),
+    };
+    let shims = command.host.settings().launcher.shims.clone();
+    converse_in(
+        handle,
+        shims,
+        command.progress.clone().unwrap_or_default(),
+        prepare,
+    )
+}
+
+/// The same for any run of the copier. `prepare` is called in the run's turn.
+pub(super) fn converse_in(
+    handle: &RunHandle,
+    shims: Shims,
+    progress: Progress,
+    prepare: impl Fn() -> Result<Talk, Failure> + Send + Sync + 'static,
+) -> OpenSink {
+    let handle = handle.downgrade();
     Arc::new(move || {
-        let talk = match &action {
-            Action::Sync(sync) => push::prepare(sync, &here, remote_start.as_deref())?,
-            Action::Fetch(fetch) => fetch::prepare(fetch, &here)?,
-            _ => unreachable!("only a tree's copy has a copier"),
-        };
+        let talk = prepare()?;
         let ((sender, output), is_listing) = (sync_channel(QUEUED_PIECES), Arc::default());
         let mut context = Context {
             copier: Copier {

@@ -20,6 +20,8 @@ mod greeting;
 #[cfg(feature = "sync")]
 mod local;
 #[cfg(feature = "sync")]
+mod probe;
+#[cfg(feature = "sync")]
 mod push;
 #[cfg(feature = "sync")]
 mod wording;
@@ -28,3 +30,5 @@ mod wording;
 pub(crate) use conversation::sink_for;
 #[cfg(feature = "sync")]
 pub(crate) use local::{SharedListing, open_source};
+#[cfg(feature = "sync")]
+pub(crate) use probe::probe_for;

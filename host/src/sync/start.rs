@@ -14,6 +14,10 @@ pub(crate) const START_VARIABLE: &str = "BSUP_START";
 /// The script's exit code if it can't find the owner's ids.
 pub(super) const NO_OWNER: i32 = 4;
 
+/// Spares placing the copier for a put whose file, `$2`, can't be the same as one of `$3` bytes.
+/// The copier alone knows what `~/` stands for.
+const HAS_SAME_LENGTH: &str = r#"case $2 in "~/"*) ;; *) [ -f "$2" ] && (set -f; set -- "$3" $(unset BLOCK_SIZE LS_BLOCK_SIZE; LC_ALL=C ls -ldn -- "$2"); [ "$1" = "$6" ]) || exit 0;; esac; "#;
+
 /// The variables that the command of a tree's copy needs on one host.
 pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded, Failure> {
     let mut variables = Encoded::default();
@@ -31,6 +35,9 @@ pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded,
         set("BSUP_OWNER", owner)?;
         set("BSUP_FIND", OWNER_SCRIPT)?;
         script += &format!(r#"/bin/sh -c "$BSUP_FIND" sh "$BSUP_OWNER" || exit {NO_OWNER}; "#);
+    }
+    if let Action::Put(_) = action {
+        script += HAS_SAME_LENGTH;
     }
     set(
         START_VARIABLE,

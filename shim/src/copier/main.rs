@@ -25,9 +25,11 @@ mod supervisor {
 use alloc::vec::Vec;
 use core::cell::OnceCell;
 
-use bsup::replace::{Failure, open};
+use bsup::Request;
+use bsup::replace::{Failure, open, regular};
 use bsup::tree::{
-    self, Broken, Destination, Hashes, Link, Manifest, Order, Reply, Rules, Summary, Wire,
+    self, Broken, Description, Destination, Hashes, Link, Manifest, Order, Reply, Rules, Summary,
+    Wire,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsFd, BorrowedFd};
@@ -40,13 +42,17 @@ use supervisor::{cache, failure, files, home, sys, text};
 use turn::Turn;
 
 /// How long a sync must have heard nothing before it gives way to another.
-const SILENCE: Timespec = Timespec {
-    tv_sec: 2,
-    tv_nsec: 0,
-};
+const SILENCE: Timespec = milliseconds(2000);
 
 /// The draft of a new folder is kept this many seconds for its sync to be run again.
 const DRAFT_LIFE: i64 = 7 * 24 * 60 * 60;
+
+const fn milliseconds(count: i64) -> Timespec {
+    Timespec {
+        tv_sec: count / 1000,
+        tv_nsec: (count % 1000 * 1_000_000) as _,
+    }
+}
 
 /// The standard streams.
 struct Controller<'a>(&'a OnceCell<Turn>);
@@ -104,6 +110,10 @@ impl Copier<'_> {
                 patterns,
                 recursive,
             } => self.send(&patterns, recursive)?,
+            Order::Describe { path, len } => {
+                let description = self.describe(&path, len);
+                description.inspect(|it| it.write(&mut self.wire)).is_some()
+            }
             Order::Receive { path, base, rules } => {
                 let manifest = Manifest::read(&mut self.wire)?;
                 let summary = self
@@ -119,6 +129,20 @@ impl Copier<'_> {
             }
         };
         self.wire.flush().map(|()| is_whole)
+    }
+
+    fn describe(&self, path: &[u8], len: u64) -> Option<Description> {
+        let file = paths::open_file(&paths::absolute(path, self.home).ok()?).ok()?;
+        let status = regular(file.as_fd()).ok().filter(|it| it.stx_size == len)?;
+        let index = tree::file_name_for("hashes", &tree::real_path(file.as_fd()).ok()?);
+        let mut hashes = Hashes::new(sys::wall_clock_ms);
+        hashes.load(self.cache, &index);
+        // Otherwise the file could be written again and keep its version.
+        let _ = poll(&mut [], Some(&milliseconds(hashes.time_to_settle(&status))));
+        let hash = hashes.of_file(file.as_fd(), &status).ok()?;
+        hashes.save(self.cache, &index);
+        let version = Request::version_of(status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec);
+        Some(Description { hash, version })
     }
 
     fn send(&mut self, patterns: &[Vec<u8>], recursive: bool) -> Result<bool, Broken> {

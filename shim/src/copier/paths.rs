@@ -4,7 +4,8 @@ use alloc::ffi::CString;
 use alloc::vec::Vec;
 
 use bsup::Step;
-use bsup::replace::{During, Failure, open, status};
+use bsup::platform::AS_ENTRY;
+use bsup::replace::{DescriptorPath, During, Failure, open, regular, status};
 use bsup::tree::real_path;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, mkdirat};
@@ -31,6 +32,13 @@ pub fn absolute(path: &[u8], home: Home) -> Result<Vec<u8>, Failure> {
 /// Opens a folder that the user named, and so follows links.
 pub fn open_folder(path: &[u8]) -> Result<OwnedFd, Failure> {
     open(CWD, &c_string(path)?, OFlags::PATH | OFlags::DIRECTORY).during(Step::Open)
+}
+
+/// Opens a regular file for reading. Nothing else is opened, since that could wake a device.
+pub fn open_file(path: &[u8]) -> Result<OwnedFd, Failure> {
+    let entry = open(CWD, &c_string(path)?, AS_ENTRY).during(Step::Open)?;
+    regular(entry.as_fd())?;
+    open(CWD, DescriptorPath::of(entry.as_fd()).get(), OFlags::RDONLY).during(Step::Open)
 }
 
 /// Splits an absolute path into its folder and its last name.

@@ -11,7 +11,7 @@ use core::ffi::CStr;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{CWD, OFlags};
-use rustix::io::{Errno, pread, read, write};
+use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, read, write};
 
 use super::content::{CHANGED, CHUNK, ContentHash, Pieces, shorten};
 use super::folder::{hashed_name, open_file, status_of};
@@ -154,6 +154,33 @@ impl Hashes {
         status: &Statx,
         may_grow: bool,
     ) -> Result<Digest, Failure> {
+        self.look_up_or_read(&|| Ok(open_file(folder, name, flags)?.0), status, may_grow)
+    }
+
+    /// The hash of an open file that has `status`. This moves the file's position.
+    pub fn of_file(&mut self, file: BorrowedFd, status: &Statx) -> Result<Digest, Failure> {
+        let open = || fcntl_dupfd_cloexec(file, 0).during(crate::Step::Open);
+        self.look_up_or_read(&open, status, false)
+    }
+
+    /// The hash that a file with these bytes has.
+    pub fn of_bytes(bytes: &[u8]) -> Digest {
+        let mut hash = ContentHash::default();
+        hash.add(0, bytes);
+        hash.finish()
+    }
+
+    /// How many milliseconds must pass until a write to the file is sure to change its times.
+    pub fn time_to_settle(&self, status: &Statx) -> i64 {
+        (settles_at(status).saturating_sub((self.clock)() as i64)).clamp(0, COARSE_TICK)
+    }
+
+    fn look_up_or_read(
+        &mut self,
+        open: &dyn Fn() -> Result<OwnedFd, Failure>,
+        status: &Statx,
+        may_grow: bool,
+    ) -> Result<Digest, Failure> {
         let key = fingerprint(status);
         let key_of = |record: &Record| u128::from_be_bytes(record.as_chunks().0[0]);
         if let Ok(at) = self
@@ -164,8 +191,8 @@ impl Hashes {
             return Ok(self.known[at].as_chunks().0[1]);
         }
         self.has_read_files = true;
-        let is_settled = settles_at(status) <= (self.clock)() as i64;
-        let (file, _) = open_file(folder, name, flags)?;
+        let is_settled = self.time_to_settle(status) == 0;
+        let file = open()?;
         let (mut pieces, mut hash) = (
             Pieces::new(file.as_fd(), status.stx_size),
             ContentHash::default(),

@@ -206,7 +206,7 @@ impl Manifest {
         let mut target: &[u8] = b"";
         if kind == Kind::File {
             entry.size = wire.number(i64::MAX as u64)?;
-            entry.hash.copy_from_slice(wire.raw(size_of::<Digest>())?);
+            entry.hash = wire.digest()?;
         } else if kind == Kind::Link {
             target = wire.bytes(4095)?;
         }

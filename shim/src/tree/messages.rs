@@ -6,9 +6,9 @@ use rustix::io::Errno;
 
 use super::glob::Excludes;
 use super::wire::{Broken, Wire};
-use crate::Step;
 use crate::platform;
 use crate::replace::Failure;
+use crate::{Digest, Step};
 
 /// The version of this protocol. A folder of shims may hold the copier of another release.
 const VERSION: u64 = 1;
@@ -122,6 +122,36 @@ pub enum Order {
         /// Send folders too.
         recursive: bool,
     },
+    /// Give the [`Description`] of a file, if it can be read and has this length.
+    Describe {
+        /// The file.
+        path: Vec<u8>,
+        /// The length.
+        len: u64,
+    },
+}
+
+/// What a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// The hash of its content.
+    pub hash: Digest,
+    /// Its [version](crate::Request::version_of) while it had that.
+    pub version: u64,
+}
+
+impl Description {
+    /// Sends it.
+    pub fn write(&self, wire: &mut Wire) {
+        wire.put_raw(&self.hash);
+        wire.put_number(self.version);
+    }
+
+    /// Receives one.
+    pub fn read(wire: &mut Wire) -> Result<Self, Broken> {
+        let (hash, version) = (wire.digest()?, wire.number(u64::MAX)?);
+        Ok(Self { hash, version })
+    }
 }
 
 fn write_list(wire: &mut Wire, list: &[Vec<u8>]) {
@@ -140,9 +170,9 @@ impl Order {
     /// Sends it.
     pub fn write(&self, wire: &mut Wire) {
         wire.put_number(VERSION);
-        wire.put_number(matches!(self, Self::Send { .. }));
         match self {
             Self::Receive { path, base, rules } => {
+                wire.put_number(0_u8);
                 wire.put_bytes(path);
                 wire.put_bytes(base);
                 wire.put_number(rules.delete);
@@ -156,8 +186,14 @@ impl Order {
                 patterns,
                 recursive,
             } => {
+                wire.put_number(1_u8);
                 write_list(wire, patterns);
                 wire.put_number(*recursive);
+            }
+            Self::Describe { path, len } => {
+                wire.put_number(2_u8);
+                wire.put_bytes(path);
+                wire.put_number(*len);
             }
         }
     }
@@ -171,8 +207,8 @@ impl Order {
         if wire.number(u64::MAX)? != VERSION {
             return Err(Broken::Malformed);
         }
-        Ok(match wire.flag()? {
-            false => Self::Receive {
+        Ok(match wire.number(2)? {
+            0 => Self::Receive {
                 path: wire.bytes(MAX_PATH)?.into(),
                 base: wire.bytes(MAX_PATH)?.into(),
                 rules: Rules {
@@ -183,9 +219,13 @@ impl Order {
                     gid: id(wire)?,
                 },
             },
-            true => Self::Send {
+            1 => Self::Send {
                 patterns: read_list(wire)?,
                 recursive: wire.flag()?,
+            },
+            _ => Self::Describe {
+                path: wire.bytes(MAX_PATH)?.into(),
+                len: wire.number(u64::MAX)?,
             },
         })
     }

@@ -24,7 +24,7 @@ pub use folder::{DRAFT_PREFIX, remove_abandoned_drafts};
 pub use glob::{Excludes, has_wildcards};
 pub use hashes::{Hashes, file_name_for};
 pub use manifest::{MAX_DEPTH, MAX_ENTRIES, Manifest};
-pub use messages::{Change, Counts, Order, Problem, Problems, Reply, Rules, Summary};
+pub use messages::{Change, Counts, Description, Order, Problem, Problems, Reply, Rules, Summary};
 pub use receive::{Destination, receive};
 pub use scan::scan;
 pub use select::select;

@@ -4,6 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::content::CHUNK;
+use crate::Digest;
 
 /// Why a conversation can't go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +109,11 @@ impl<'a> Wire<'a> {
             }
         }
         Err(Broken::Malformed)
+    }
+
+    pub(super) fn digest(&mut self) -> Result<Digest, Broken> {
+        let bytes = self.raw(size_of::<Digest>())?;
+        bytes.try_into().or(Err(Broken::Malformed))
     }
 
     pub(super) fn flag(&mut self) -> Result<bool, Broken> {

@@ -42,7 +42,10 @@ fn several_files_go_to_a_folder_and_come_back() {
             .exits(2)
             .says("two files");
         on("put", "other etc/").exits(2).says("bsupctl sync");
-        on("put", "x.conf y.conf etc").exits(0);
+        on("put", "x.conf y.conf etc")
+            .exits(0)
+            .says("a: 2 new, 0 changed");
+        on("put", "x.conf y.conf etc").exits(0).says("a: no change");
         on("get", "'etc/*.conf' globbed").exits(0);
         on("get", "-r '~/etc' whole").exits(0);
         sh("cat globbed/a/x.conf whole/b/etc/y.conf").prints("1\n2\n");
@@ -65,6 +68,16 @@ fn batch_and_steps_copy_trees() {
         sh("ls back/b/www").prints("index\n");
         let ran = sh(&format!("head -1 steps | bsupctl batch {PRETEND} -w c")).exits(0);
         assert_eq!(ran.json()[0]["changes"]["files"], 1);
+
+        let put = r#"echo '{"put":{"from":"site/index","to":"index"}}' | bsupctl"#;
+        for (verb, changed) in [
+            ("batch", true),
+            ("batch", false),
+            ("run --json --steps -", false),
+        ] {
+            let ran = sh(&format!("{put} {verb} {PRETEND} -w c")).exits(0);
+            assert_eq!(ran.json()[0]["changed"], changed);
+        }
     });
 }
 

@@ -4,6 +4,7 @@ mod command_line;
 mod fetching;
 mod interruptions;
 mod lying;
+mod puts;
 mod random;
 mod rules;
 #[path = "../cli/support.rs"]

@@ -10,7 +10,7 @@ use super::{Content, Input, OpenInput};
 use crate::{Command, lock};
 
 /// Every host at work may hold many files of this size at once.
-const SMALL_FILE: u64 = 64 * 1024;
+pub(super) const SMALL_FILE: u64 = 64 * 1024;
 
 impl Command {
     /// Like [`input_shared`](Self::input_shared), for bytes that stand for a file with the
@@ -86,7 +86,7 @@ fn reader_of(input: Input) -> io::Result<Box<dyn Read + Send>> {
         input => match input.open().map_err(io::Error::other)?.content {
             Content::Whole(bytes) => Ok(Box::new(Cursor::new(bytes))),
             Content::File(file) => Ok(Box::new(file)),
-            Content::Stream(_) | Content::Elsewhere => {
+            Content::Pieces(..) | Content::Stream(_) | Content::Elsewhere => {
                 Err(io::Error::other("it is no longer a regular file"))
             }
         },

@@ -53,13 +53,8 @@ fn read(file: BorrowedFd, most: u64, copy_to: Option<BorrowedFd>) -> Result<Read
     let (mut buffer, mut reading) = ([0; BUFFER], Reading { len: 0, hash: 0 });
     loop {
         // Each buffer is filled, so that the hash does not depend on where reads end.
-        let (wanted, mut filled) = ((most - reading.len).min(BUFFER as u64) as usize, 0);
-        while let Some(room @ [_, ..]) = buffer.get_mut(filled..wanted) {
-            match rustix::io::read(file, room)? {
-                0 => break,
-                count => filled += count,
-            }
-        }
+        let wanted = (most - reading.len).min(BUFFER as u64) as usize;
+        let filled = files::fill(file, &mut buffer[..wanted])?;
         let bytes = &buffer[..filled.min(BUFFER)];
         let mut mix = |word: u64| {
             reading.hash = (reading.hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);

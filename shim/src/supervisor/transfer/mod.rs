@@ -1,5 +1,6 @@
 //! Put and get. Each runs in a process of its own, which a keeper watches like a command.
 
+mod content;
 mod get;
 mod progress;
 mod put;

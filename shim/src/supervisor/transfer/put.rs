@@ -1,18 +1,18 @@
 //! Writing a run's input to a file, once all of it has arrived.
 
 use core::ffi::CStr;
-use core::mem::MaybeUninit;
 
-use bsup::replace::{Access, DescriptorPath, Place, open_during};
+use bsup::replace::{Access, Place, open_during};
 use bsup::{FileChange, Request, Step};
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{CWD, FallocateFlags, Mode, OFlags, SeekFrom, fallocate, fsync, ftruncate, seek};
 use rustix::io::Errno;
 
-use super::{BUFFER, progress};
+use super::content::{copy, receive, reopen};
+use super::progress;
 use crate::failure::{During, Failure};
 use crate::files;
-use crate::sys::{SharedRunState, SignalQueue, stdin};
+use crate::sys::{SharedRunState, SignalQueue};
 use crate::text::Path;
 
 #[inline(never)]
@@ -26,7 +26,7 @@ pub fn put(path: &CStr, request: &Request, shared: &SharedRunState) -> Result<()
     let folder = open_during(Step::Create, CWD, folder, OFlags::PATH)?;
     let mut unique = [0; 8];
     getrandom::fill(&mut unique).or(Err((Step::Create, Errno::NOSYS)))?;
-    let place = Place {
+    let place = &Place {
         folder: folder.as_fd(),
         name: if name.is_empty() { c"." } else { name },
         draft_name: draft_name.push(b".bsup-put-").push_hex(&unique).finish(),
@@ -40,17 +40,25 @@ pub fn put(path: &CStr, request: &Request, shared: &SharedRunState) -> Result<()
     };
     progress::set_temporary_path(shared, parent, place.draft_name);
     let written = match request.in_place && place.old_file()?.is_some() {
-        true => overwrite(place, &access, shared),
-        false => replace(place, &access, shared),
+        true => overwrite(place, &access, request, shared),
+        false => replace(place, &access, request, shared),
     };
     place.discard();
     progress::forget_temporary_path(shared);
     written
 }
 
-fn replace(place: Place, access: &Access, shared: &SharedRunState) -> Result<(), Failure> {
+#[inline(never)]
+fn replace(
+    place: &Place,
+    access: &Access,
+    request: &Request,
+    shared: &SharedRunState,
+) -> Result<(), Failure> {
     let draft = place.begin(access)?;
-    copy(stdin(), draft.file.as_fd())?;
+    if receive(place, request, &draft.file)?.is_none() {
+        return place.sync_folder(&draft);
+    }
     let change = place.prepare(&draft, access)?;
     // From here on, a request to stop leaves the grace to finish in.
     SignalQueue::block_all();
@@ -62,17 +70,19 @@ fn replace(place: Place, access: &Access, shared: &SharedRunState) -> Result<(),
 
 /// Keeps the file itself, and so its other names, its mounts and its attributes.
 #[inline(never)]
-fn overwrite(place: Place, access: &Access, shared: &SharedRunState) -> Result<(), Failure> {
-    let open = || {
-        let old = place.old_file()?.ok_or((Step::Open, Errno::NOENT))?;
-        let path = DescriptorPath::of(old.handle.as_fd());
-        let file = open_during(Step::Open, CWD, path.get(), OFlags::WRONLY)?;
-        Ok((file, old))
-    };
+fn overwrite(
+    place: &Place,
+    access: &Access,
+    request: &Request,
+    shared: &SharedRunState,
+) -> Result<(), Failure> {
+    let open = || reopen(place, OFlags::WRONLY);
     // The first opening refuses early. The second finds whichever file has the name by then.
     open()?;
     let held = holding_file(place).ok_or((Step::Create, Errno::ACCESS))?;
-    let len = copy(stdin(), held.as_fd())?;
+    let Some(len) = receive(place, request, &held)? else {
+        return Ok(());
+    };
     seek(&held, SeekFrom::Start(0)).during(Step::Copy)?;
     let (file, old) = open()?;
     let file = file.as_fd();
@@ -88,7 +98,7 @@ fn overwrite(place: Place, access: &Access, shared: &SharedRunState) -> Result<(
         access.set_mode(file, Some(&old))?;
     }
     progress::record(shared, FileChange::Torn);
-    copy(held.as_fd(), file)?;
+    copy(held.as_fd(), file, u64::MAX)?;
     ftruncate(file, len).during(Step::Copy)?;
     // Writing has cleared any set-id bits. Only the file's owner can put them back, as is right.
     let _ = access.set_mode(file, Some(&old));
@@ -97,25 +107,14 @@ fn overwrite(place: Place, access: &Access, shared: &SharedRunState) -> Result<(
 }
 
 /// A file with no name, to hold the input until it is whole. The file's own folder may be closed.
-fn holding_file(place: Place) -> Option<OwnedFd> {
+fn holding_file(place: &Place) -> Option<OwnedFd> {
     let create_in = |path| {
         let folder = files::open(place.folder, path, OFlags::PATH).ok()?;
         let folder = folder.as_fd();
-        let there = Place { folder, ..place };
+        let there = Place { folder, ..*place };
         there.create_named().ok().inspect(|_| there.discard())
     };
     [c".", c"/var/tmp", c"/tmp", c"/dev/shm"]
         .iter()
         .find_map(|path| create_in(*path))
-}
-
-/// Returns how many bytes there were.
-#[inline(never)]
-fn copy(from: BorrowedFd, to: BorrowedFd) -> Result<u64, Failure> {
-    let (mut buffer, mut len) = ([MaybeUninit::uninit(); BUFFER], 0);
-    while let (bytes @ [_, ..], _) = rustix::io::read(from, &mut buffer).during(Step::Copy)? {
-        files::write_all(to, bytes).during(Step::Copy)?;
-        len += bytes.len() as u64;
-    }
-    Ok(len)
 }

@@ -179,7 +179,9 @@ impl Receiver<'_, '_> {
                     old => old?,
                 },
             };
-            give_attributes(file.as_fd(), &self.access(index), old.as_ref())?;
+            let mut access = self.access(index);
+            access.mode = access.mode.or_else(|| old.as_ref()?.mode_without_set_id());
+            give_attributes(file.as_fd(), &access, old.as_ref())?;
             self.set_time(index, file.as_fd())?;
             let status = status_of(&file).during(Step::Copy)?;
             self.states[index].inode = status.stx_ino;

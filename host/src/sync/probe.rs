@@ -1,0 +1,86 @@
+//! Asking the copier whether the file of a large put has its content already.
+//!
+//! This changes nothing. The put itself is the supervisor's, whatever the answer.
+
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use bsup::tree::{Description, Hashes, Order, Wire};
+use bsup::{Digest, replace};
+
+use super::conversation::{Context, Finding, Stopped, Talk, converse_in};
+use super::greeting::Greeting;
+use super::{local, start_variables};
+use crate::driver::{LargeContent, LargeSource, Probe, Progress, Question};
+use crate::handles::Command;
+use crate::lock::lock;
+use crate::request::{self, Action, Request, Word, milliseconds, start_copier};
+
+/// The probe that `command` needs if its input turns out to be large.
+pub(crate) fn probe_for(command: &Command) -> Option<Probe> {
+    // The steps before a detached one may not have run yet.
+    if !matches!(command.request.action, Action::Put(_))
+        || command.detached && command.after.is_some()
+    {
+        return None;
+    }
+    let (host, put) = (command.host.clone(), command.request.clone());
+    Some(Box::new(move |path, content, handle| {
+        let (settings, path) = (host.settings(), Word::new(path));
+        let shims = &settings.launcher.shims;
+        let len = Word::new(content.len.to_string());
+        let program = start_copier(vec![Word::new("describe"), path.clone(), len])?;
+        let mut request = Request::new(program, put.timeout);
+        request.grace = Some(Duration::ZERO);
+        let mut request = request.encode(request::Context::default())?;
+        request.prepend(start_variables(&put.action, shims)?)?;
+        request.fields.unattended_ms = milliseconds(settings.return_within());
+
+        let (content, kept_version) = (Arc::new(content), Arc::new(OnceLock::new()));
+        let answer = Arc::clone(&kept_version);
+        let prepare = move || -> Result<Talk, _> {
+            let (path, content, answer) = (path.clone(), Arc::clone(&content), Arc::clone(&answer));
+            Ok(Box::new(move |context| {
+                converse(&path, &content, &answer, context)
+            }))
+        };
+        Ok(Question {
+            request,
+            sink: converse_in(handle, shims.clone(), Progress::default(), prepare),
+            kept_version,
+        })
+    }))
+}
+
+fn converse(
+    path: &Word,
+    content: &LargeContent,
+    kept_version: &OnceLock<u64>,
+    Context { copier, shims, .. }: &mut Context,
+) -> Result<Finding, Stopped> {
+    Greeting::new(copier).await_copier(shims)?;
+    let (path, len) = (path.as_bytes().into(), content.len);
+    let mut wire = Wire::new(copier);
+    Order::Describe { path, len }.write(&mut wire);
+    wire.flush()?;
+    let ours = copier.while_listing(|| hash_of(content));
+    let theirs = Description::read(&mut Wire::new(copier))?;
+    if ours == Some(theirs.hash) {
+        kept_version.get_or_init(|| theirs.version);
+    }
+    Ok(Finding::default())
+}
+
+fn hash_of(content: &LargeContent) -> Option<Digest> {
+    // Of a fleet's puts, the first reads the file and the rest find its hash remembered.
+    static TURN: Mutex<()> = Mutex::new(());
+    let file = match &content.source {
+        LargeSource::Memory(bytes) => return Some(Hashes::of_bytes(bytes)),
+        LargeSource::File(file) => file.as_fd(),
+    };
+    let (_turn, status) = (lock(&TURN), replace::regular(file).ok()?);
+    let hash = local::with_hashes(file, |hashes| hashes.of_file(file, &status));
+    hash.ok().filter(|_| status.stx_size == content.len)
+}
