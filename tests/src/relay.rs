@@ -48,12 +48,27 @@ struct State {
     silent_below: usize,
     refusing: bool,
     bytes_per_second: Option<u32>,
+    /// When each direction will have sent all that it has been given, at that rate.
+    busy_until: [Option<Instant>; 2],
     /// Bytes let through so far, by direction.
     carried: [u64; 2],
     /// A fault that is due when a direction's count reaches a number.
     planned: Option<(Direction, u64, Fault)>,
     connections: usize,
     sockets: Vec<Weak<TcpStream>>,
+}
+
+impl State {
+    /// Queues `count` bytes for the link, and returns how long it is until they have crossed.
+    fn book(&mut self, direction: Direction, count: usize) -> Duration {
+        let Some(rate) = self.bytes_per_second else {
+            return Duration::ZERO;
+        };
+        let now = Instant::now();
+        let busy_until = self.busy_until[direction as usize].get_or_insert(now);
+        *busy_until = now.max(*busy_until) + Duration::from_secs(count as u64) / rate;
+        *busy_until - now
+    }
 }
 
 impl Relay {
@@ -92,7 +107,7 @@ impl Relay {
         self.state().round_trip = round_trip;
     }
 
-    /// Slows each direction of each connection to this rate.
+    /// Slows each direction to this rate, which all connections share.
     pub fn limit_rate(&self, bytes_per_second: u32) {
         self.state().bytes_per_second = Some(bytes_per_second);
     }
@@ -161,13 +176,16 @@ impl Relay {
         let number = state.connections;
         state.connections += 1;
         state.sockets.extend([&client, &server].map(Arc::downgrade));
+        drop(state);
         self.carry(client.clone(), server.clone(), Direction::Up, number);
         self.carry(server, client, Direction::Down, number);
     }
 
     /// One thread stamps bytes as they arrive, and another delivers them when they are due.
     fn carry(&self, from: Arc<TcpStream>, to: Arc<TcpStream>, direction: Direction, number: usize) {
-        let (sender, arrivals) = sync_channel(256);
+        // A longer link holds more on its way.
+        let most_reads = 256 + 16 * self.state().round_trip.as_millis().min(1000) as usize;
+        let (sender, arrivals) = sync_channel(most_reads);
         let source = from.clone();
         thread::spawn(move || {
             let mut buffer = vec![0; 64 * 1024];
@@ -221,11 +239,9 @@ impl Relay {
                 count = (at - carried) as usize;
             }
             state.carried[direction as usize] += count as u64;
-            let rate = state.bytes_per_second;
+            let crossing = state.book(direction, count);
             drop(state);
-            if let Some(rate) = rate {
-                thread::sleep(Duration::from_secs(count as u64) / rate);
-            }
+            thread::sleep(crossing);
             to.write_all(bytes.split_off(..count).unwrap())?;
             if let Some((.., fault)) = due {
                 self.cause(fault);

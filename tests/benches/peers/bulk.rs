@@ -1,21 +1,17 @@
 //! 1 GiB of output, of input and of a file.
 
-use std::io::{BufRead, Write};
+use std::io::BufRead;
 
 use bsup_host::{Host, Timeout};
 
 use crate::Stage;
-use crate::race::Race;
+use crate::race::{Race, write_random};
 
 const SIZE: usize = 1 << 30;
 const FILE: &str = "/mnt/random";
 
 pub fn run(_: &Stage) {
-    let mut file = std::fs::File::create(FILE).unwrap();
-    let block: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..))
-        .take(1 << 20)
-        .collect();
-    (0..SIZE >> 20).for_each(|_| file.write_all(&block).unwrap());
+    write_random(FILE, SIZE);
     let size = &SIZE.to_string();
     let remote = [
         ("`ssh`", "ssh 127.0.0.1"),
@@ -52,7 +48,14 @@ pub fn run(_: &Stage) {
     );
     let tail = format!("bsupctl run -w 127.0.0.1 --tail 16KiB -- cat {FILE} | wc -c");
     race.enter_shell("stdout, `bsupctl --tail 16KiB`", &tail, "16384");
-    race.run("1 GiB over SSH, loopback", 5, 1);
+    let medians = race.run("1 GiB over SSH, loopback", 3, 1);
+    for (work, ours, theirs) in [
+        ("1 GiB of output", "stdout, `bsupctl`", "stdout, `ssh`"),
+        ("1 GiB of input", "stdin, `bsupctl`", "stdin, `ssh`"),
+        ("A put of 1 GiB", "file, `bsupctl put`", "file, `ssh`"),
+    ] {
+        medians.compare(&format!("{work}, loopback"), ours, theirs, "ssh");
+    }
 
     let mut race = Race::default();
     race.enter_shell(
@@ -82,6 +85,6 @@ pub fn run(_: &Stage) {
         }
         assert!(cat.wait().unwrap().ok() && total == SIZE);
     });
-    race.run("1 GiB locally", 11, 1);
+    race.run("1 GiB locally", 7, 1);
     std::fs::remove_file(FILE).unwrap();
 }

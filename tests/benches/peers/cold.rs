@@ -30,6 +30,8 @@ pub fn run(stage: &Stage) {
             "Mitogen",
             Partner::peer(&["mitogen_cold", &port.to_string()]),
         );
-        race.run(&format!("First command under sudo, {network}"), 11, 1);
+        let work = &format!("First command under sudo, {network}");
+        let (ours, theirs) = ("`bsupctl`, shim cached", "`ssh host sudo true`");
+        race.run(work, 11, 1).compare(work, ours, theirs, "ssh");
     }
 }

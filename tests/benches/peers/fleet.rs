@@ -1,11 +1,11 @@
-//! One command on 100 hosts, with no connection open.
+//! One command on many hosts, with no connection open.
 
 use std::fs::{self, File};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::Stage;
 use crate::race::{PEERS, milliseconds, percentile, python, timed, words};
+use crate::{Stage, ratios};
 
 const HOSTS: usize = 100;
 const OUTPUT: &str = "/tmp/fleet.out";
@@ -51,12 +51,47 @@ pub fn run(_: &Stage) {
     println!(
         "\n| {HOSTS} hosts, cold, median of 5 | wall, ms | client CPU, ms | client memory, MiB |\n|---|---|---|---|"
     );
+    let mut costs = Vec::new();
     for (((name, _), (wall, cpu)), memory) in clients.iter().zip(samples).zip(memory) {
-        let [wall, cpu] = [wall, cpu].map(|times| milliseconds(percentile(times, 50)));
-        println!(
-            "| {name} | {wall} | {cpu} | {:.1} |",
-            memory as f64 / 1024.0
-        );
+        let [wall, cpu] = [wall, cpu].map(|times| percentile(times, 50));
+        let mib = memory as f64 / 1024.0;
+        costs.push((*name, [wall.as_secs_f64(), cpu.as_secs_f64(), mib]));
+        let [wall, cpu] = [wall, cpu].map(milliseconds);
+        println!("| {name} | {wall} | {cpu} | {mib:.1} |");
+    }
+    let ((_, ours), peers) = costs.split_first().unwrap();
+    for (index, cost) in ["time", "client CPU", "client memory"].iter().enumerate() {
+        let peers = peers.iter().map(|(name, costs)| (name, costs[index]));
+        let (best, theirs) = peers.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
+        let work = format!("{HOSTS} hosts from cold: {cost}");
+        ratios::add(&work, best, theirs / ours[index]);
+    }
+}
+
+/// How `bsupctl` grows with a very large fleet. It takes minutes.
+pub fn thousands(stage: &Stage) {
+    println!(
+        "\n| Hosts at `-f 1000`, one run each | wall, ms | client CPU, ms | client memory, MiB | threads |\n\
+         |---|---|---|---|---|"
+    );
+    for count in [1000, 5000] {
+        let hostfile = stage.hostfile(count, stage.server.port());
+        // One sshd on this machine answers all of the logins, which therefore wait for each other.
+        let flags = "-f 1000 --connect-timeout 5m";
+        let mut client = words(&format!(
+            "bsupctl run --hostfile {hostfile} {flags} -- echo reached"
+        ));
+        let (mut kib, mut threads, before) = (0, 0, children_cpu());
+        let ((), wall) = timed(|| {
+            checked(&mut client, count)(&mut |pid| {
+                let status = read(format!("/proc/{pid}/status"));
+                kib = kib.max(number_after("VmHWM:", &status));
+                threads = threads.max(number_after("Threads:", &status));
+                true
+            })
+        });
+        let [wall, cpu] = [wall, children_cpu() - before].map(milliseconds);
+        println!("| {count} | {wall} | {cpu} | {} | {threads} |", kib / 1024);
     }
 }
 
@@ -87,7 +122,7 @@ fn checked(client: &mut Command, hosts: usize) -> impl FnOnce(Observer) {
 }
 
 /// The highest sum of proportional set sizes over a client's process tree.
-pub fn peak_memory_kib(run: impl FnOnce(Observer)) -> u64 {
+fn peak_memory_kib(run: impl FnOnce(Observer)) -> u64 {
     let mut peak = 0;
     run(&mut |pid| {
         peak = peak.max(tree_memory_kib(&pid.to_string()));
@@ -96,16 +131,19 @@ pub fn peak_memory_kib(run: impl FnOnce(Observer)) -> u64 {
     peak
 }
 
+/// A file of /proc, which is empty if its process has gone.
+fn read(path: String) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+/// The number that follows `key` in such a file, or 0.
+fn number_after(key: &str, text: &str) -> u64 {
+    let mut words = text.split_whitespace().skip_while(|&word| word != key);
+    words.nth(1).map_or(0, |word| word.parse().unwrap())
+}
+
 fn tree_memory_kib(pid: &str) -> u64 {
-    let read = |path: String| fs::read_to_string(path).unwrap_or_default();
-    let rollup = read(format!("/proc/{pid}/smaps_rollup"));
-    let own = rollup.lines().find_map(|line| {
-        line.strip_prefix("Pss:")?
-            .trim_end_matches("kB")
-            .trim()
-            .parse()
-            .ok()
-    });
+    let own = number_after("Pss:", &read(format!("/proc/{pid}/smaps_rollup")));
     let threads = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten()
@@ -113,11 +151,10 @@ fn tree_memory_kib(pid: &str) -> u64 {
     let children: String = threads
         .map(|thread| read(format!("{}/children", thread.path().display())))
         .collect();
-    own.unwrap_or(0)
-        + children
-            .split_whitespace()
-            .map(tree_memory_kib)
-            .sum::<u64>()
+    own + children
+        .split_whitespace()
+        .map(tree_memory_kib)
+        .sum::<u64>()
 }
 
 /// The CPU time of this process's children that have been waited for, with theirs.

@@ -34,14 +34,17 @@ pub fn wrappers(stage: &Stage) {
     }
 
     let mut race = Race::default();
-    for line in [
+    let [ours, timeout, _] = [
         "bsupctl run --local -- /bin/true",
         "timeout 5 /bin/true",
         "tini-static -s -- /bin/true",
-    ] {
+    ]
+    .map(|line| {
         race.enter_process(format!("`{line}`"), words(line), "");
-    }
-    race.run("Whole process", 20, 20);
+        format!("`{line}`")
+    });
+    let medians = race.run("Whole process", 20, 20);
+    medians.compare("A local command, whole process", &ours, &timeout, "timeout");
 }
 
 /// How long after its deadline a run's tree was empty, by the target's clock.

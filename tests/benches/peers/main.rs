@@ -5,7 +5,9 @@ mod cold;
 mod features;
 mod fleet;
 mod local;
+mod network;
 mod race;
+mod ratios;
 mod release;
 mod sandbox;
 mod sync;
@@ -19,6 +21,9 @@ use bsup_tests::{Relay, Rig, Server, World, stdout_of};
 use rustix::mount::MountFlags;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// Only a run of the whole benchmark draws it.
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/speed.svg");
 
 /// The server that every contestant logs in to, directly or through a delay.
 struct Stage<'a> {
@@ -36,11 +41,28 @@ impl Stage<'_> {
         ]
     }
 
-    /// Addresses that all lead to the server, and that known_hosts has.
+    /// Addresses that all lead to the server. The first thousand are in known_hosts.
     fn addresses(count: usize) -> Vec<String> {
         (0..count)
             .map(|n| format!("127.0.{}.{}", 1 + n / 250, 1 + n % 250))
             .collect()
+    }
+
+    /// Lists `count` hosts at `port` in a file, adds them to known_hosts, and returns the file's path.
+    fn hostfile(&self, count: usize, port: u16) -> &'static str {
+        let (key, mut hosts) = (&self.server.public_keys()[0], String::new());
+        let path = race::home().join(".ssh/known_hosts");
+        let mut known = std::fs::read_to_string(&path).unwrap();
+        for address in Self::addresses(count) {
+            hosts += &format!("{address}:{port}\n");
+            known += &match port {
+                22 => format!("{address} {key}\n"),
+                _ => format!("[{address}]:{port} {key}\n"),
+            };
+        }
+        std::fs::write(path, known).unwrap();
+        std::fs::write("/tmp/hostfile", hosts).unwrap();
+        "/tmp/hostfile"
     }
 }
 
@@ -62,20 +84,6 @@ fn main() {
             let server = world.sshd().port(22).config(config).start();
             let distant = world.relay(server.port());
             distant.delay(ROUND_TRIP);
-            let key = &server.public_keys()[0];
-            let near = [
-                "127.0.0.1".into(),
-                format!("[127.0.0.1]:{}", distant.port()),
-            ];
-            let known = near
-                .into_iter()
-                .chain(Stage::addresses(1000))
-                .map(|name| format!("{name} {key}\n"));
-            std::fs::write(
-                race::home().join(".ssh/known_hosts"),
-                known.collect::<String>(),
-            )
-            .unwrap();
 
             // Data lies in memory, so that no disk sets the pace.
             world.mount_tmpfs("/mnt", MountFlags::empty(), "mode=1777");
@@ -84,24 +92,33 @@ fn main() {
                 server,
                 distant,
             };
-            let sections: [(&str, Section); 11] = [
+            stage.hostfile(1000, stage.server.port());
+            let sections: &[(&str, Section)] = &[
                 ("versions", versions),
                 ("warm", warm::run),
                 ("cold", cold::run),
                 ("fleet", fleet::run),
                 ("bulk", bulk::run),
                 ("sync", sync::run),
+                ("network", network::run),
                 ("local", local::wrappers),
                 ("deadline", local::deadlines),
                 ("features", features::run),
                 ("wide", wide::run),
                 ("release", release::run),
+                ("thousands", fleet::thousands),
             ];
 
-            for (name, section) in sections {
-                if wanted.is_empty() || wanted.split(' ').any(|word| word == name) {
-                    section(&stage);
+            for &(name, section) in sections {
+                let by_default = wanted.is_empty() && name != "thousands";
+                if by_default || wanted.split(' ').any(|word| word == name) {
+                    let ((), time) = race::timed(|| section(&stage));
+                    eprintln!("\n({name} took {} s)", time.as_secs());
                 }
+            }
+            ratios::print();
+            if wanted.is_empty() {
+                world.write(CHART, ratios::chart(), 0o644);
             }
         });
 }

@@ -1,9 +1,12 @@
 //! Timing contestants in turns, so that drift in the machine's speed falls on all alike.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
+
+use crate::ratios;
 
 pub const PEERS: &str = "/var/cache/bsup-tests/peers/bin";
 
@@ -74,12 +77,27 @@ impl<'a> Race<'a> {
     }
 
     /// Prints the medians as a table.
-    pub fn run(self, title: &str, rounds: usize, streak: usize) {
-        let runs = rounds * streak;
-        println!("\n| {title} | median of {runs}, ms |\n|---|---|");
-        for (name, median) in self.medians(rounds, streak) {
+    pub fn run(self, title: &str, rounds: usize, streak: usize) -> Medians {
+        let runs = match rounds * streak {
+            1 => "one run".into(),
+            runs => format!("median of {runs}"),
+        };
+        println!("\n| {title} | {runs}, ms |\n|---|---|");
+        let medians = self.medians(rounds, streak).map(|(name, median)| {
             println!("| {name} | {} |", milliseconds(median.unwrap()));
-        }
+            (name, median.unwrap())
+        });
+        Medians(medians.collect())
+    }
+}
+
+/// Each contestant's time, by its name.
+pub struct Medians(HashMap<String, Duration>);
+
+impl Medians {
+    /// Adds the ratio of two contestants to the summary. `peer` is what that calls `theirs`.
+    pub fn compare(&self, work: &str, ours: &str, theirs: &str, peer: &str) {
+        ratios::add(work, peer, self.0[theirs].div_duration_f64(self.0[ours]));
     }
 }
 
@@ -93,6 +111,14 @@ pub fn lines(count: usize) -> String {
     (0..count)
         .map(|_| format!("{}\n", fastrand::u32(1000..10_000_000)))
         .collect()
+}
+
+/// Writes a file of random bytes, which repeat only after more than a compressor remembers.
+pub fn write_random(path: &str, size: usize) {
+    let mut block = vec![0; size.min(1 << 20)];
+    fastrand::fill(&mut block);
+    let mut file = std::fs::File::create(path).unwrap();
+    (0..size / block.len()).for_each(|_| file.write_all(&block).unwrap());
 }
 
 pub fn percentile<T: Ord>(mut values: Vec<T>, percent: usize) -> T {

@@ -61,11 +61,10 @@ pub fn run(stage: &Stage) {
     );
     let mut race = Race::default();
     race.enter_timed("`bsupctl`", release(bsupctl.into()));
-    race.enter_timed(
-        "Ansible, with pipelining and ControlPersist",
-        release(ansible),
-    );
-    race.run(&format!("A release to {HOSTS} hosts, 20 ms"), 3, 1);
+    let theirs = "Ansible, with pipelining and ControlPersist";
+    race.enter_timed(theirs, release(ansible));
+    let work = &format!("A release to {HOSTS} hosts, 20 ms");
+    (race.run(work, 3, 1)).compare(work, "`bsupctl`", theirs, "Ansible");
 
     for host in hosts.iter().map(String::as_str).chain(["lb01"]) {
         stdout_of(&mut words(&format!(

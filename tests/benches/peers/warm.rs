@@ -79,7 +79,11 @@ pub fn run(stage: &Stage) {
             words(&format!("{master} sudo /bin/true")),
             "",
         );
-        race.run(&format!("Warm `/bin/true`, {network}"), 10, streak);
+        let medians = race.run(&format!("Warm `/bin/true`, {network}"), 10, streak);
+        for peer in ["ControlMaster", "Mitogen"] {
+            let work = format!("A warm command from the library, {network}");
+            medians.compare(&work, "bsup, blocking", peer, peer);
+        }
         stdout_of(&mut words(&format!("{master} -q -O exit")));
     }
 
@@ -106,5 +110,7 @@ pub fn run(stage: &Stage) {
     race.enter_timed("Mitogen, each after the last", move || {
         (0..50).map(|_| mitogen()).sum()
     });
-    race.run("50 dependent commands, 20 ms", 7, 1);
+    let work = "50 dependent commands, 20 ms";
+    let (ours, theirs) = ("bsup, `run_chain`", "Mitogen, each after the last");
+    race.run(work, 5, 1).compare(work, ours, theirs, "Mitogen");
 }
