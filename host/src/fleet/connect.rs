@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::timer::sleep;
@@ -97,10 +98,11 @@ pub(super) async fn pause(cancellers: &[Canceller], time: Duration) {
 }
 
 /// Gives `work` up, or never begins it, once one of `cancellers` has fired.
-pub(super) async fn unless_cancelled<T>(
+// An `async fn` would hold `work` three times over, for every host that is connecting.
+pub(super) fn unless_cancelled<T>(
     cancellers: &[Canceller],
     work: impl Future<Output = T>,
-) -> Option<T> {
+) -> impl Future<Output = Option<T>> {
     let cancelled = async {
         let mut each: FuturesUnordered<_> = cancellers.iter().map(Canceller::cancelled).collect();
         if each.next().await.is_none() {
@@ -108,7 +110,7 @@ pub(super) async fn unless_cancelled<T>(
         }
         None
     };
-    or(cancelled, async { Some(work.await) }).await
+    or(cancelled, work.map(Some))
 }
 
 /// Pauses that double from a tenth of a second to a second.

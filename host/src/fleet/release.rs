@@ -100,7 +100,7 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
             (self.log.tell)(Event::Checking {
                 index: self.log.index,
             });
-            self.has_failed = !verdict.insert(self.run_alone(step).await).ok();
+            self.has_failed = !verdict.insert(Box::pin(self.run_alone(step)).await).ok();
         }
         while !self.waiting.is_empty() {
             self.advance().await;
@@ -111,12 +111,12 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
     /// Settles the next step, and any that can be sent ahead with it.
     async fn advance(&mut self) {
         let mut sent = Vec::new();
-        while let Some(step) = self.waiting.front().filter(|_| !self.has_failed)
-            && let Some(command) = step.command_to_send_ahead()
+        while !self.has_failed
+            && let Some(step) = self.waiting.pop_front_if(|it| it.can_be_sent_ahead())
+            && let Kind::Once(command) = step.kind
         {
-            self.chain.push(command.clone(), !sent.is_empty());
-            sent.push((step.label.clone(), Login::of(command)));
-            self.waiting.pop_front();
+            sent.push((step.label, Login::of(&command)));
+            self.chain.push(command, sent.len() > 1);
         }
         if !sent.is_empty() {
             self.prepare_chain(None);
@@ -130,7 +130,7 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
             let report = match (self.reason_to_skip(label.when), step.command()) {
                 (Some(reason), Some(it)) => placed(skipped(it.host.name(), reason), it),
                 (Some(reason), None) => skipped(self.log.host.name(), reason),
-                (None, _) => self.run_alone(step).await,
+                (None, _) => Box::pin(self.run_alone(step)).await,
             };
             self.record(report, label);
         }
@@ -154,7 +154,7 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
         }
     }
 
-    /// Runs a step that nothing is ahead of or behind.
+    /// Runs a step that nothing is ahead of or behind. Its future is large, so callers box it.
     async fn run_alone(&mut self, step: Step) -> Report {
         self.prepare_chain(step.label.when);
         let cancellers = self.chain.cancellers.clone();

@@ -164,11 +164,10 @@ impl Step {
         }
     }
 
-    /// Its command, if the target can decide by itself whether that follows the one before it.
-    pub(super) fn command_to_send_ahead(&self) -> Option<&Command> {
+    /// Whether the target can decide by itself if its command follows the one before it.
+    pub(super) fn can_be_sent_ahead(&self) -> bool {
         let is_ordinary = self.label.when.is_none() && !self.fresh && self.host_timeout.is_none();
-        self.command()
-            .filter(|_| is_ordinary && matches!(self.kind, Kind::Once(_)))
+        is_ordinary && matches!(self.kind, Kind::Once(_))
     }
 }
 

@@ -33,8 +33,9 @@ impl Work {
     /// One command or other step, whose report is the host's.
     pub fn command(command: impl Into<Step>) -> Self {
         Self {
+            steps: vec![command.into()],
             itemised: false,
-            ..Self::steps([]).then(command)
+            ..Self::steps([])
         }
     }
 
@@ -229,14 +230,14 @@ impl Work {
         };
         let mut chain = Chain::new().live(live);
         chain.cancellers.clone_from(&cancellers.of_work);
+        // Rare kinds of work are boxed, since every host's future is as large as its largest part.
         if let Some(login) = &self.login {
-            log.record(connect(login, self.host_timeout, &chain.cancellers).await);
+            log.record(Box::pin(connect(login, self.host_timeout, &chain.cancellers)).await);
         }
         if let Some((earlier, purpose)) = &self.earlier {
             let output = log.output();
-            earlier
-                .revisit(*purpose, &mut chain, output, |report| log.record(report))
-                .await;
+            let record = |report| log.record(report);
+            Box::pin(earlier.revisit(*purpose, &mut chain, output, record)).await;
         }
         let (mut reports, check) = Release::new(log, chain, cancellers)
             .run(self.steps, self.check)
