@@ -126,7 +126,7 @@ impl FleetFlags {
         steps: Vec<&Step>,
         work: impl Fn(&Host) -> Work,
     ) -> Result<u8> {
-        self.perform_as(&JobOptions::default(), targets, steps, work)
+        self.perform_as(&JobOptions::default(), targets, steps, &work)
     }
 
     /// [`perform`](Self::perform), as a job that may be named or detached.
@@ -135,7 +135,7 @@ impl FleetFlags {
         options: &JobOptions,
         targets: &[Target],
         steps: Vec<&Step>,
-        work: impl Fn(&Host) -> Work,
+        work: &dyn Fn(&Host) -> Work,
     ) -> Result<u8> {
         self.check_routes(targets, &options.elsewhere)?;
         if !steps.is_empty() {

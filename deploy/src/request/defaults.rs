@@ -67,6 +67,8 @@ impl<T: Args + Clone> Defaults<T> {
     pub fn with_keys(&mut self, keys: &mut Keys) -> Result<T> {
         let (mut kept, mut added) = (self.given.clone(), Vec::new());
         let mut changed = false;
+        // Most invocations have no keys, so only now is this worth its time. A repeat does nothing.
+        self.parser.build();
         for flag in self.parser.get_arguments() {
             let key = key_of(flag);
             if !keys.contains(&key) {
@@ -111,9 +113,7 @@ impl<T: Args + Clone> Defaults<T> {
 
 fn parser_of<T: Args>() -> Command {
     let bare = Command::new("request").no_binary_name(true);
-    let mut parser = T::augment_args(bare.disable_help_flag(true));
-    parser.build();
-    parser
+    T::augment_args(bare.disable_help_flag(true))
 }
 
 /// clap's own message would speak of flags, and add lines of usage.
@@ -158,6 +158,11 @@ impl<T: Args> Args for Defaults<T> {
 
 impl<T: Args> FromArgMatches for Defaults<T> {
     fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        Self::from_arg_matches_mut(&mut matches.clone())
+    }
+
+    /// clap calls this one, which copies no other flag's values.
+    fn from_arg_matches_mut(matches: &mut ArgMatches) -> std::result::Result<Self, clap::Error> {
         let (parser, mut given) = (Box::new(parser_of::<T>()), Vec::new());
         for flag in parser.get_arguments() {
             let id = flag.get_id().as_str();
@@ -167,7 +172,7 @@ impl<T: Args> FromArgMatches for Defaults<T> {
             }
         }
         Ok(Self {
-            flags: T::from_arg_matches(matches)?,
+            flags: T::from_arg_matches_mut(matches)?,
             parser,
             given,
         })

@@ -1,7 +1,7 @@
 //! `--json`: one line for each host of an invocation.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Write;
 use std::sync::Arc;
 
 use bsup_host::Report;
@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 
 use super::collected::Collected;
 use super::json::Record;
-use super::printer::Printer;
+use super::printer::{LineBuffer, Printer};
 use super::{Console, Invocation, wording};
 use crate::error::{Error, Result};
 use crate::flags::route::Route;
@@ -51,7 +51,7 @@ impl HostLines {
             Arc::clone(&self.step_ids),
         );
         let (invocation, selection) = (self.invocation.clone(), self.selection.take());
-        let write = move |output: &Collected, out: &mut dyn Write| {
+        let write = move |output: &Collected, out: &mut LineBuffer| {
             let steps = (!reports.is_empty()).then_some(Steps {
                 reports: &reports,
                 ids: &ids,
@@ -103,7 +103,7 @@ impl Serialize for Steps<'_> {
         for (step, report) in self.reports.iter().enumerate() {
             let id = self.ids.get(step).unwrap_or(&no_id);
             let report = self.output.fill(report, step).map_err(S::Error::custom)?;
-            list.serialize_element(&Record::of_request(report, id, None))?;
+            list.serialize_element(&Record::of_request(Cow::Owned(report), id, None))?;
         }
         list.end()
     }

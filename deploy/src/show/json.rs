@@ -1,5 +1,7 @@
 //! A result as one line of JSON.
 
+use std::borrow::Cow;
+
 use bsup_host::Report;
 use serde::Serialize;
 
@@ -15,14 +17,16 @@ pub struct Record<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<u64>,
     #[serde(flatten)]
-    report: Report,
+    report: Cow<'a, Report>,
     #[serde(skip_serializing_if = "Route::is_empty")]
     pub route: Route,
 }
 
 impl<'a> Record<'a> {
-    pub fn of_request(mut report: Report, id: &'a Id, line: Option<u64>) -> Self {
-        advice::advise(&mut report);
+    pub fn of_request(mut report: Cow<'a, Report>, id: &'a Id, line: Option<u64>) -> Self {
+        if report.error.is_some() || !report.steps.is_empty() {
+            advice::advise(report.to_mut());
+        }
         let route = Route::new();
         Self {
             id,

@@ -19,6 +19,9 @@ const SHORT_BYTES: usize = 4096;
 /// A line up to this size takes one write, so that programs can append to one file together.
 const BUFFER_BYTES: usize = 1 << 20;
 
+/// Where a line is written. JSON comes in tiny pieces, which only a known type can take quickly.
+pub type LineBuffer<'a> = BufWriter<&'a mut dyn Write>;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 pub struct Printer {
@@ -53,19 +56,25 @@ impl Printer {
     pub fn print(
         &mut self,
         output: Collected,
-        write: impl Fn(&Collected, &mut dyn Write) -> io::Result<()> + Send + 'static,
+        write: impl Fn(&Collected, &mut LineBuffer) -> io::Result<()> + Send + 'static,
         hold: impl Send + 'static,
     ) {
         let is_short = output
             .streams
             .iter()
             .all(|it| it.len() < SHORT_BYTES as u64);
-        let write_line =
-            move |out: &mut dyn Write| write(&output, out).and_then(|()| out.write_all(b"\n"));
+        let write_line = move |to: &mut dyn Write, capacity| {
+            let mut out = BufWriter::with_capacity(capacity, to);
+            let written = write(&output, &mut out).and_then(|()| out.write_all(b"\n"));
+            let written = written.and_then(|()| out.flush());
+            // After a failure, dropping the writer would send some of its bytes a second time.
+            drop(out.into_parts());
+            written
+        };
         let shared = &self.shared;
         if is_short && shared.waiting.load(SeqCst) == 0 && shared.console.is_writable() {
             let mut line = io::Cursor::new([0; SHORT_BYTES]);
-            if write_line(&mut line).is_ok() {
+            if write_line(&mut line, SHORT_BYTES).is_ok() {
                 let line = &line.get_ref()[..line.position() as usize];
                 return shared.note(shared.console.write_all(line));
             }
@@ -73,10 +82,7 @@ impl Printer {
         let shared = Arc::clone(shared);
         shared.waiting.fetch_add(1, SeqCst);
         self.later(Box::new(move || {
-            let mut out = BufWriter::with_capacity(BUFFER_BYTES, shared.console.writer());
-            shared.note(write_line(&mut out).and_then(|()| out.flush()));
-            // After a failure, dropping the writer would send some of its bytes a second time.
-            drop(out.into_parts());
+            shared.note(write_line(&mut shared.console.writer(), BUFFER_BYTES));
             shared.waiting.fetch_sub(1, SeqCst);
             drop(hold);
         }));

@@ -113,7 +113,7 @@ impl<'a> Steps<'a> {
             host
         };
         let steps = first.iter().map(|it| &it.step).collect();
-        fleet.perform_as(&options, targets, steps, |host| {
+        fleet.perform_as(&options, targets, steps, &|host| {
             work(&fill(by_name[host.name()]), options.has_check, host, reach)
         })
     }

@@ -1,6 +1,6 @@
 //! Printing results, and adding them up to an exit code.
 
-use std::io::Write;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bsup_host::fleet::{Queued, Tally};
@@ -13,7 +13,7 @@ use crate::error::{Error, Result, note};
 use crate::request::Id;
 use crate::show::collected::Collected;
 use crate::show::json::Record;
-use crate::show::printer::Printer;
+use crate::show::printer::{LineBuffer, Printer};
 
 pub struct Answers {
     printer: Printer,
@@ -37,16 +37,24 @@ impl Answers {
     }
 
     pub fn result(&mut self, mut request: Request, mut report: Report) {
-        // A chain that was not live has left the output in the report.
-        request.output(OutputStream::Stdout, &std::mem::take(&mut report.stdout));
-        request.output(OutputStream::Stderr, &std::mem::take(&mut report.stderr));
+        // A chain that was not live has left the output in the report. One request's may stay there.
+        let is_spooled =
+            !request.share.is_alone() || request.output.streams.iter().any(|it| it.len() > 0);
+        if is_spooled {
+            request.output(OutputStream::Stdout, &std::mem::take(&mut report.stdout));
+            request.output(OutputStream::Stderr, &std::mem::take(&mut report.stderr));
+        }
         request.output.end_step();
         request.output.amend(&mut report);
         self.tally.add(&report);
         self.history.ended(&report);
         let (line, route) = (request.line, request.route.recorded);
-        let write = move |output: &Collected, out: &mut dyn Write| {
-            let mut record = Record::of_request(output.fill(&report, 0)?, &line.0, None);
+        let write = move |output: &Collected, out: &mut LineBuffer| {
+            let filled = match is_spooled {
+                true => Cow::Owned(output.fill(&report, 0)?),
+                false => Cow::Borrowed(&report),
+            };
+            let mut record = Record::of_request(filled, &line.0, None);
             record.route.clone_from(&route);
             Ok(serde_json::to_writer(out, &record)?)
         };
@@ -74,8 +82,8 @@ impl Answers {
     /// Prints an answer that comes from no host.
     fn print_own(&mut self, mut report: Report, id: Id, line: Option<u64>, share: Share) {
         report.job = Some(self.history.job.name().into());
-        let write = move |_: &Collected, out: &mut dyn Write| {
-            let record = Record::of_request(report.clone(), &id, line);
+        let write = move |_: &Collected, out: &mut LineBuffer| {
+            let record = Record::of_request(Cow::Borrowed(&report), &id, line);
             Ok(serde_json::to_writer(out, &record)?)
         };
         self.printer.print(Collected::default(), write, share);
