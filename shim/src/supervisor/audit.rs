@@ -119,6 +119,9 @@ impl Audit {
         let words = text.fields().filter(|(field, _)| *field == Field::Argument);
         for (index, (_, word)) in words.enumerate() {
             record.quoted(if index == 0 { action } else { b" " }, word.to_bytes());
+            if record.lines_left == 0 {
+                break;
+            }
         }
         record.end_line();
     }
