@@ -10,6 +10,7 @@ mod environment;
 mod executor;
 mod files;
 mod files_replaced;
+mod handover;
 mod leftovers;
 mod outcomes;
 mod receipts;

@@ -2,26 +2,16 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use bsup::{Sentinel, Slot, ToShim};
 use bsup_host::{ErrorKind, Outcome, Shims};
-use bsup_tests::{Rig, Target, World, on_pairs, stdout_of};
+use bsup_tests::{Rig, Target, on_pairs, stdout_of};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::support::*;
 
 on_pairs!(some: a_shim_of_another_version_is_refused_and_both_are_named);
-
-fn embedded_shim(world: &World) -> Command {
-    let shims = Shims::default();
-    let (_, image) = shims
-        .iter()
-        .find(|(cpu, _)| *cpu == std::env::consts::ARCH)
-        .unwrap();
-    world.write("/opt/bsup", image, 0o755);
-    Command::new("/opt/bsup")
-}
 
 #[test]
 fn every_embedded_shim_fits_in_ninety_six_kibibytes() {

@@ -3,8 +3,8 @@
 use std::io::BufRead;
 use std::time::Duration;
 
-use bsup_host::{Child, Command, Error, ErrorKind, Outcome, Report};
-use bsup_tests::{Process, wait_until};
+use bsup_host::{Child, Command, Error, ErrorKind, Outcome, Report, Shims};
+use bsup_tests::{Process, World, wait_until};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -169,4 +169,15 @@ pub fn assert_tree_gone() {
 #[track_caller]
 pub fn wait_tree_gone() {
     wait_until("the command's processes to go", || tree().is_empty());
+}
+
+/// The shim for this CPU, as a program to speak to directly.
+pub fn embedded_shim(world: &World) -> std::process::Command {
+    let shims = Shims::default();
+    let (_, image) = shims
+        .iter()
+        .find(|(cpu, _)| *cpu == std::env::consts::ARCH)
+        .unwrap();
+    world.write("/opt/bsup", image, 0o755);
+    std::process::Command::new("/opt/bsup")
 }
