@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use bsup_host::Report;
 use bsup_host::targets::{Selection, fold};
 use tempfile::TempDir;
 
@@ -52,4 +53,13 @@ pub fn assert_folds(selection: &Selection) {
     let mut again = Selection::new();
     again.add_list(&list).unwrap();
     assert_eq!(names(&again), Some(chosen), "{list}");
+}
+
+/// Fails unless a result has the same verdict and output once it has been saved and read again.
+pub fn assert_survives_saving(report: &Report) {
+    let line = serde_json::to_string(report).unwrap();
+    let again: Report = serde_json::from_str(&line).unwrap();
+    let verdict = |it: &Report| (it.ok(), it.outcome, it.may_have_run());
+    assert_eq!(verdict(&again), verdict(report), "{line}");
+    assert_eq!(serde_json::to_string(&again).unwrap(), line);
 }
