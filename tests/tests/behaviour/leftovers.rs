@@ -17,6 +17,7 @@ on_pairs!(some:
 on_pairs!([stub_local_operator] []:
     a_descendant_that_is_exiting_is_neither_kept_nor_killed,
     a_daemon_that_is_killed_after_all_is_not_left_running,
+    a_daemon_never_sees_unfinished_input_end,
 );
 
 fn a_descendant_that_holds_the_output_is_stopped_after_the_drain(target: &Target) {
@@ -131,4 +132,22 @@ fn a_daemon_that_is_killed_after_all_is_not_left_running(target: &Target) {
     let report = cancelled(child.wait());
     assert_tree_gone();
     assert_eq!(report.left_running, Some(0));
+}
+
+fn a_daemon_never_sees_unfinished_input_end(target: &Target) {
+    let text = "exec 3<&0; cat <&3 >/dev/null 2>&1 &";
+    let (never_ends, _writer) = std::io::pipe().unwrap();
+    let report = target.sh(text).input_reader(never_ends).run().unwrap();
+    assert_eq!(report.left_running, Some(1));
+    let server = target.shim();
+    target.host.close();
+    server.wait_gone();
+    // The guard and the keeper have gone too, so an end of input would have woken it by now.
+    wait_until("cat to be still reading", || {
+        Process::named("cat").iter().any(|cat| cat.state == 'S')
+    });
+    target.signal(&Process::wait_for("cat"), Signal::KILL);
+    wait_until("the holder of its input to leave", || {
+        Process::named("bsup").is_empty()
+    });
 }

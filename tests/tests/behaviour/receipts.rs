@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use std::time::{Duration, SystemTime};
 
-use bsup_host::{Capture, Command, Error, ErrorKind, Job, Outcome, Receipt, Report, Timeout};
+use bsup_host::{Capture, Command, Error, ErrorKind, Host, Job, Outcome, Receipt, Report, Timeout};
 use bsup_tests::{Direction, Fault, Process, SHARED, Target, on_pairs, wait_until};
 use rustix::mount::MountFlags;
 use rustix::process::Signal;
@@ -26,8 +26,10 @@ on_pairs!([stub_openssh_operator] [real_ssh2_account_password]:
     a_damaged_or_foreign_receipt_does_no_harm,
     a_get_that_is_asked_for_again_never_gives_part_of_the_file,
     a_restart_of_the_host_cuts_a_run_short,
+    a_request_whose_receipt_may_be_lost_is_not_run_again,
     old_and_excess_receipts_are_pruned,
 );
+on_pairs!([] [real_local_operator]: the_receipt_of_a_named_or_detached_run_is_synced);
 
 fn named(name: &str) -> Job {
     Job::named(name).unwrap()
@@ -310,14 +312,7 @@ fn a_damaged_or_foreign_receipt_does_no_harm(target: &Target) {
     assert_eq!(target.shared("log").unwrap(), "ran\n");
 }
 
-fn a_restart_of_the_host_cuts_a_run_short(target: &Target) {
-    let mut command = target.sh("echo ran >>log; echo ready; exec sleep 1001");
-    let job = named("patch");
-    let mut child = ready(command.job(&job));
-    target.relay().cause(Fault::Outage);
-    // A loss of power leaves the shim no time to write anything.
-    target.signal(&target.shim(), Signal::KILL);
-    wait_tree_gone();
+fn pretend_a_new_boot(target: &Target) {
     target.world.write(
         "/opt/boot_id",
         "0badb007-0000-4000-8000-000000000001\n",
@@ -326,6 +321,17 @@ fn a_restart_of_the_host_cuts_a_run_short(target: &Target) {
     target
         .world
         .bind("/opt/boot_id", "/proc/sys/kernel/random/boot_id");
+}
+
+fn a_restart_of_the_host_cuts_a_run_short(target: &Target) {
+    let mut command = target.sh("echo ran >>log; echo ready; exec sleep 1001");
+    let job = named("patch");
+    let mut child = ready(command.job(&job));
+    target.relay().cause(Fault::Outage);
+    // A loss of power leaves the shim no time to write anything.
+    target.signal(&target.shim(), Signal::KILL);
+    wait_tree_gone();
+    pretend_a_new_boot(target);
     target.relay().resume();
     assert!(failed(child.wait(), Outcome::Cancelled, ErrorKind::Reboot).may_have_run());
     let repeat = report_of(&command);
@@ -334,6 +340,42 @@ fn a_restart_of_the_host_cuts_a_run_short(target: &Target) {
         (Some(ErrorKind::Reboot), &b"ready\n"[..])
     );
     assert_eq!(target.shared("log").unwrap(), "ran\n");
+}
+
+fn a_request_whose_receipt_may_be_lost_is_not_run_again(target: &Target) {
+    // First somebody empties the folder. Then a power cut takes what had not reached the disk.
+    for (round, is_power_cut) in [false, true].into_iter().enumerate() {
+        let mut child = ready(&target.sh("echo ran >>log; echo ready; exec sleep 1001"));
+        target.relay().cause(Fault::Outage);
+        target.signal(&target.shim(), Signal::KILL);
+        wait_tree_gone();
+        for file in stored(target, if is_power_cut { "run-" } else { "" }) {
+            target.world.as_root(|| fs::remove_file(file)).unwrap();
+        }
+        if is_power_cut {
+            pretend_a_new_boot(target);
+        }
+        target.relay().resume();
+        wait_until("a result, or a second run", || {
+            child.try_wait().is_some() || !Process::named("sleep").is_empty()
+        });
+        assert_eq!(target.shared("log").unwrap(), "ran\n".repeat(round + 1));
+        assert_says(&lost(child.wait()), "no receipt");
+        close(target);
+    }
+}
+
+fn the_receipt_of_a_named_or_detached_run_is_synced(_: &Target) {
+    // The warning of a failed sync shows that one was tried.
+    let tracer =
+        "sudo HOME=/home/operator strace -u operator -f -o /dev/null --inject=fsync:error=EIO";
+    let host = Host::via(tracer.split(' '));
+    let command = || host.command("true", Timeout::NONE);
+    for command in [command().job(&named("once")), command().detach(true)] {
+        assert!(command.run().unwrap().warning.unwrap().contains("receipt"));
+    }
+    host.close();
+    wait_until("the shim to leave", || Process::named("strace").is_empty());
 }
 
 fn old_and_excess_receipts_are_pruned(target: &Target) {
