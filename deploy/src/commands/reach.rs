@@ -11,7 +11,7 @@ use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
 use crate::flags::targets::{TargetFlags, is_local};
 
-/// How to get to one identity on a host.
+// How to get to one identity on a host.
 #[derive(Args)]
 pub struct LoginFlags {
     #[command(flatten)]
@@ -33,7 +33,7 @@ impl LoginFlags {
     }
 }
 
-/// The same for many hosts, and which those are.
+// The same for many hosts, and which those are.
 #[derive(Args)]
 pub struct ReachFlags {
     #[command(flatten)]

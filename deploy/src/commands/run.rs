@@ -202,7 +202,7 @@ impl Run {
         } else if !has(|it| matches!(it.draft.request.action, Action::Execute(_)))
             && let Some(flag) = self.request.program.first_given()
         {
-            format!("{flag} is for programs, and every step is a put or a get; leave it out")
+            format!("{flag} is for programs, and every step only copies files; leave it out")
         } else {
             return Ok(());
         };

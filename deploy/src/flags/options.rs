@@ -52,7 +52,7 @@ fn on_disconnect(text: &str) -> std::result::Result<OnDisconnect, &'static str> 
     }
 }
 
-/// The options of any work, a put included.
+// The options of any work, a put included.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Run")]
 pub struct RunFlags {
@@ -93,7 +93,7 @@ impl RunFlags {
     }
 }
 
-/// The options that only a program can have.
+// The options that only a program can have.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Run")]
 pub struct ProgramFlags {
@@ -253,7 +253,7 @@ impl CaptureFlags {
     }
 }
 
-/// The options that only a put can have.
+// The options that only a put can have.
 #[derive(Args, Clone, Debug)]
 pub struct PutFlags {
     /// Its permissions, in octal [default: those of the file that it replaces, or else LOCAL's]

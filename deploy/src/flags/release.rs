@@ -42,7 +42,7 @@ impl TemplateFlags {
     }
 }
 
-/// How long checks and reboots may take. In a file of steps they are the defaults of their keys.
+// How long checks and reboots may take. In a file of steps they are the defaults of their keys.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Fleet")]
 pub struct PatienceFlags {

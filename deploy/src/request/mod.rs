@@ -114,7 +114,7 @@ impl Step {
     }
 }
 
-/// The flags that describe a run. For a request in JSON they are the defaults of its keys.
+// The flags that describe a run. For a request in JSON they are the defaults of its keys.
 #[derive(Args)]
 pub struct RequestFlags {
     #[command(flatten)]
@@ -216,10 +216,9 @@ impl RequestFlags {
                 Get::new(from).into()
             }
             _ => {
-                keys.finish()?;
-                return Err(
-                    "a request has exactly one of argv, shell, script, put, get and sync".into(),
-                );
+                let rule = "a request has exactly one of argv, shell, script, put, get and sync";
+                keys.finish().map_err(|why| format!("{why}, and {rule}"))?;
+                return Err(rule.into());
             }
         };
         keys.finish()?;

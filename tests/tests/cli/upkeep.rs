@@ -96,17 +96,8 @@ fn completions_and_man_pages_cover_the_flags() {
 #[test]
 fn the_manual_names_every_flag() {
     in_world(|_| {
-        let manual = [
-            include_str!("../../../docs/cli.md"),
-            include_str!("../../../docs/files.md"),
-            include_str!("../../../docs/fleet.md"),
-            include_str!("../../../docs/hosts.md"),
-            include_str!("../../../docs/jobs.md"),
-            include_str!("../../../docs/releases.md"),
-            include_str!("../../../docs/results.md"),
-        ]
-        .concat();
-        let all = "for it in run batch put get attach cancel jobs push hosts report doctor; do bsupctl $it -h; done";
+        let manual = sh(concat!("cat ", env!("CARGO_MANIFEST_DIR"), "/../docs/*.md")).stdout;
+        let all = "for it in run batch put sync get attach cancel jobs push hosts report doctor sandbox; do bsupctl $it -h; done";
         let help = sh(all).exits(0).stdout;
         for flags in help
             .lines()
@@ -116,5 +107,23 @@ fn the_manual_names_every_flag() {
             let first = flags.split([' ', ',']).next().unwrap();
             assert!(first == "-h" || manual.contains(first), "{flags}");
         }
+    });
+}
+
+#[test]
+fn each_subcommands_help_starts_with_its_own_description() {
+    in_world(|_| {
+        let help = sh("bsupctl -h").exits(0).stdout;
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let listed = listed.map(|line| line.trim().split_once(' ').unwrap());
+        let mut count = 0;
+        for (name, description) in listed.take_while(|(name, _)| *name != "help") {
+            // A few have a description of their own, which begins the same way.
+            let start = description.trim().split([',', ';']).next().unwrap();
+            let own = sh(&format!("bsupctl help {name}")).exits(0).stdout;
+            assert!(own.starts_with(start), "{name}: {own}");
+            count += 1;
+        }
+        assert!(count > 10, "{help}");
     });
 }
