@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bsup_host::request::{Action, Word};
-use bsup_host::template::Values;
+use bsup_host::template::{TemplateError, Values};
 use bsup_host::{Request, Script};
 
 use super::{Result, Step};
@@ -84,14 +84,11 @@ impl Draft {
     }
 
     pub fn complete(&self, context: &Context, files: &mut LocalFiles) -> Result<Step> {
-        let mut request = match context.for_words() {
-            Some(values) => values.request(&self.request).map_err(|it| it.to_string())?,
-            None => self.request.clone(),
-        };
+        let mut request = context.filled(self.request.clone(), |it| it.request(&self.request))?;
         let (input, local) = match &self.source {
             None => (None, PathBuf::new()),
             Some(source) => {
-                let (input, path) = source.open(context, files)?;
+                let (input, path) = source.open(&request, context, files)?;
                 (Some(input), path)
             }
         };
@@ -120,12 +117,17 @@ impl Draft {
 }
 
 impl Source {
-    /// The input, and the path of its file if it has one.
-    fn open(&self, context: &Context, files: &mut LocalFiles) -> Result<(Input, PathBuf)> {
+    /// The input of `request`, and the path of its file if it has one.
+    fn open(
+        &self,
+        request: &Request,
+        context: &Context,
+        files: &mut LocalFiles,
+    ) -> Result<(Input, PathBuf)> {
         let of_text = |text: String| (Input::Bytes(text.into_bytes().into()), PathBuf::new());
         Ok(match self {
             Self::Bytes(bytes) => (Input::Bytes(Arc::clone(bytes)), PathBuf::new()),
-            Self::Text(text) => of_text(context.text(text)?),
+            Self::Text(text) => of_text(context.input(request, text)?),
             Self::TemplateText(text) => of_text(context.file(text)?),
             Self::File(path) => {
                 let path = context.path(path)?;
@@ -155,21 +157,28 @@ impl Source {
 }
 
 impl Context<'_> {
-    fn for_words(&self) -> Option<&Values> {
-        self.values.filter(|_| self.fills_words)
+    /// What `fill` makes of `written`, if words are templates.
+    fn filled<T>(
+        &self,
+        written: impl Into<T>,
+        fill: impl FnOnce(&Values) -> std::result::Result<T, TemplateError>,
+    ) -> Result<T> {
+        match self.values.filter(|_| self.fills_words) {
+            Some(values) => fill(values).map_err(|it| it.to_string()),
+            None => Ok(written.into()),
+        }
     }
 
     pub fn text(&self, text: &str) -> Result<String> {
-        let filled = self.for_words().map(|values| values.text(text));
-        filled
-            .unwrap_or_else(|| Ok(text.into()))
-            .map_err(|it| it.to_string())
+        self.filled(text, |values| values.text(text))
+    }
+
+    fn input(&self, request: &Request, text: &str) -> Result<String> {
+        self.filled(text, |values| values.input(request, text))
     }
 
     fn path(&self, path: &Path) -> Result<PathBuf> {
-        let filled = self.for_words().map(|values| values.word(path.as_ref()));
-        let filled = filled.unwrap_or_else(|| Ok(path.into()));
-        filled.map(Into::into).map_err(|it| it.to_string())
+        self.filled(path, |values| values.word(path.as_ref()).map(PathBuf::from))
     }
 
     fn file(&self, text: &str) -> Result<String> {

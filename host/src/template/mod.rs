@@ -16,6 +16,7 @@
 
 mod shell;
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::sync::LazyLock;
 
@@ -26,7 +27,7 @@ use serde_json::Value as Json;
 
 use crate::request::{Action, Identity, Request, Variable, Word};
 use crate::targets::Variables;
-use shell::commands::{Reading, readings};
+use shell::commands::{Reading, reading_of_input, readings};
 
 /// It is written before and after each value in text that a shell will read. No word can hold it.
 const MARK: char = '\0';
@@ -65,7 +66,7 @@ impl Values {
         Self(Value::from_pairs(all))
     }
 
-    /// A word, a path or a command's input.
+    /// A word or a path.
     pub fn text(&self, template: &str) -> Result<String> {
         static TEXT: LazyLock<Environment> = LazyLock::new(|| environment(Purpose::Text));
         self.render(&TEXT, template)
@@ -89,6 +90,15 @@ impl Values {
         self.word_for(Reading::Text, template)
     }
 
+    /// The input of `request`, which is [shell text](Self::shell) if a shell will run it.
+    pub fn input(&self, request: &Request, template: &str) -> Result<String> {
+        let reading = match &request.action {
+            Action::Execute(program) => reading_of_input(&as_text(&program.argv)),
+            _ => Reading::Text,
+        };
+        self.text_for(reading, template)
+    }
+
     /// A request with its words, the values of its variables, its paths and its accounts filled in.
     /// The word after a shell's `-c` is [shell text](Self::shell).
     pub fn request(&self, template: &Request) -> Result<Request> {
@@ -100,8 +110,12 @@ impl Values {
         }
         match &mut request.action {
             Action::Execute(program) => {
-                let argv = Vec::from_iter(program.argv.iter().map(|it| it.to_string_lossy()));
-                for (reading, word) in readings(&argv).into_iter().zip(&mut program.argv) {
+                // The program's name may be a value, and it decides how the other words are read.
+                if let Some(name) = program.argv.first_mut() {
+                    *name = Word(self.word(name)?);
+                }
+                let readings = readings(&as_text(&program.argv));
+                for (reading, word) in readings.into_iter().zip(&mut program.argv).skip(1) {
                     *word = Word(self.word_for(reading, word)?);
                 }
                 words.extend(program.variables.iter_mut().filter_map(|it| match it {
@@ -120,7 +134,8 @@ impl Values {
                 words.extend(
                     [&mut sync.from, &mut sync.to]
                         .into_iter()
-                        .chain(&mut sync.base),
+                        .chain(&mut sync.base)
+                        .chain(&mut sync.exclude),
                 );
                 names.extend(&mut sync.owner);
             }
@@ -142,12 +157,15 @@ impl Values {
         }
         let not_text = || TemplateError(format!("{template:?} is a template, and is not UTF-8"));
         let template = template.to_str().ok_or_else(not_text)?;
-        let filled = match reading {
+        self.text_for(reading, template).map(OsString::from)
+    }
+
+    fn text_for(&self, reading: Reading, template: &str) -> Result<String> {
+        match reading {
             Reading::Text => self.text(template),
             Reading::Script => self.shell(template),
             Reading::Reread => shell::fill_plainly(&self.marked(template)?).map_err(TemplateError),
-        };
-        filled.map(OsString::from)
+        }
     }
 
     fn marked(&self, template: &str) -> Result<String> {
@@ -177,6 +195,10 @@ impl Values {
             TemplateError(line.map_or(cause.clone(), |line| format!("its line {line}: {cause}")))
         })
     }
+}
+
+fn as_text(words: &[Word]) -> Vec<Cow<'_, str>> {
+    words.iter().map(|word| word.to_string_lossy()).collect()
 }
 
 /// Whether filling `text` in could change it.

@@ -71,7 +71,54 @@ fn a_word_is_filled_in_as_its_command_will_read_it() {
         last_word(&["ssh", "db", "ping {{ host }}"]),
         Ok("ping web01".into())
     );
-    assert!(last_word(&["ssh", "db", "echo {{ odd }}"]).is_err());
+    for shell in [
+        &["{{ 'bash' }}"][..],
+        &["bash", "--rcfile", "rc"],
+        &["flock", "lock", "sh"],
+    ] {
+        assert_eq!(
+            last_word(&[shell, &["-c", "echo {{ odd }}"]].concat()),
+            values().shell("echo {{ odd }}")
+        );
+    }
+    assert_eq!(
+        last_word(&["flock", "lock", "tar", "-c", "{{ odd }}"]),
+        as_text
+    );
+    for start in [
+        ["ssh", "db", "--"],
+        ["flock", "lock", "-c"],
+        ["script", "log", "-qec"],
+    ] {
+        assert!(last_word(&[&start[..], &["echo {{ odd }}"]].concat()).is_err());
+    }
+}
+
+#[test]
+fn input_is_filled_in_as_its_command_will_read_it() {
+    let template = "echo {{ odd }}";
+    let input =
+        |argv: &[&str]| values().input(&Request::new(Program::new(argv), Timeout::NONE), template);
+    for argv in [&["cat"][..], &["sh", "-c", "cat >file"], &["sh", "file"]] {
+        assert_eq!(input(argv), values().text(template), "{argv:?}");
+    }
+    assert_eq!(input(&["bash", "-s", "a"]), values().shell(template));
+    for argv in [
+        &["sudo", "sh"][..],
+        &["ssh", "db"],
+        &["sh", "-c", "cd /; bash >log"],
+    ] {
+        assert!(input(argv).is_err(), "{argv:?}");
+    }
+}
+
+#[test]
+fn what_a_sync_must_not_delete_is_filled_in() {
+    let mut sync = crate::request::SyncFolder::new("site", "/srv");
+    sync.exclude.push(Word::new("/{{ host }}.conf"));
+    let filled = values().request(&Request::new(sync.clone(), Timeout::NONE));
+    sync.exclude = vec![Word::new("/web01.conf")];
+    assert!(filled.unwrap().action == sync.into());
 }
 
 #[test]

@@ -229,6 +229,11 @@ fn a_wrong_file_runs_nothing_and_names_its_line_and_key() {
             ),
             ("", "get: {from: a, to: b}", "a and b would both write b"),
             (
+                "--hostfile - <<<a",
+                "put: {from: '-', to: b, template: true}",
+                "from: stdin is already",
+            ),
+            (
                 "",
                 "{local: true, expect_reboot: true, shell: ':'}",
                 "this machine",
@@ -308,6 +313,15 @@ fn templates_fill_in_each_hosts_values_and_only_when_asked() {
         .exits(0);
         sh("cat /tmp/hosts/b/b.conf").prints("listen 1\n");
         run_on("a", "-- echo '{{ host }}'").prints("{{ host }}\n");
+    });
+}
+
+#[test]
+fn a_value_in_the_input_of_a_shell_stays_text() {
+    in_world(|_| {
+        let steps = "- {argv: [sh], stdin: 'echo {{ note }}'}";
+        let ran = run_steps("a", "--template --var 'note=a; exit 9'", steps);
+        ran.exits(0).prints("a; exit 9\n");
     });
 }
 
