@@ -49,7 +49,7 @@ impl Error {
             // What a shell reports for a program that SIGPIPE ended.
             Self::OutputClosed => return 141,
         };
-        note(&self.to_string());
+        say(&self.to_string());
         code
     }
 }
@@ -87,14 +87,19 @@ impl From<TargetError> for Error {
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
-/// Makes every later [`note`] do nothing.
+/// Makes every later [`note`] do nothing. An [`Error`] is still announced.
 pub fn silence_notes() {
     IS_QUIET.store(true, Relaxed);
 }
 
-/// Tells the user something on stderr. If that is closed, there is nobody to tell.
+/// Tells the user something on stderr.
 pub fn note(message: &str) {
     if !IS_QUIET.load(Relaxed) {
-        _ = Console::stderr().write(format!("bsupctl: {}\n", escape::message(message)));
+        say(message);
     }
+}
+
+/// If stderr is closed, there is nobody to tell.
+fn say(message: &str) {
+    _ = Console::stderr().write(format!("bsupctl: {}\n", escape::message(message)));
 }

@@ -24,7 +24,7 @@ fn a_command_has_the_output_and_exit_code_that_ssh_gives_it() {
             "yes | $ssh web head -n 1",
             "echo kept | { $ssh -n web cat; echo then; cat; }",
             "echo 'echo $GREETING' | $ssh -T web",
-            "$ssh -t web 'test -t 0'",
+            "$ssh -qt web 'test -t 0' 2>&1",
             "$ssh -tt web 'test -t 0 -a -t 1 && printf err >&2'",
             "$ssh -tt -T web 'test -t 0'",
             "$ssh -q -p 1 web true 2>&1",

@@ -80,6 +80,9 @@ impl Ssh {
         options.refuse_unsupported()?;
         let session = Session::take_from(&mut options)?;
         let log_level = options.take("LogLevel");
+        if log_level.is_some_and(|it| it.is(&["quiet", "silent"])) {
+            error::silence_notes();
+        }
         self.add_to_transport(options)?;
         if self.describe {
             return self.print_description(&target).map(|()| 0);
@@ -88,11 +91,7 @@ impl Ssh {
         let request = self.run.request(program, &self.login.identity);
         request.check().map_err(Error::usage)?;
         let connector = self.login.connector(std::slice::from_ref(&target))?;
-        let command = input.command(&connector.host(&target), request);
-        if log_level.is_some_and(|it| it.is(&["quiet", "silent"])) {
-            error::silence_notes();
-        }
-        run_on_own_streams(command)
+        run_on_own_streams(input.command(&connector.host(&target), request))
     }
 
     /// Hands over the options that remain, which are about the connection.
