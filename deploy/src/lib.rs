@@ -99,13 +99,15 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs the program, with this process's arguments.
 pub fn main() -> ExitCode {
-    if let Some(harness) = commands::saferun::Saferun::invoked(commands::ssh::command_line()) {
+    let command_line = commands::ssh::command_line();
+    if let Some(harness) = commands::saferun::Saferun::invoked(&command_line) {
         return harness.run().into();
     }
-    let cli = match Cli::try_parse_from(commands::ssh::command_line()) {
+    let is_ssh = commands::ssh::is_invoked(&command_line);
+    let cli = match Cli::try_parse_from(command_line) {
         Ok(cli) => cli,
         // A tool would take any other code for that of its remote command.
-        Err(error) if error.use_stderr() && commands::ssh::is_invoked() => {
+        Err(error) if error.use_stderr() && is_ssh => {
             _ = error.print();
             return commands::ssh::FAILED.into();
         }

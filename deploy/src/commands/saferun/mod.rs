@@ -38,12 +38,13 @@ pub struct Saferun {
 impl Saferun {
     /// The harness, if this process was started as one. Its words bypass clap, which would take
     /// some for its own and exit with 2.
-    pub fn invoked(mut words: impl Iterator<Item = OsString>) -> Option<Self> {
-        let name = std::path::PathBuf::from(words.next()?);
-        let wanted = name.ends_with("SafeRun") || words.next()? == "saferun";
-        wanted.then(|| Self {
-            words: words.collect(),
-        })
+    pub fn invoked(command_line: &[OsString]) -> Option<Self> {
+        let words = match command_line {
+            [name, words @ ..] if Path::new(name).ends_with("SafeRun") => words.into(),
+            [_, subcommand, words @ ..] if subcommand == "saferun" => words.into(),
+            _ => return None,
+        };
+        Some(Self { words })
     }
 
     pub fn run(self) -> u8 {

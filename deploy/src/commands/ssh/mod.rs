@@ -30,16 +30,17 @@ use words::SshWords;
 pub const FAILED: u8 = 255;
 
 /// Our command line, where the name `bsup-ssh` stands for `bsupctl ssh`.
-pub fn command_line() -> impl Iterator<Item = OsString> {
-    let mut words = std::env::args_os().peekable();
-    let link = words.next_if(|name| Path::new(name).ends_with("bsup-ssh"));
-    let in_its_place = link.map(|_| ["bsupctl", "ssh"].map(OsString::from));
-    in_its_place.into_iter().flatten().chain(words)
+pub fn command_line() -> Vec<OsString> {
+    let mut words = Vec::from_iter(std::env::args_os());
+    if matches!(&words[..], [name, ..] if Path::new(name).ends_with("bsup-ssh")) {
+        words.splice(..1, ["bsupctl".into(), "ssh".into()]);
+    }
+    words
 }
 
 /// Whether this is the subcommand, even of a command line that does not parse.
-pub fn is_invoked() -> bool {
-    let mut words = command_line().skip(1);
+pub fn is_invoked(command_line: &[OsString]) -> bool {
+    let mut words = command_line.iter().skip(1);
     let subcommand = words.find(|word| !word.as_encoded_bytes().starts_with(b"-"));
     subcommand.is_some_and(|name| name == "ssh")
 }
