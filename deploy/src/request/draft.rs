@@ -128,7 +128,9 @@ impl Source {
         Ok(match self {
             Self::Bytes(bytes) => (Input::Bytes(Arc::clone(bytes)), PathBuf::new()),
             Self::Text(text) => of_text(context.input(request, text)?),
-            Self::TemplateText(text) => of_text(context.file(text)?),
+            Self::TemplateText(text) => {
+                of_text(context.values()?.file(text).map_err(|it| it.to_string())?)
+            }
             Self::File(path) => {
                 let path = context.path(path)?;
                 let open = || {
@@ -144,10 +146,10 @@ impl Source {
                 }
             }
             Self::TemplateFile(path) => {
-                let path = context.path(path)?;
+                let (values, path) = (context.values()?, context.path(path)?);
                 let read = || Ok(read_template(&path).map_err(|it| Error::unreadable(&path, &it))?);
                 let (text, mode) = once(&mut files.templates, &path, read)?;
-                let filled = context
+                let filled = values
                     .file(text)
                     .map_err(|why| format!("{}: {why}", path.display()))?;
                 (Input::Filled(filled.into_bytes().into(), *mode), path)
@@ -181,11 +183,9 @@ impl Context<'_> {
         self.filled(path, |values| values.word(path.as_ref()).map(PathBuf::from))
     }
 
-    fn file(&self, text: &str) -> Result<String> {
-        let values = self
-            .values
-            .ok_or("template: only run --steps has values to fill in")?;
-        values.file(text).map_err(|it| it.to_string())
+    fn values(&self) -> Result<&Values> {
+        let none = "template: only run --steps has values to fill in";
+        Ok(self.values.ok_or(none)?)
     }
 
     /// Whether an earlier step may make or change the file at `path`.

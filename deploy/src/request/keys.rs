@@ -128,8 +128,8 @@ impl Keys {
 
     /// Whether the key asks for something: it is there, and neither null nor false.
     pub fn is_set(&self, key: &str) -> bool {
-        let value = self.values.get(key).map(|raw| raw.get());
-        !matches!(value, None | Some("null" | "false"))
+        let is_false = |raw: &RawValue| truth(raw.get(), self.are_text) == Ok(false);
+        !self.is_null(key) && self.values.get(key).is_some_and(|raw| !is_false(raw))
     }
 
     /// Takes a key and reads its value, unless that is null. An error is given the key's name.
@@ -158,11 +158,7 @@ impl Keys {
     /// Takes true or false. A key that is absent or null is false.
     pub fn switch(&mut self, key: &str) -> Result<bool> {
         let are_text = self.are_text;
-        let value = self.take(key, |json| match &*json.to_ascii_lowercase() {
-            r#""true""# | r#""yes""# | r#""on""# if are_text => Ok(true),
-            r#""false""# | r#""no""# | r#""off""# if are_text => Ok(false),
-            _ => parse(json, "write true or false"),
-        });
+        let value = self.take(key, |json| truth(json, are_text));
         value.map(Option::unwrap_or_default)
     }
 
@@ -214,6 +210,18 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a str, advice: &str) -> Result<T> {
         true => advice.into(),
         false => format!("{error}, within its value"),
     })
+}
+
+/// `is_text` says that the value comes from YAML.
+fn truth(json: &str, is_text: bool) -> Result<bool> {
+    let spells = |words: [&str; 3]| is_text && words.iter().any(|it| json.eq_ignore_ascii_case(it));
+    if spells([r#""true""#, r#""yes""#, r#""on""#]) {
+        Ok(true)
+    } else if spells([r#""false""#, r#""no""#, r#""off""#]) {
+        Ok(false)
+    } else {
+        parse(json, "write true or false")
+    }
 }
 
 fn strings(json: &str) -> Result<Vec<String>> {

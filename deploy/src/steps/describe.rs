@@ -72,7 +72,9 @@ pub(super) fn step(
         }
         Action::Put(put) => keys.extend([
             ("put", json!(put.path)),
+            ("mode", json!(put.mode.map(|mode| format!("{mode:o}")))),
             ("owner", json!(put.owner)),
+            ("in_place", json!(put.in_place.then_some(true))),
             ("from", json!(file)),
             ("content", json!(text)),
         ]),

@@ -230,3 +230,6 @@ fn work(all: &[Filled], has_check: bool, host: &Host, reach: impl Fn(&Target) ->
     };
     check.iter().map(make).fold(work, Work::check_by)
 }
+
+#[cfg(test)]
+mod tests;

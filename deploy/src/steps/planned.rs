@@ -8,6 +8,7 @@ use bsup_host::{Command, When, fleet};
 use super::file::Origin;
 use crate::flags::release::PatienceFlags;
 use crate::flags::units;
+use crate::input::stdin;
 use crate::request::{Defaults, Draft, Id, Keys, RequestFlags, Source};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,8 +38,8 @@ pub enum Place {
 pub struct Role {
     pub kind: Kind,
     pub when: Option<When>,
-    fresh: Option<bool>,
-    host_timeout: Option<Duration>,
+    pub(super) fresh: Option<bool>,
+    pub(super) host_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -91,7 +92,8 @@ impl Planned {
         request_flags: &mut RequestFlags,
         patience_flags: &mut Defaults<PatienceFlags>,
     ) -> Result<Self> {
-        let (is_check, is_reboot) = (keys.is_set("check"), keys.switch("expect_reboot")?);
+        let check = keys.text("check")?;
+        let (is_check, is_reboot) = (check.is_some(), keys.switch("expect_reboot")?);
         refuse_misfits(&mut keys, is_check, is_reboot)?;
         let place = place(&mut keys)?;
         // A check's own `timeout` is how long it has to pass, unless another key says that.
@@ -113,8 +115,11 @@ impl Planned {
             Some("always") => Some(When::Always),
             Some(_) => return Err("when: write failed or always".into()),
         };
-        let check = keys.text("check")?;
         let draft = request_flags.draft(keys, check)?;
+        // A second reader of stdin would find it empty, and put an empty file.
+        if let Some(Source::TemplateFile(path)) = &draft.source {
+            stdin::claim_if_stream(path).map_err(|why| format!("from: {why}"))?;
+        }
         if timeout_is_patience {
             patience.check_timeout = draft.request.timeout;
         }

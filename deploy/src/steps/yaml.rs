@@ -233,7 +233,16 @@ impl Node {
         let (mut own, mut merged) = (BTreeMap::new(), BTreeMap::new());
         for [key, value] in nodes.as_chunks().0 {
             match &key.value {
-                Value::Plain(name) if &**name == "<<" => merged.extend(value.entries()?),
+                Value::Plain(name) if &**name == "<<" => {
+                    let sources = match &value.value {
+                        Value::List(sources) => sources,
+                        _ => std::slice::from_ref(value),
+                    };
+                    // The first source that has a key gives its value.
+                    for source in sources.iter().rev() {
+                        merged.extend(source.entries()?);
+                    }
+                }
                 Value::Plain(name) | Value::Quoted(name) => {
                     if own.insert(&**name, (key.line, value)).is_some() {
                         let why = "keep one, or begin the next step with \"- \"";
@@ -270,6 +279,12 @@ mod tests {
         expected["put"] = json!({"mode": "0644"});
         assert_eq!(json!(items[1].keys), expected);
         assert_eq!((items[1].line, items[1].lines["mode"]), (3, 5));
+    }
+
+    #[test]
+    fn of_several_merged_steps_the_first_wins() {
+        let items = read("- &a {as: a}\n- &b {as: b, cwd: b}\n- <<: [*a, *b]\n").unwrap();
+        assert_eq!(json!(items[2].keys), json!({"as": "a", "cwd": "b"}));
     }
 
     #[test]

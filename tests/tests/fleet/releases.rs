@@ -229,7 +229,7 @@ fn a_wrong_file_runs_nothing_and_names_its_line_and_key() {
             ),
             ("", "get: {from: a, to: b}", "a and b would both write b"),
             (
-                "--hostfile - <<<a",
+                "--hostfile /dev/stdin <<<a",
                 "put: {from: '-', to: b, template: true}",
                 "from: stdin is already",
             ),
