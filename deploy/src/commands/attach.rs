@@ -36,7 +36,7 @@ pub enum Purpose {
 }
 
 /// The hosts to go back to.
-struct Hosts {
+struct JobHosts {
     targets: Vec<Target>,
     /// What the history has of them, by name.
     recorded: HashMap<String, HostRecord>,
@@ -122,7 +122,7 @@ impl JobFlags {
         })
     }
 
-    fn hosts(&self, purpose: Purpose) -> Result<Hosts> {
+    fn hosts(&self, purpose: Purpose) -> Result<JobHosts> {
         let records = history::find(self.job.name());
         let header = records.last().map(|record| Header::clone(&record.header));
         if header.as_ref().is_some_and(|it| it.is_get) && purpose == Purpose::Attach {
@@ -157,7 +157,7 @@ impl JobFlags {
                 .get(&target.name)
                 .inspect(|it| *target = it.target.clone());
         }
-        Ok(Hosts {
+        Ok(JobHosts {
             targets,
             recorded,
             header,
@@ -165,14 +165,14 @@ impl JobFlags {
     }
 
     /// The flags, with the job's own route for what they leave out.
-    fn transport_of(&self, target: &Target, hosts: &Hosts) -> TransportFlags {
+    fn transport_of(&self, target: &Target, hosts: &JobHosts) -> TransportFlags {
         let own = hosts.recorded.get(&target.name).map(|it| &it.route);
         let recorded = own.or(hosts.header.as_ref().map(|it| &it.route));
         let flags = &self.reach.login.transport;
         recorded.map_or(flags.clone(), |it| route::follow(flags, it))
     }
 
-    fn connectors(&self, hosts: &Hosts) -> Result<HashMap<TransportFlags, Connector>> {
+    fn connectors(&self, hosts: &JobHosts) -> Result<HashMap<TransportFlags, Connector>> {
         let login = &self.reach.login;
         login.transport.check_used(&hosts.targets)?;
         login.transport.check_reaches(&hosts.targets)?;

@@ -4,19 +4,14 @@ use bsup_host::Identity;
 use bsup_host::request::{Action, Variable};
 use serde_json::{Value, json};
 
-use super::{Filled, Kind};
+use super::{FilledStep, Kind};
 use crate::input::Input;
 
 /// Keys in the order in which they are shown. They are those of a file of steps.
 pub type Description = Vec<(&'static str, Value)>;
 
-pub(super) fn step(
-    Filled {
-        step,
-        elsewhere,
-        role,
-    }: &Filled,
-) -> Description {
+pub(super) fn step(filled: &FilledStep) -> Description {
+    let (step, elsewhere, role) = (&filled.step, &filled.elsewhere, filled.role);
     let request = &step.request;
     let account = match &request.identity {
         Identity::Operator => None,
@@ -52,29 +47,20 @@ pub(super) fn step(
                 }
                 (argv, _) => ("argv", json!(argv)),
             });
+            let is_reboot = matches!(role.kind, Kind::Reboot { .. });
             keys.extend([
-                (
-                    "env",
-                    if variables == json!({}) {
-                        Value::Null
-                    } else {
-                        variables
-                    },
-                ),
+                ("env", variables),
                 ("chroot", json!(program.root)),
                 ("stdin", json!(text)),
                 ("stdin_from", json!(file)),
-                (
-                    "expect_reboot",
-                    json!(matches!(role.kind, Kind::Reboot { .. }).then_some(true)),
-                ),
+                ("expect_reboot", json!(is_reboot)),
             ]);
         }
         Action::Put(put) => keys.extend([
             ("put", json!(put.path)),
             ("mode", json!(put.mode.map(|mode| format!("{mode:o}")))),
             ("owner", json!(put.owner)),
-            ("in_place", json!(put.in_place.then_some(true))),
+            ("in_place", json!(put.in_place)),
             ("from", json!(file)),
             ("content", json!(text)),
         ]),
@@ -83,17 +69,14 @@ pub(super) fn step(
             ("from", json!(sync.from)),
             ("base", json!(sync.base)),
             ("owner", json!(sync.owner)),
-            (
-                "exclude",
-                json!(Some(&sync.exclude).filter(|it| !it.is_empty())),
-            ),
-            ("delete", json!(sync.delete.then_some(true))),
-            ("compare", json!(sync.compare.then_some(true))),
+            ("exclude", json!(sync.exclude)),
+            ("delete", json!(sync.delete)),
+            ("compare", json!(sync.compare)),
         ]),
         Action::Fetch(fetch) => keys.extend([
             ("get", json!(fetch.paths)),
             ("to", json!(fetch.to)),
-            ("recursive", json!(fetch.recursive.then_some(true))),
+            ("recursive", json!(fetch.recursive)),
         ]),
         _ => keys.extend([
             ("get", json!(request.subject().to_string_lossy())),
@@ -103,6 +86,7 @@ pub(super) fn step(
             ),
         ]),
     }
-    keys.retain(|(_, value)| !value.is_null());
+    let defaults = [json!(null), json!(false), json!([]), json!({})];
+    keys.retain(|(_, value)| !defaults.contains(value));
     keys
 }

@@ -36,7 +36,7 @@ pub struct Steps<'a> {
 }
 
 /// A step that is complete for one host.
-struct Filled {
+struct FilledStep {
     step: Step,
     elsewhere: Option<Target>,
     role: Role,
@@ -44,13 +44,13 @@ struct Filled {
 
 /// Completes the steps for one host after another. Once it has done so for a host, doing it again
 /// reads nothing more and gives the same. So the steps of all hosts need not be in memory at once.
-struct Filler<'a> {
+struct StepFiller<'a> {
     steps: &'a Steps<'a>,
     fleet: &'a FleetFlags,
     is_templated: bool,
     files: LocalFiles,
     /// Without templates, every host has these.
-    shared: Option<Rc<[Filled]>>,
+    shared: Option<Rc<[FilledStep]>>,
 }
 
 impl<'a> Steps<'a> {
@@ -77,7 +77,7 @@ impl<'a> Steps<'a> {
         if !is_templated && !self.templates.var.is_empty() {
             return Err(Error::usage("--var is for templates; add --template"));
         }
-        let mut filler = Filler {
+        let mut filler = StepFiller {
             steps: self,
             fleet,
             is_templated,
@@ -119,7 +119,7 @@ impl<'a> Steps<'a> {
     }
 }
 
-impl Filler<'_> {
+impl StepFiller<'_> {
     /// Finds whatever is wrong for any host, and gives the other hosts that steps run on.
     fn check_all(&mut self, targets: &[Target]) -> Result<Vec<Target>> {
         let (mut names, mut elsewhere, mut fetched_for) =
@@ -144,7 +144,7 @@ impl Filler<'_> {
         Ok(elsewhere)
     }
 
-    fn fill(&mut self, target: &Target) -> Result<Rc<[Filled]>> {
+    fn fill(&mut self, target: &Target) -> Result<Rc<[FilledStep]>> {
         if let Some(shared) = &self.shared {
             return Ok(Rc::clone(shared));
         }
@@ -181,7 +181,7 @@ impl Filler<'_> {
         planned: &Planned,
         target: &Target,
         context: &Context,
-    ) -> std::result::Result<Filled, String> {
+    ) -> std::result::Result<FilledStep, String> {
         let elsewhere = match &planned.place {
             Place::Target => None,
             Place::Local => Some(local_target()),
@@ -201,7 +201,7 @@ impl Filler<'_> {
         }
         let mut step = planned.draft.complete(context, &mut self.files)?;
         (step.id, step.is_elsewhere) = (planned.id.clone(), elsewhere.is_some());
-        Ok(Filled {
+        Ok(FilledStep {
             step: step.or_input(&self.steps.input),
             elsewhere,
             role: planned.role,
@@ -209,8 +209,8 @@ impl Filler<'_> {
     }
 }
 
-fn work(all: &[Filled], has_check: bool, host: &Host, reach: impl Fn(&Target) -> Host) -> Work {
-    let make = |filled: &Filled| {
+fn work(all: &[FilledStep], has_check: bool, host: &Host, reach: impl Fn(&Target) -> Host) -> Work {
+    let make = |filled: &FilledStep| {
         let place = filled
             .elsewhere
             .as_ref()
