@@ -4,5 +4,6 @@ fn main() {
     let sources = std::env::var("CARGO_MANIFEST_DIR").expect("cargo sets it");
     println!("cargo::rustc-link-arg-bins=--script={sources}/link.ld");
     println!("cargo::metadata=sources={sources}");
-    println!("cargo::rerun-if-changed=link.ld");
+    // The whole path makes cargo run this again once the checkout has been moved or copied.
+    println!("cargo::rerun-if-changed={sources}/link.ld");
 }
