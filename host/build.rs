@@ -32,11 +32,15 @@ const TARGETS: [(&str, [&str; 2]); 4] = [
     ),
 ];
 
+/// The value of `BSUP_SHIM_RUSTC` that asks for no shims, as a lint has no use for them.
+const NO_COMPILER: &str = "none";
+
 /// A program that runs on targets.
 struct Program {
     name: &'static str,
     feature: &'static str,
     optimisation: &'static str,
+    is_wanted: bool,
 }
 
 const PROGRAMS: [Program; 2] = [
@@ -44,12 +48,14 @@ const PROGRAMS: [Program; 2] = [
         name: "bsup",
         feature: "supervisor",
         optimisation: "z",
+        is_wanted: true,
     },
     // It hashes every byte that it copies, so it gives up a little size for speed.
     Program {
         name: "bsup-copier",
         feature: "copier",
         optimisation: "s",
+        is_wanted: cfg!(feature = "sync"),
     },
 ];
 
@@ -58,23 +64,27 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     println!("cargo::rerun-if-env-changed=BSUP_SHIM_RUSTC");
     let rustc = env::var("BSUP_SHIM_RUSTC").or_else(|_| env::var("RUSTC"))?;
-    let sysroot = Command::new(&rustc).args(["--print", "sysroot"]).output();
-    let sysroot = sysroot.map_err(|error| format!("can't run {rustc}: {error}"))?;
-    let libraries = Path::new(String::from_utf8(sysroot.stdout)?.trim_end()).join("lib/rustlib");
     for watched in ["src", "build.rs", "Cargo.toml", "rustflags", "link.ld"] {
         println!(
             "cargo::rerun-if-changed={}",
             sources.join(watched).display()
         );
     }
-    // `rustup target add` makes a folder here.
-    println!("cargo::rerun-if-changed={}", libraries.display());
+    let targets = match rustc.as_str() {
+        NO_COMPILER => Vec::new(),
+        rustc => installed_targets(rustc)?,
+    };
+    if targets.is_empty() && rustc != NO_COMPILER {
+        println!(
+            "cargo::warning=this build embeds no shim, since {rustc} has no Linux target; run \
+             `rustup target add x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu` and build again"
+        );
+    }
 
     for program in PROGRAMS {
         let mut table = String::from("&[");
-        for (cpu, targets) in TARGETS {
-            let installed = |target: &&str| libraries.join(target).join("lib").is_dir();
-            if let Some(target) = targets.into_iter().find(installed) {
+        if program.is_wanted {
+            for (cpu, target) in &targets {
                 // A release archive takes them from here, under the names that `--shim-dir` reads.
                 let image = out.join(format!("{}-{}", program.name, cpu.to_lowercase()));
                 std::fs::copy(build(&program, &rustc, &sources, target, &out)?, &image)?;
@@ -90,6 +100,18 @@ fn main() -> Result<(), Box<dyn Error>> {
         std::fs::write(out.join(format!("{}.rs", program.name)), table + "]")?;
     }
     Ok(())
+}
+
+/// Each CPU that `rustc` can build for, with the target to use.
+fn installed_targets(rustc: &str) -> Result<Vec<(&'static str, &'static str)>, Box<dyn Error>> {
+    let sysroot = Command::new(rustc).args(["--print", "sysroot"]).output();
+    let sysroot = sysroot.map_err(|error| format!("can't run {rustc}: {error}"))?;
+    let libraries = Path::new(String::from_utf8(sysroot.stdout)?.trim_end()).join("lib/rustlib");
+    // `rustup target add` makes a folder here.
+    println!("cargo::rerun-if-changed={}", libraries.display());
+    let is_installed = |target: &&str| libraries.join(target).join("lib").is_dir();
+    let found = TARGETS.map(|(cpu, targets)| Some((cpu, targets.into_iter().find(is_installed)?)));
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// The same sources and toolchain give the same bytes, whatever the outer build's settings.

@@ -21,6 +21,8 @@ pub(crate) struct Names {
     pub(super) uname: &'static str,
     /// By Rust.
     rust: &'static str,
+    /// By `rustup target add`.
+    target: &'static str,
     /// In an ELF header.
     elf: u16,
 }
@@ -38,10 +40,17 @@ pub(crate) fn names(cpu: Cpu) -> Names {
         Cpu::Armv7 => ("armv7", "armv[78]l", "arm", 40),
         Cpu::Riscv64 => ("riscv64", "riscv64", "riscv64", 243),
     };
+    let target = match cpu {
+        Cpu::X86_64 => "x86_64-unknown-linux-gnu",
+        Cpu::Aarch64 => "aarch64-unknown-linux-gnu",
+        Cpu::Armv7 => "armv7-unknown-linux-gnueabihf",
+        Cpu::Riscv64 => "riscv64gc-unknown-linux-gnu",
+    };
     Names {
         ours,
         uname,
         rust,
+        target,
         elf,
     }
 }
@@ -156,12 +165,14 @@ impl Shims {
 }
 
 pub(super) fn no_shim_for(cpu: &str) -> Failure {
-    let reason = match Cpu::ALL.iter().any(|&known| names(known).is_called(cpu)) {
-        true => format!(
-            "this build has no shim for its CPU, {cpu}; {}, or add that Rust target and build again",
+    let mut known = Cpu::ALL.iter().copied().map(names);
+    let reason = match known.find(|known| known.is_called(cpu)) {
+        Some(Names { target, .. }) => format!(
+            "this build has no shim for its CPU, {cpu}; {}, or run `rustup target add {target}` \
+             and build again",
             Remedy::ShimFolder
         ),
-        false => format!(
+        None => format!(
             "there is no shim for its CPU, {}, only for x86_64, aarch64, armv7 and riscv64; use plain \
              ssh for this host",
             quoted(cpu.as_bytes())
