@@ -23,7 +23,8 @@ done
 trap 'rm -f "$1.$$"' EXIT; trap 'exit 1' TERM
 cat >"$1.$$"; chmod 755 "$1.$$"; "$1.$$" --version >/dev/null; sync "$1.$$" 2>/dev/null || sync
 mv -f "$1.$$" "$1"
-printf '%s ALL=(ALL) NOPASSWD: %s ""\n' "${SUDO_USER:-USER}" "$1""#;
+if [ -n "${DOAS_USER-}" ]; then printf 'permit nopass %s cmd %s args\n' "$DOAS_USER" "$1"
+else printf '%s ALL=(ALL) NOPASSWD: %s ""\n' "${SUDO_USER:-USER}" "$1"; fi"#;
 
 /// Removes only files with our names, and folders only once they are empty, so that a link which
 /// another account has planted can't turn root against anything else.
@@ -31,7 +32,8 @@ const UNINSTALL: &str = r#"installed=${1%-*}; status=0
 sweep() { if [ -d "$1" ] && [ -w "$1" ] && [ ! -h "$1" ]; then rm -f "$1"/bsup-shim-* && rmdir "$1" 2>/dev/null; fi; }
 sweep "$HOME/.cache/bsup"
 if [ "$(id -u)" = 0 ]; then
-  { getent passwd ${SUDO_USER:+"$SUDO_USER"}; getent passwd; cat /etc/passwd; } 2>/dev/null | cut -d: -f6 |
+  login=${SUDO_USER:-${DOAS_USER-}}
+  { getent passwd ${login:+"$login"}; getent passwd; cat /etc/passwd; } 2>/dev/null | cut -d: -f6 |
     while read -r home; do sweep "$home/.cache/bsup"; done
 fi
 for prefix in $2; do for folder in "$prefix"[0-9]*; do sweep "$folder"; done; done
@@ -42,7 +44,8 @@ exit $status"#;
 
 impl Host {
     /// A command, run as root, that copies the shim to [`INSTALLED_SHIM`] for use with
-    /// [`shim_path`](Self::shim_path). Its stdout is the sudoers line that allows it.
+    /// [`shim_path`](Self::shim_path). Its stdout is the line of sudoers, or of doas.conf,
+    /// that allows it.
     pub fn install(&self) -> Command {
         let mut command = self.script(INSTALL);
         command.identity(Identity::Root).input = Some(Input::Shim);

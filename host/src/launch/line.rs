@@ -64,7 +64,8 @@ pub(super) fn for_shell(token: &Token, argv: &[OsString]) -> Result<String, Fail
 }
 
 /// A script that becomes its arguments after the first. Of those, `sudo_words` are sudo and its
-/// options, and are skipped if the login is already the account that the first names.
+/// options. They are skipped if the login is already the account that the first names, and doas
+/// takes their place on a target that has it and no sudo.
 pub(super) fn sudo_if_needed(token: &Token, sudo_words: usize, to_root: bool) -> String {
     let is_there = match to_root {
         true => r#"[ "$(id -u 2>/dev/null)" = 0 ]"#,
@@ -73,7 +74,10 @@ pub(super) fn sudo_if_needed(token: &Token, sudo_words: usize, to_root: bool) ->
     let mark = format!(r#"echo bsup:"{}":"#, token.0);
     format!(
         "if {is_there}; then {mark}granted; shift {sudo_words}; \
-         elif command -v sudo >/dev/null; then :; else {mark}nosudo; exit 1; fi; shift; exec \"$@\""
+         elif command -v sudo >/dev/null; then :; \
+         elif command -v doas >/dev/null; then {mark}doas; _a=$1; shift {sudo_words}; shift; \
+         exec doas -n -u \"$_a\" -- \"$@\"; \
+         else {mark}nosudo; exit 1; fi; shift; exec \"$@\""
     )
 }
 

@@ -11,7 +11,7 @@ use memchr::memmem::find;
 
 use super::line::Token;
 use super::shims::{names, no_shim_for};
-use super::sudo;
+use super::sudo::Elevator;
 use crate::report::{ErrorKind, Excerpt, Failure, Remedy, quoted};
 
 /// How much a transport may print before the sentinel.
@@ -94,6 +94,7 @@ pub(super) struct Startup {
     token: Token,
     stage: Stage,
     elevated: bool,
+    elevator: Elevator,
     stdout: Noise,
     stderr: Noise,
     printed: usize,
@@ -110,6 +111,7 @@ impl Startup {
             token,
             stage: Stage::Connecting,
             elevated,
+            elevator: Elevator::Sudo,
             stdout: Noise::default(),
             stderr: Noise::default(),
             printed: 0,
@@ -207,6 +209,7 @@ impl Startup {
         match word {
             "in" => self.reached(),
             "granted" => self.stage = Stage::Placing,
+            "doas" => self.elevator = Elevator::Doas,
             "tried" => self.tried.push(rest.into()),
             "run" => self.path = Some(rest.into()),
             "need" if self.uploads < MAX_UPLOADS => {
@@ -237,8 +240,8 @@ impl Startup {
                 });
             }
             "nosudo" => {
-                let reason = "sudo is not installed, or is not in the PATH; install it, or log in as \
-                              the account that you need";
+                let reason = "sudo is not installed, or is not in the PATH, and nor is doas; install \
+                              one, or log in as the account that you need";
                 return Err(Failure::new(ErrorKind::SudoRefused, reason));
             }
             "nowhere" => {
@@ -290,7 +293,7 @@ impl Startup {
     fn culprit(&self) -> (ErrorKind, &'static str) {
         match self.stage {
             Stage::Connecting => (ErrorKind::Connect, "the login"),
-            Stage::Elevating => (ErrorKind::SudoRefused, "sudo"),
+            Stage::Elevating => (ErrorKind::SudoRefused, self.elevator.name()),
             Stage::Placing => (ErrorKind::Placement, "the shim's start"),
         }
     }
@@ -330,10 +333,10 @@ impl Startup {
             let reason = format!("the shim did not start{said}; {advice}");
             return Failure::new(ErrorKind::Placement, reason);
         }
-        let advice = sudo::advice(&self.noise(), has_password, installed);
+        let advice = self.elevator.advice(&self.noise(), has_password, installed);
         Failure::new(
             ErrorKind::SudoRefused,
-            format!("sudo refused{said}; {advice}"),
+            format!("{} refused{said}; {advice}", self.elevator.name()),
         )
     }
 }

@@ -1,11 +1,14 @@
-//! Targets as people have set them up: sudo, login shells, and where the shim can be kept.
+//! Targets as people have set them up: sudo, doas, login shells, and where the shim can be kept.
 
+mod doas;
 mod placement;
 mod shells;
 mod sudo;
 
+use std::process::Command;
+
 use bsup_host::{ErrorKind, Host, Outcome};
-use bsup_tests::Target;
+use bsup_tests::{Target, stdout_of};
 
 /// The message of the refusal that a command on `host` must meet.
 #[track_caller]
@@ -25,4 +28,12 @@ fn connect_afresh(target: &Target) {
     target.connect();
     target.host.close();
     target.wait_disconnected();
+}
+
+/// Hides programs of /usr/bin from this world, with an overlay's whiteouts.
+fn remove_programs(target: &Target, names: &[&str]) {
+    let hide = "set -e; mkdir /opt/hide; for name; do mknod /opt/hide/$name c 0 0; done
+                mount -t overlay -o lowerdir=/opt/hide:/usr/bin overlay /usr/bin";
+    let hide = || stdout_of(Command::new("sh").args(["-c", hide, "sh"]).args(names));
+    target.world.as_root(hide);
 }

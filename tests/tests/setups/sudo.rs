@@ -6,7 +6,7 @@ use bsup_host::{ErrorKind, Host, INSTALLED_SHIM, Identity, Remedy};
 use bsup_tests::{OPERATOR, Sudo, Target, on_pairs, stdout_of};
 use rustix::mount::MountFlags;
 
-use crate::{connect_afresh, refusal};
+use crate::{connect_afresh, refusal, remove_programs};
 
 on_pairs!([] [
     real_local_root real_local_account_password real_ssh2_root_password real_openssh_account
@@ -31,17 +31,8 @@ on_pairs!([] [real_local_root_password real_ssh2_root_password real_openssh_root
 on_pairs!([] [real_ssh2_root real_ssh2_root_dropbear]: root_needs_no_sudo);
 on_pairs!([] [real_ssh2_account real_local_account_sudors]: the_advice_fits_the_refusal);
 
-/// Hides `sudo` from this world, with an overlay's whiteout.
-fn remove_sudo(target: &Target) {
-    let hide = "mkdir /opt/hide && mknod /opt/hide/sudo c 0 0 && \
-                mount -t overlay -o lowerdir=/opt/hide:/usr/bin overlay /usr/bin";
-    target
-        .world
-        .as_root(|| stdout_of(Command::new("sh").args(["-c", hide])));
-}
-
 fn a_login_needs_no_sudo_to_be_itself_and_a_missing_sudo_is_named(target: &Target) {
-    remove_sudo(target);
+    remove_programs(target, &["sudo", "doas"]);
     let mut own = target.sh("id -un; cat");
     assert_eq!(
         own.identity(Identity::account(OPERATOR)).read().unwrap(),
@@ -55,7 +46,7 @@ fn a_login_needs_no_sudo_to_be_itself_and_a_missing_sudo_is_named(target: &Targe
 }
 
 fn root_needs_no_sudo(target: &Target) {
-    remove_sudo(target);
+    remove_programs(target, &["sudo", "doas"]);
     target.world.account("root").authorize();
     let host = Host::ssh(&format!("root@127.0.0.1:{}", target.server().port())).unwrap();
     target.assert_works(&host);
