@@ -16,6 +16,7 @@ fn flag(remedy: Remedy) -> Option<&'static str> {
         Remedy::Recursive => "-r",
         Remedy::RunAsRoot => "--sudo",
         Remedy::SandboxUser => "--user",
+        Remedy::ShellText => "-c",
         _ => return None,
     })
 }

@@ -1,5 +1,6 @@
 //! Turning the shim's final frame into a report, with words for what went wrong.
 
+use std::ffi::OsStr;
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -236,6 +237,13 @@ fn stopped(request: &Encoded, why: Stop, report: &mut Report) {
     report.error = Some(Failure::new(kind, message));
 }
 
+/// Whether a missing program looks like what ssh would have given to a shell.
+fn is_meant_for_a_shell(program: &OsStr) -> bool {
+    let name = program.to_string_lossy();
+    ["cd", "exit", "export", "source", "."].contains(&&*name)
+        || name.contains([' ', '|', ';', '&', '>', '$', '='])
+}
+
 fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
     use ErrorKind::{Account, Chroot, Execute, NotFound, Start, Unsupported};
 
@@ -310,6 +318,13 @@ fn failed(request: &Encoded, step: Step, errno: u16) -> Failure {
             format!(
                 "can't enter the directory {:?}: {error}; check the path and its permissions",
                 request.first(Field::Directory)
+            ),
+        ),
+        (Step::Execute, ENOENT | ENOTDIR) if is_meant_for_a_shell(subject) => (
+            NotFound,
+            format!(
+                "can't execute {subject:?}: {error}; no shell reads a program's name, so {}",
+                Remedy::ShellText
             ),
         ),
         (Step::Execute, ENOENT | ENOTDIR) => (

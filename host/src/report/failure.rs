@@ -143,6 +143,7 @@ remedies! {
     RunAsRoot = "do it as root",
     SandboxUser = "choose the container's user",
     Attach = "attach to the job",
+    ShellText = "run it as shell text",
 }
 
 impl std::fmt::Display for Remedy {

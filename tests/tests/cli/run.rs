@@ -273,3 +273,15 @@ fn a_pty_has_the_size_of_the_callers_window() {
         sh(&format!("script -qec '{line}' /dev/null; cat size")).prints("31 97\n");
     });
 }
+
+#[test]
+fn shell_text_in_place_of_a_program_is_pointed_to_the_flag_for_it() {
+    in_world(|_| {
+        for words in ["'ls | wc'", "cd /tmp", "A=b env"] {
+            let ran = sh(&format!("bsupctl run --local -- {words}")).exits(127);
+            ran.says("run it as shell text (-c)");
+        }
+        let missing = sh("bsupctl run --local -- no-such-program").exits(127);
+        missing.says("check its path or PATH");
+    });
+}
