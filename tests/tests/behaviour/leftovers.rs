@@ -135,11 +135,12 @@ fn a_daemon_that_is_killed_after_all_is_not_left_running(target: &Target) {
 }
 
 fn a_daemon_never_sees_unfinished_input_end(target: &Target) {
+    target.connect();
+    let server = target.shim();
     let text = "exec 3<&0; cat <&3 >/dev/null 2>&1 &";
     let (never_ends, _writer) = std::io::pipe().unwrap();
     let report = target.sh(text).input_reader(never_ends).run().unwrap();
     assert_eq!(report.left_running, Some(1));
-    let server = target.shim();
     target.host.close();
     server.wait_gone();
     // The guard and the keeper have gone too, so an end of input would have woken it by now.
