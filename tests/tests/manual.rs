@@ -209,10 +209,8 @@ fn the_python_program_drives_batch() {
 #[test]
 fn each_test_that_a_guarantee_names_exists() {
     let page = include_str!("../../docs/guarantees.md");
-    let names: Vec<_> = page
-        .lines()
-        .filter_map(|line| line.strip_prefix("- `")?.strip_suffix('`'))
-        .collect();
+    let last_cells = page.lines().filter_map(|line| line.split('|').nth(2));
+    let names = Vec::from_iter(last_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
     assert!(!names.is_empty());
     for name in names {
         let mut grep = Command::new("grep");
