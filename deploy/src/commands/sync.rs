@@ -30,13 +30,16 @@ impl Sync {
     pub fn run(self) -> Result<u8> {
         let fleet = &self.copy.fleet;
         let targets = fleet.targets.select()?;
-        let sync = self.sync.sync(&self.local_dir, &self.remote_dir);
+        let mut sync = self.sync.sync(&self.local_dir, &self.remote_dir);
         sync.check_source().map_err(Error::usage)?;
         let is_host = |name: &&Word| targets.iter().any(|target| name.0 == *target.name);
         if let Some(Word(name)) = sync.exclude.iter().find(is_host) {
             return Err(Error::Usage(format!(
                 "--exclude is for files, and {name:?} is one of the hosts; leave a host out with -x, or write the file as **/NAME"
             )));
+        }
+        if !fleet.pace.dry_run {
+            sync.list_ahead();
         }
         let step = self.copy.step(sync, None)?;
         fleet.perform(&targets, vec![&step], |host| Work::command(step.on(host)))

@@ -65,6 +65,14 @@ impl SyncFolder {
         self
     }
 
+    /// Like [`list_once`](Self::list_once), and begins the listing now, on a thread of its own, so
+    /// that it goes on while the controller logs in.
+    #[cfg(feature = "sync")]
+    pub fn list_ahead(&mut self) -> &mut Self {
+        crate::sync::list_ahead(self.list_once().clone());
+        self
+    }
+
     /// Finds now what is wrong with the folder on this machine. Each run checks this too.
     #[cfg(feature = "sync")]
     pub fn check_source(&self) -> Result<(), Failure> {

@@ -37,8 +37,6 @@ fn converse(fetch: &Fetch, folder: &File, context: &mut Context) -> Result<Findi
         shims,
         counter,
     } = context;
-    Greeting::new(copier).await_copier(shims)?;
-    let mut wire = Wire::new(copier);
     let order = Order::Send {
         patterns: fetch
             .paths
@@ -47,13 +45,15 @@ fn converse(fetch: &Fetch, folder: &File, context: &mut Context) -> Result<Findi
             .collect(),
         recursive: fetch.recursive,
     };
-    order.write(&mut wire);
+    Greeting::new(copier).await_copier(shims, |wire| order.write(wire))?;
+    let mut wire = Wire::new(copier);
     let manifest = Manifest::read(&mut wire)?;
     let destination = Destination {
         parent: Some(folder.as_fd()),
         name: c".",
         base: None,
         is_frozen: false,
+        was_interrupted: false,
         uid: rustix::process::geteuid().as_raw(),
         is_download: true,
     };

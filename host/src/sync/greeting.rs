@@ -1,6 +1,6 @@
 //! What the copier's start script says, and the answers to it.
 
-use bsup::tree::{Broken, Link};
+use bsup::tree::{Broken, Link, Wire};
 
 use super::conversation::Stopped;
 use super::start::copier_for;
@@ -52,17 +52,27 @@ impl<'a> Greeting<'a> {
         }
     }
 
-    /// Sends the copier if the target lacks it, and returns when it is running.
-    pub(super) fn await_copier(mut self, shims: &Shims) -> Result<(), Stopped> {
-        let mut tried = Vec::new();
+    /// Sends the copier if the target lacks it, and returns when it is running and has been sent what
+    /// `opening` writes. That goes ahead, which saves a round trip wherever the copier is cached.
+    pub(super) fn await_copier(
+        mut self,
+        shims: &Shims,
+        opening: impl FnOnce(&mut Wire),
+    ) -> Result<(), Stopped> {
+        let opening = with_length(opening);
+        // A script that has exited has said why.
+        let _ = self.link.write(&opening);
+        let (mut tried, mut was_skipped) = (Vec::new(), false);
         loop {
             let line = self.line()?;
             let marked = line.splitn(3, ':').nth(2).unwrap_or_default();
             let (kind, reason) = match marked.split_once(' ').unwrap_or((marked, "")) {
+                ("run", _) if was_skipped => return Ok(self.link.write(&opening)?),
                 ("run", _) => return Ok(()),
                 ("need", cpu) => {
                     let image = copier_for(cpu, shims).ok_or(Broken::Malformed)??;
                     self.link.write(&image)?;
+                    was_skipped = true;
                     continue;
                 }
                 ("tried", folder) => {
@@ -89,4 +99,24 @@ impl<'a> Greeting<'a> {
             return Err(Failure::new(kind, reason).into());
         }
     }
+}
+
+/// What `write` writes, after a line with its length.
+fn with_length(write: impl FnOnce(&mut Wire)) -> Vec<u8> {
+    struct Recording(Vec<u8>);
+    impl Link for Recording {
+        fn read(&mut self, _: &mut [u8]) -> Result<usize, Broken> {
+            Err(Broken::Closed)
+        }
+
+        fn write(&mut self, bytes: &[u8]) -> Result<(), Broken> {
+            self.0.extend_from_slice(bytes);
+            Ok(())
+        }
+    }
+    let mut recording = Recording(Vec::new());
+    let mut wire = Wire::new(&mut recording);
+    write(&mut wire);
+    let _ = wire.flush();
+    [format!("{}\n", recording.0.len()).into_bytes(), recording.0].concat()
 }

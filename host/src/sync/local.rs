@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use bsup::tree::{self, Excludes, Hashes, Manifest};
@@ -14,7 +15,7 @@ use rustix::fs::OFlags;
 
 use super::wording;
 use crate::report::{ErrorKind, Failure};
-use crate::request::{SyncFolder, invalid};
+use crate::request::{SyncFolder, Word, invalid};
 
 /// Hashes that have not changed for this long are forgotten, so that the cache stays small.
 const HASHES_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -89,6 +90,20 @@ pub(crate) fn open_source(sync: &SyncFolder) -> Result<File, Failure> {
         true => Err(empty_source(sync)),
         false => Ok(folder),
     }
+}
+
+/// Begins the shared listing on a thread of its own. Any failure is left for the runs to report.
+pub(crate) fn list_ahead(mut sync: SyncFolder) {
+    let Ok(here) = std::env::current_dir() else {
+        return;
+    };
+    sync.from = Word::new(here.join(&*sync.from));
+    let list = move || {
+        open_source(&sync)
+            .and_then(|folder| list(&sync, &folder))
+            .is_ok()
+    };
+    let _ = thread::Builder::new().name("bsup-list".into()).spawn(list);
 }
 
 /// Lists and hashes `folder`, unless a clone of the request has done so.

@@ -29,6 +29,6 @@ mod wording;
 #[cfg(feature = "sync")]
 pub(crate) use conversation::sink_for;
 #[cfg(feature = "sync")]
-pub(crate) use local::{SharedListing, open_source};
+pub(crate) use local::{SharedListing, list_ahead, open_source};
 #[cfg(feature = "sync")]
 pub(crate) use probe::probe_for;

@@ -60,11 +60,8 @@ fn converse(
     kept_version: &OnceLock<u64>,
     Context { copier, shims, .. }: &mut Context,
 ) -> Result<Finding, Stopped> {
-    Greeting::new(copier).await_copier(shims)?;
     let (path, len) = (path.as_bytes().into(), content.len);
-    let mut wire = Wire::new(copier);
-    Order::Describe { path, len }.write(&mut wire);
-    wire.flush()?;
+    Greeting::new(copier).await_copier(shims, |wire| Order::Describe { path, len }.write(wire))?;
     let ours = copier.while_listing(|| hash_of(content));
     let theirs = Description::read(&mut Wire::new(copier))?;
     if ours == Some(theirs.hash) {

@@ -13,6 +13,10 @@ use super::{local, wording};
 use crate::report::Failure;
 use crate::request::{Capture, SyncFolder, Word, invalid};
 
+/// A manifest of more entries waits for the copier, since one that goes ahead is held in memory for
+/// each host, and may have to be sent twice.
+const MAX_SENT_AHEAD: usize = 30_000;
+
 /// Opens the local folder. `remote_start` is where a relative remote path starts, if the target is
 /// this machine.
 pub(super) fn prepare(
@@ -47,16 +51,12 @@ fn converse(
         shims,
         counter,
     } = context;
-    // This goes on while the controller logs in.
     let listing = copier.while_listing(|| local::list(sync, folder))?;
     let mut greeting = Greeting::new(copier);
     let (uid, gid) = match sync.owner {
         Some(_) => (greeting.id()?, greeting.id()?),
         None => (None, None),
     };
-    greeting.await_copier(shims)?;
-
-    let (mut wire, manifest) = (Wire::new(copier), &listing.manifest);
     let order = Order::Receive {
         path: sync.to.as_bytes().into(),
         base: sync.base.as_deref().unwrap_or_default().as_bytes().into(),
@@ -68,8 +68,18 @@ fn converse(
             gid,
         },
     };
-    order.write(&mut wire);
-    manifest.write(&mut wire);
+    let manifest = &listing.manifest;
+    let goes_ahead = manifest.count() <= MAX_SENT_AHEAD;
+    greeting.await_copier(shims, |wire| {
+        order.write(wire);
+        if goes_ahead {
+            manifest.write(wire);
+        }
+    })?;
+    let mut wire = Wire::new(copier);
+    if !goes_ahead {
+        manifest.write(&mut wire);
+    }
     let (mut finding, mut may_want) = (Finding::default(), !sync.compare);
     let mut summary = loop {
         match Reply::read(&mut wire, manifest.count())? {

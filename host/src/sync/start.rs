@@ -18,6 +18,14 @@ pub(super) const NO_OWNER: i32 = 4;
 /// The copier alone knows what `~/` stands for.
 const HAS_SAME_LENGTH: &str = r#"case $2 in "~/"*) ;; *) [ -f "$2" ] && (set -f; set -- "$3" $(unset BLOCK_SIZE LS_BLOCK_SIZE; LC_ALL=C ls -ldn -- "$2"); [ "$1" = "$6" ]) || exit 0;; esac; "#;
 
+/// Drops what the controller has sent ahead for a copier that turns out to be missing: a line with a
+/// length, and that many bytes.
+const SKIP: &str =
+    r#"_k=; skip() { [ -n "$_k" ] || { read -r _k && head -c "$_k" >/dev/null; }; }; "#;
+
+/// How the script that places a program asks for it.
+const NEED: &str = "echo ${_m}need";
+
 /// The variables that the command of a tree's copy needs on one host.
 pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded, Failure> {
     let mut variables = Encoded::default();
@@ -39,10 +47,10 @@ pub(crate) fn start_variables(action: &Action, shims: &Shims) -> Result<Encoded,
     if let Action::Put(_) = action {
         script += HAS_SAME_LENGTH;
     }
-    set(
-        START_VARIABLE,
-        &(script + &placement(&Token::new(), &shims.copiers())),
-    )?;
+    let placement = placement(&Token::new(), &shims.copiers());
+    script += SKIP;
+    script += &placement.replace(NEED, &format!("skip && {NEED}"));
+    set(START_VARIABLE, &script)?;
     Ok(variables)
 }
 

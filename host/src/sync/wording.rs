@@ -70,6 +70,9 @@ pub(super) fn problem(path: &Path, is_here: bool, (step, errno): replace::Failur
                 "{path:?} would change, and it is its own base or overlaps it; name a new folder"
             )
         }
+        (Step::Claim, _) => format!(
+            "can't lock {path:?} against other syncs: {error}; check that the cache of shims has room and allows locks"
+        ),
         (Step::Open, Errno::NOTDIR) => {
             format!("{path:?}, or a folder in its path, is not a folder; check the path")
         }

@@ -93,6 +93,9 @@ fn main(mut arguments: sys::Strings, environment: sys::Strings, _: rustix::io::R
     cache::tidy_and_leave(own_path, folder);
     let turn = OnceCell::new();
     let mut controller = Controller(&turn);
+    // The first line is for the script that started us, in case it had to place us first.
+    let mut byte = [0];
+    while controller.read(&mut byte).is_ok() && byte != *b"\n" {}
     let mut copier = Copier {
         cache: cache.as_fd(),
         home: Home::of(environment),
@@ -209,6 +212,7 @@ impl Copier<'_> {
             name: &name,
             base: base_folder.as_ref().map(AsFd::as_fd),
             is_frozen,
+            was_interrupted: self.turn.get().is_some_and(Turn::begin),
             uid: geteuid().as_raw(),
             is_download: false,
         };
@@ -228,6 +232,9 @@ impl Copier<'_> {
             hashes.save(self.cache, &tree::file_name_for("hashes", &path));
             let long_ago = (sys::wall_clock_ms() / 1000) as i64 - DRAFT_LIFE;
             tree::remove_abandoned_drafts(parent, destination.uid, long_ago);
+        }
+        if received.as_ref().is_ok_and(|it| it.problems.count == 0) {
+            self.turn.get().inspect(|turn| turn.finish());
         }
         let lacks_base = !base.is_empty() && base_folder.is_none();
         Ok(received.map(|summary| Summary {

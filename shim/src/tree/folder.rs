@@ -15,14 +15,18 @@ use crate::replace;
 /// What the name of each file or folder starts with until it is put in place.
 pub const DRAFT_PREFIX: &[u8] = b".bsup-sync-";
 
+/// How many hexadecimal digits follow the prefix of a hashed name.
+const DIGITS: usize = 32;
+
 pub fn is_draft(name: &CStr) -> bool {
-    name.to_bytes().starts_with(DRAFT_PREFIX)
+    let digits = name.to_bytes().strip_prefix(DRAFT_PREFIX);
+    digits.is_some_and(|it| it.len() == DIGITS && it.iter().all(u8::is_ascii_hexdigit))
 }
 
 /// A name that is made of `prefix` and a hash of `parts`.
 pub fn hashed_name(prefix: &[u8], parts: &[&[u8]]) -> CString {
     let hash = blake3::hash(&parts.concat()).to_hex();
-    CString::new([prefix, &hash.as_bytes()[..32]].concat()).unwrap_or_default()
+    CString::new([prefix, &hash.as_bytes()[..DIGITS]].concat()).unwrap_or_default()
 }
 
 /// The draft's name for `name`. It is the same in each of an account's runs, so that one can go on

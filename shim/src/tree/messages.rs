@@ -11,7 +11,7 @@ use crate::replace::Failure;
 use crate::{Digest, Step};
 
 /// The version of this protocol. A folder of shims may hold the copier of another release.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// The longest path or pattern in a message.
 const MAX_PATH: usize = 128 * 1024;

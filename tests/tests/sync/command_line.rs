@@ -95,3 +95,18 @@ fn the_manuals_release_switches_one_link() {
         sh("cat app/current/version app/releases/1/version").prints("2\n1\n");
     });
 }
+
+#[test]
+fn a_copier_in_the_folder_of_shims_is_the_one_placed() {
+    in_world(|world| {
+        let (shims, cpu) = (bsup_host::Shims::default(), std::env::consts::ARCH);
+        let (_, shim) = shims.iter().find(|it| it.0 == cpu).unwrap();
+        sh("mkdir site shims; touch site/a; bsupctl sync --local site www").exits(0);
+        world.write(format!("/tmp/shims/bsup-{cpu}"), shim, 0o755);
+        // Bytes after a program's end change its hash, and nothing else.
+        let placed = "find ~/.cache/bsup -type f -executable -exec cat {} +";
+        sh(&format!("({placed}; echo marked) >shims/bsup-copier-{cpu}")).exits(0);
+        sh("bsupctl sync --local --shim-dir shims site again").exits(0);
+        sh(&format!("ls again; {placed} | grep -ac marked")).prints("a\n1\n");
+    });
+}

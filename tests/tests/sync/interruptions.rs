@@ -4,13 +4,14 @@ use std::fs;
 use std::time::Duration;
 
 use bsup_host::{Child, Command, Outcome};
-use bsup_tests::{Direction, Fault, SHARED, Target, on_pairs, wait_until};
+use bsup_tests::{Direction, Fault, Process, SHARED, Target, on_pairs, wait_until};
 
 use crate::support::*;
 
 on_pairs!([stub_openssh_operator] [real_ssh2_root_password]:
     a_sync_goes_on_over_a_new_connection,
     an_abandoned_sync_gives_way_and_is_resumed,
+    syncs_of_overlapping_folders_take_turns,
     a_cancelled_sync_tears_nothing_and_its_litter_goes,
     a_link_that_is_swapped_in_meanwhile_is_not_followed,
 );
@@ -71,6 +72,32 @@ fn an_abandoned_sync_gives_way_and_is_resumed(target: &Target) {
     assert!(error.to_string().contains("gave way"), "{error}");
 }
 
+fn syncs_of_overlapping_folders_take_turns(target: &Target) {
+    in_source(LARGE_FILES);
+    let other_route = target.host_at(target.server().port());
+    let [inner, sibling] = ["/opt/shared/copy/inner", "/opt/shared/copy/sibling"];
+    for (first, second, staged_in) in [(inner, COPY, COPY), (COPY, inner, SHARED)] {
+        on_target(target, "rm -rf copy");
+        let has_begun = || fs::exists(staged_in).unwrap() && !drafts(target, staged_in).is_empty();
+        let mut silent = stall(target, &sync_to(target, first), has_begun);
+        if first == inner {
+            // A folder beside it waits for nothing, so the copier that has gone silent is still there.
+            changes(sync_to(target, sibling).host(&other_route));
+            wait_until("one copier to be left", || copiers().len() == 1);
+        }
+        changes(sync_to(target, second).host(&other_route));
+        target.relay().resume();
+        let error = silent.wait().unwrap_err();
+        assert!(error.to_string().contains("gave way"), "{error}");
+    }
+}
+
+fn copiers() -> Vec<Process> {
+    let mut all = Process::all();
+    all.retain(|it| it.name.starts_with("bsup-shim-"));
+    all
+}
+
 fn a_cancelled_sync_tears_nothing_and_its_litter_goes(target: &Target) {
     in_source("echo old >a; echo old >b");
     changes(&sync(target));
@@ -79,10 +106,7 @@ fn a_cancelled_sync_tears_nothing_and_its_litter_goes(target: &Target) {
         drafts(target, COPY).len() == 2
     });
     // The copier is held, so that the cancel reaches it before the rest of the files do.
-    let copier = bsup_tests::Process::all()
-        .into_iter()
-        .find(|it| it.name.starts_with("bsup-shim-"));
-    target.signal(&copier.unwrap(), rustix::process::Signal::STOP);
+    target.signal(&copiers()[0], rustix::process::Signal::STOP);
     child.kill();
     target.relay().resume();
     assert_eq!(

@@ -94,6 +94,14 @@ fn a_target_writes_nothing_outside_its_folder_and_no_set_id_bit() {
                 .unwrap()
                 .ok()
         );
+        // Its content does not inherit the set-id bits of the file that it replaces.
+        sh("echo old >/tmp/box/got/l/f; chmod 6755 /tmp/box/got/l/f").exits(0);
+        assert!(
+            fetch(&host, &[folder(b"l", &[file(b"f")])], &[0])
+                .run()
+                .unwrap()
+                .ok()
+        );
         sh("cd /tmp/box; find * | sort | xargs").prints("got got/l got/l/f outside\n");
         for path in ["/tmp/box/got", "/tmp/box/got/l", "/tmp/box/got/l/f"] {
             assert_eq!(fs::metadata(path).unwrap().mode() & 0o7022, 0, "{path}");

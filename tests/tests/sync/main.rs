@@ -10,3 +10,4 @@ mod rules;
 #[path = "../cli/support.rs"]
 mod shell;
 mod support;
+mod watching;

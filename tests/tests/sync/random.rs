@@ -17,13 +17,14 @@ on_pairs!([stub_local_operator] [real_ssh2_operator real_openssh_root]:
     a_fetch_agrees_with_a_plain_comparison,
 );
 
-const NAMES: [&[u8]; 12] = [
+const NAMES: [&[u8]; 13] = [
     b"a",
     b"b",
     b"c",
     b"a.b",
     b"a-",
     b".hidden",
+    b".bsup-sync-notes",
     b"-rf",
     b"two words",
     b"line\nbreak",

@@ -26,6 +26,7 @@ on_pairs!([] [real_ssh2_operator]:
     a_small_change_costs_few_bytes,
     the_copier_needs_no_usable_home_and_no_placed_shim,
 );
+on_pairs!([stub_local_operator] []: a_list_too_long_to_go_ahead_waits_for_the_copier);
 on_pairs!([] [real_ssh2_root_password]: owners_are_kept_unless_one_is_given);
 
 fn a_folder_arrives_whole_and_is_then_left_alone(target: &Target) {
@@ -248,6 +249,11 @@ fn the_copier_needs_no_usable_home_and_no_placed_shim(target: &Target) {
     assert!(fs::exists("/var/tmp/bsup-1000").unwrap());
     assert!(host.uninstall().run().unwrap().ok());
     assert!(!fs::exists("/var/tmp/bsup-1000").unwrap());
+}
+
+fn a_list_too_long_to_go_ahead_waits_for_the_copier(target: &Target) {
+    in_source("seq 30000 | xargs touch");
+    assert_eq!(changes(sync(target).compare(true)).created, 30_001);
 }
 
 fn owners_are_kept_unless_one_is_given(target: &Target) {

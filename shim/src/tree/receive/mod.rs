@@ -40,6 +40,8 @@ pub struct Destination<'a> {
     pub base: Option<BorrowedFd<'a>>,
     /// It overlaps the base, and so must not change.
     pub is_frozen: bool,
+    /// The last copy to it is known not to have ended well.
+    pub was_interrupted: bool,
     /// The account that we run as.
     pub uid: u32,
     /// The sender is a target. It can't open a file to others' writing or set an id bit, and has no
@@ -153,7 +155,7 @@ impl<'a> Receiver<'a, '_> {
     fn carry_out(&mut self, parent: BorrowedFd) -> Result<(), Broken> {
         if self.states[0].task == Task::Nothing {
             // An interrupted run may have put everything in place, and made none of it durable.
-            if self.hashes.has_read_files() {
+            if self.destination.was_interrupted || self.hashes.has_read_files() {
                 let _ = self.enter(parent, self.destination.name);
             }
         } else {

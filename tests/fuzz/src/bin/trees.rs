@@ -45,6 +45,7 @@ fn fetch(manifest: &Manifest, wire: &mut Wire) {
         name: &name,
         base: None,
         is_frozen: false,
+        was_interrupted: false,
         uid: path.metadata().unwrap().uid(),
         is_download: true,
     };
