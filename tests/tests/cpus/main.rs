@@ -1,6 +1,7 @@
 //! The shims of a release, each on its own CPU. `.ci/steps/other-cpus` builds one and runs these.
 
 mod booted;
+mod copier;
 mod emulated;
 
 use std::path::PathBuf;
