@@ -13,7 +13,8 @@ use bsup_tests::{PASSWORD, PATIENCE, stdout_of};
 use serde_json::{Value, json};
 
 use crate::client::{DRIBBLE, News};
-use crate::trial::{Phase, Route, Shape, Task, Trial};
+use crate::trees;
+use crate::trial::{Bond, NEW_MODE, Phase, Route, Shape, Task, Trial};
 
 const REQUESTS: &str = "/tmp/requests";
 const PASSWORD_FILE: &str = "/tmp/password";
@@ -26,12 +27,20 @@ fn time(duration: Duration) -> String {
 }
 
 pub fn run(trial: &Trial, destination: &str) -> Command {
-    write_requests(trial);
+    write_requests(trial, destination);
     let mut command = Command::new("sh");
     let text = format!(r#"echo {READY}; read go; exec bsupctl "$@" <{REQUESTS}"#);
     command.args(["-c", &text, "sh"]);
     match trial.shape {
-        Shape::Chain => command.args(["run", "--json", "--steps", "-"]),
+        Shape::Chain if trial.bond == Bond::Named => command.args([
+            "run",
+            "--json",
+            "--steps",
+            "-",
+            "--job",
+            &trial.jobs[0].name(),
+        ]),
+        Shape::Chain | Shape::TwoHosts => command.args(["run", "--json", "--steps", "-"]),
         _ => command.arg("batch"),
     };
     command.args(["-v", "--grace", &time(trial.limits.grace)]);
@@ -88,20 +97,36 @@ fn give_password(command: &mut Command, trial: &Trial) {
     }
 }
 
-fn write_requests(trial: &Trial) {
+fn write_requests(trial: &Trial, destination: &str) {
     let mut file = File::create(REQUESTS).unwrap();
     for (index, job) in trial.jobs.iter().enumerate() {
         let mut request = json!({"id": index, "timeout": time(trial.deadline(job))});
-        if job.task == Task::Put {
+        if let Task::Put | Task::Reput = job.task {
             let source = format!("/tmp/source-{index}");
             fs::write(&source, job.content()).unwrap();
             request["put"] = json!({"from": source, "to": job.path("file")});
+        } else if job.task.is_sync() {
+            let (from, to) = (trees::source(job), trees::copy(job));
+            request["sync"] = json!({"from": from, "to": to, "delete": true});
         } else {
             request["argv"] = json!(trial.words(job));
             request["leftovers"] = json!("kill");
         }
         if let Task::Copy(_) = job.task {
             request["stdin_base64"] = json!(BASE64.encode(job.content()));
+        }
+        if job.task == Task::Reput {
+            request["mode"] = json!(format!("{NEW_MODE:o}"));
+        }
+        match (trial.shape, trial.bond) {
+            (Shape::Sequence, Bond::Named) => request["job"] = json!(job.name()),
+            (Shape::Sequence, Bond::Detached) => request["detach"] = json!(true),
+            (Shape::TwoHosts, _) if index % 2 == 1 && trial.route != Route::Local => {
+                // The same server has another name once its account is left to the default.
+                let (_, address) = destination.split_once('@').unwrap();
+                request["host"] = json!(address);
+            }
+            _ => {}
         }
         file.write_all(format!("{request}\n").as_bytes()).unwrap();
     }

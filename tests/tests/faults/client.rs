@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use bsup_host::fleet::{Event, Fleet, Plan, Work};
 use bsup_host::ssh::{Client, Transport};
-use bsup_host::{Child, Command, Error, Host, Leftovers, Report, Timeout, run_chain};
+use bsup_host::{Child, Command, Error, Host, Leftovers, Report, Timeout, run_chain, run_job};
 use bsup_tests::{PASSWORD, PATIENCE};
 use serde::{Deserialize, Serialize};
 use tracing::span::{Attributes, Id, Record};
 
-use crate::trial::{Job, Phase, Route, Shape, Task, Trial};
+use crate::trees;
+use crate::trial::{Bond, Job, NEW_MODE, Phase, Route, Shape, Task, Trial};
 
 /// The wrapper of [`Route::Dribble`].
 pub const DRIBBLE: [&str; 3] = [
@@ -31,7 +32,7 @@ pub fn main(trial: &Trial, destination: &str) {
     // The end of input is the word to go, so that a fault can come before the first step.
     crate::tell(&News::Reached(Phase::Connect));
     std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
-    let host = host(trial, destination);
+    let [host, other] = [(); 2].map(|()| host(trial, destination));
     let ended = |(index, report): (usize, Report)| crate::tell(&News::Ended(index, report.into()));
     let commands = trial.jobs.iter().map(|job| command(&host, trial, job));
     match trial.shape {
@@ -44,7 +45,16 @@ pub fn main(trial: &Trial, destination: &str) {
             let children: Vec<_> = commands.map(|command| command.start()).collect();
             children.into_iter().map(wait).enumerate().for_each(ended);
         }
+        Shape::Chain if trial.bond == Bond::Named => {
+            let reports = run_job(&named(&trial.jobs[0]), commands);
+            reports.into_iter().enumerate().for_each(ended);
+        }
         Shape::Chain => run_chain(commands).into_iter().enumerate().for_each(ended),
+        Shape::TwoHosts => {
+            let steps = trial.jobs.iter().zip([&host, &other].into_iter().cycle());
+            let reports = run_chain(steps.map(|(job, host)| command(host, trial, job)));
+            reports.into_iter().enumerate().for_each(ended);
+        }
         Shape::Rollout => {
             let hosts = (0..trial.jobs.len()).map(|index| host.clone().named(index.to_string()));
             let job = |host: &Host| &trial.jobs[host.name().parse::<usize>().unwrap()];
@@ -61,14 +71,42 @@ pub fn main(trial: &Trial, destination: &str) {
         }
     }
     host.close();
+    other.close();
+}
+
+fn named(job: &Job) -> bsup_host::Job {
+    bsup_host::Job::named(&job.name()).unwrap()
+}
+
+fn patient_host(trial: &Trial, destination: &str) -> Host {
+    host(trial, destination)
+        .lease(PATIENCE)
+        .connect_timeout(PATIENCE)
+        .elevate_timeout(PATIENCE)
+}
+
+/// Runs each sync again.
+pub fn resume(trial: &Trial, destination: &str) {
+    let host = patient_host(trial, destination);
+    for (index, job) in trial.jobs.iter().enumerate() {
+        if job.task.is_sync() {
+            let mut sync = sync(&host, job, Timeout::after(PATIENCE));
+            let report = wait(sync.identity(trial.identity.clone()).start());
+            crate::tell(&News::Ended(index, report.into()));
+        }
+    }
+    host.close();
+}
+
+fn sync(host: &Host, job: &Job, timeout: Timeout) -> Command {
+    let mut sync = host.sync(trees::source(job), trees::copy(job), timeout);
+    sync.delete(true);
+    sync
 }
 
 /// Comes back for the result of every job that has a receipt.
 pub fn attach(trial: &Trial, destination: &str) {
-    let host = host(trial, destination)
-        .lease(PATIENCE)
-        .connect_timeout(PATIENCE)
-        .elevate_timeout(PATIENCE);
+    let host = patient_host(trial, destination);
     for receipt in host.receipts(trial.identity.clone(), None).unwrap() {
         let mut jobs = trial.jobs.iter();
         let index = jobs
@@ -118,6 +156,12 @@ fn command(host: &Host, trial: &Trial, job: &Job) -> Command {
             .put(job.path("file"), timeout)
             .input(job.content())
             .clone(),
+        Task::Reput => host
+            .put(job.path("file"), timeout)
+            .input(job.content())
+            .mode(NEW_MODE)
+            .clone(),
+        Task::Release | Task::Update => sync(host, job, timeout),
         Task::Get => host
             .get(job.path("file"), timeout)
             .save_as(job.path("new"))
@@ -126,7 +170,11 @@ fn command(host: &Host, trial: &Trial, job: &Job) -> Command {
     if let Some(choice) = trial.on_disconnect(job) {
         command.on_disconnect(choice);
     }
+    if trial.bond == Bond::Named && trial.shape != Shape::Chain {
+        command.job(&named(job));
+    }
     command
+        .detach(trial.bond == Bond::Detached)
         .identity(trial.identity.clone())
         .grace(trial.limits.grace);
     command

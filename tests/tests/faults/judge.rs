@@ -1,12 +1,15 @@
 //! Comparing what the client was told with what the jobs left on disk.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use bsup_host::{ErrorKind, Failure, Outcome, Report, Shims};
+use bsup_host::{ErrorKind, Failure, Outcome, Report};
+use sha2::{Digest, Sha256};
 
 use crate::fault::{Fault, Side, Victim};
-use crate::trial::{Job, OLD, Route, Shape, Task, Trial};
+use crate::trees::{self, Progress};
+use crate::trial::{Bond, Job, NEW_MODE, OLD, Route, Shape, Task, Trial};
 
 /// The error says which promise was broken.
 pub type Verdict = Result<(), String>;
@@ -38,6 +41,11 @@ pub fn summary(report: &Report) -> String {
     )
 }
 
+/// Whether the report says how its job ended.
+pub fn is_result(report: &Report) -> bool {
+    !matches!(report.outcome, Outcome::Unknown | Outcome::Running)
+}
+
 /// What a job did.
 struct Traces {
     starts: usize,
@@ -55,7 +63,7 @@ impl Traces {
     /// It did all of its work, and then exited with `code`.
     fn completed(&self, trial: &Trial, job: &Job, code: i32) -> bool {
         // A shell that has just lost its descriptors can't note its code.
-        let mute = job.task == Task::Put || trial.has(Fault::NoDescriptors(Side::Target));
+        let mute = !job.task.is_command() || trial.has(Fault::NoDescriptors(Side::Target));
         self.delivered && self.code.map_or(mute, |noted| noted == code)
     }
 }
@@ -67,15 +75,22 @@ fn names(folder: &Path) -> Vec<String> {
         .collect()
 }
 
+/// Why the client may not learn how a run ended, if there is a reason.
+pub fn excuse(trial: &Trial) -> Option<String> {
+    if !trial.is_recoverable() {
+        return Some("a lost client, server or network".into());
+    }
+    let hinders_return =
+        |fault: &Fault| fault.is_shortage() && *fault != Fault::NoProcesses(Side::Target);
+    let breaks_connection = |fault: Fault| !fault.is_shortage() && !fault.spares_the_connection();
+    let shortage = trial.faults().find(hinders_return);
+    let shortage = shortage.filter(|_| trial.faults().any(breaks_connection))?;
+    Some(format!("{shortage:?} and a lost connection"))
+}
+
 /// Whether the client itself must learn how every run ended.
 pub fn must_know(trial: &Trial) -> bool {
-    // A client that is short of descriptors or threads can't log in again. A shim that is short of
-    // descriptors or of room on the disk can't prove that a request never arrived.
-    let hinders_return =
-        |fault: Fault| fault.is_shortage() && fault != Fault::NoProcesses(Side::Target);
-    let breaks_connection = |fault: Fault| !fault.is_shortage() && !fault.spares_the_connection();
-    let is_locked_out = trial.faults().any(hinders_return) && trial.faults().any(breaks_connection);
-    trial.is_recoverable() && !is_locked_out
+    excuse(trial).is_none()
 }
 
 /// Whether the receipts must tell what the client did not learn.
@@ -85,12 +100,13 @@ fn must_have_receipts(trial: &Trial) -> bool {
 }
 
 /// `reports` has gaps if the client was killed. `recovered` is what the receipts told afterwards.
+/// Returns whether each job ran.
 pub fn all(
     trial: &Trial,
     reports: &[Option<Report>],
     recovered: &[Option<Report>],
     caches: &[PathBuf],
-) -> Verdict {
+) -> Result<Vec<bool>, String> {
     let mut found: Vec<Traces> = Vec::new();
     for (index, job) in trial.jobs.iter().enumerate() {
         let named = |why| format!("job {index}: {why}");
@@ -101,14 +117,14 @@ pub fn all(
         }
         compare_recovered(trial, job, &traces, report, later).map_err(named)?;
         let gate = match trial.shape {
-            Shape::Chain => index.checked_sub(1),
+            Shape::Chain | Shape::TwoHosts => index.checked_sub(1),
             Shape::Rollout => (index > 0).then_some(0),
             Shape::Sequence | Shape::Together => None,
         };
         if let Some(gate) = gate.filter(|_| traces.any()) {
             let failed = reports[gate]
                 .as_ref()
-                .is_some_and(|report| !report.ok() && report.outcome != Outcome::Unknown);
+                .is_some_and(|report| !report.ok() && is_result(report));
             let succeeded = found[gate].completed(trial, &trial.jobs[gate], 0);
             require!(
                 succeeded && !failed,
@@ -120,7 +136,12 @@ pub fn all(
     if must_know(trial) && !trial.faults().any(Fault::is_shortage) {
         // A fault in the first login may keep a job from being sent.
         let has_login = trial.faults().all(Fault::spares_the_connection);
-        let harmed = (trial.jobs.iter().zip(reports.iter().flatten()))
+        let results = reports
+            .iter()
+            .flatten()
+            .zip(recovered)
+            .map(|(told, later)| later.as_ref().filter(|_| !is_result(told)).unwrap_or(told));
+        let harmed = (trial.jobs.iter().zip(results))
             .filter(|(job, report)| {
                 (has_login || report.may_have_run()) && !is_unharmed(job, report)
             })
@@ -128,23 +149,78 @@ pub fn all(
         let most = trial.faults().filter(|fault| fault.costs_a_run()).count();
         require!(harmed <= most, "the faults harmed {harmed} jobs");
     }
-    caches.iter().try_for_each(|cache| inspect_cache(cache))
+    caches.iter().try_for_each(|cache| inspect_cache(cache))?;
+    Ok(found.iter().map(Traces::any).collect())
+}
+
+/// Asking again under the same names runs nothing twice, and gives the results that there were.
+pub fn repeat(
+    trial: &Trial,
+    had_run: &[bool],
+    reports: &[Option<Report>],
+    repeated: &[(usize, Report)],
+) -> Verdict {
+    // A run that could write no receipt warns that its name does not stop a repeat.
+    if !must_have_receipts(trial) {
+        return Ok(());
+    }
+    require!(
+        repeated.len() == trial.jobs.len(),
+        "the repeat gave {} results",
+        repeated.len()
+    );
+    for (index, again) in repeated {
+        let named = |why| format!("the repeat of job {index}: {why}: {}", summary(again));
+        let job = &trial.jobs[*index];
+        let traces = inspect(job).map_err(named)?;
+        // It may be skipped behind a step whose shim was killed, or fail to log in on a busy machine.
+        if had_run[*index] && again.may_have_run() {
+            let first_hand = reports[*index].as_ref();
+            compare_recovered(trial, job, &traces, first_hand, Some(again)).map_err(named)?;
+        }
+    }
+    Ok(())
+}
+
+/// A sync that is run again ends well, and leaves no litter.
+pub fn resumption(trial: &Trial, resumed: &[(usize, Report)]) -> Verdict {
+    let syncs = trial.jobs.iter().filter(|job| job.task.is_sync());
+    require!(resumed.len() == syncs.count(), "a sync was not run again");
+    for (index, report) in resumed {
+        let job = &trial.jobs[*index];
+        let (progress, drafts) = (trees::inspect(job)?, trees::litter(job));
+        require!(
+            report.ok() && progress == Progress::Whole && drafts == 0,
+            "job {index} was run again, and is {progress:?} with {drafts} drafts: {}",
+            summary(report)
+        );
+    }
+    Ok(())
 }
 
 /// Nothing ran twice, and no file is torn or left behind.
 fn inspect(job: &Job) -> Result<Traces, String> {
+    if job.task.is_sync() {
+        let progress = trees::inspect(job)?;
+        return Ok(Traces {
+            starts: (progress != Progress::Untouched || trees::litter(job) > 0).into(),
+            code: None,
+            delivered: progress == Progress::Whole,
+        });
+    }
     let journal = fs::read_to_string(job.journal()).unwrap_or_default();
     let starts = journal.matches("started").count();
     require!(starts <= 1, "it ran {starts} times");
-    let (name, before) = if job.task == Task::Put {
-        ("file", Some(OLD))
-    } else {
-        ("new", None)
+    let (name, before) = match job.task {
+        Task::Put => ("file", Some(OLD.into())),
+        Task::Reput => ("file", Some(job.content())),
+        _ => ("new", None),
     };
     let now = fs::read(job.path(name)).ok();
-    let delivered = now == Some(job.content());
+    let has_mode = || job.path(name).metadata().unwrap().mode() & 0o7777 == NEW_MODE;
+    let delivered = now == Some(job.content()) && (job.task != Task::Reput || has_mode());
     require!(
-        delivered || now.as_deref() == before,
+        delivered || now == before,
         "its file is torn, at {:?} bytes",
         now.map(|bytes| bytes.len())
     );
@@ -168,6 +244,16 @@ fn compare_first_hand(trial: &Trial, job: &Job, traces: &Traces, report: &Report
         report.outcome != Outcome::Unknown || !must_know(trial),
         "its outcome is unknown, though the target stayed up and the network returned"
     );
+    if report.outcome == Outcome::Running {
+        require!(trial.bond == Bond::Detached, "it was left running");
+        return Ok(());
+    }
+    if job.task.is_sync() && report.changed == Some(false) {
+        require!(
+            trees::inspect(job)? == Progress::Untouched,
+            "it changed its tree, and says otherwise"
+        );
+    }
     require!(report.stdout_dropped == 0, "some of its output was dropped");
     compare(trial, job, traces, report)
 }
@@ -180,10 +266,11 @@ fn compare_recovered(
     first_hand: Option<&Report>,
     recovered: Option<&Report>,
 ) -> Verdict {
-    let is_known = |report: &&Report| report.outcome != Outcome::Unknown;
+    let was_left_running = first_hand.is_some_and(|it| it.outcome == Outcome::Running);
+    let is_known = |report: &&Report| is_result(report);
     let first_hand = first_hand.filter(is_known);
     let Some(report) = recovered.filter(is_known) else {
-        let is_owed = first_hand.is_none() && traces.any();
+        let is_owed = first_hand.is_none() && (traces.any() || was_left_running);
         require!(
             !is_owed || !must_have_receipts(trial) || trial.has(Fault::Kill(Victim::Server)),
             "its result can't be had"
@@ -192,6 +279,14 @@ fn compare_recovered(
     };
     // The receipt of a get does not know whether the client saved the file.
     if job.task == Task::Get {
+        return Ok(());
+    }
+    // That of a sync has the copier's exit code, and its stdout, in place of the controller's verdict.
+    if job.task.is_sync() {
+        require!(
+            report.code != Some(0) || traces.delivered,
+            "its receipt says that it is whole"
+        );
         return Ok(());
     }
     if let Some(told) = first_hand.filter(|told| told.may_have_run()) {
@@ -225,7 +320,12 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
     );
     let kind = report.error_kind();
     match (report.outcome, job.task) {
-        (Outcome::Exited | Outcome::Failed, Task::Put | Task::Get) => {
+        (Outcome::Exited | Outcome::Failed, Task::Release | Task::Update) => {
+            let is_whole = traces.delivered && trees::litter(job) == 0;
+            require!(!report.ok() || is_whole, "its tree says otherwise");
+            require!(report.ok() || shortage, "it had no reason to fail");
+        }
+        (Outcome::Exited | Outcome::Failed, Task::Put | Task::Reput | Task::Get) => {
             let not_durable = |error: &Failure| error.message.contains("can't make that durable");
             let replaced = report.ok() || report.error.as_ref().is_some_and(not_durable);
             require!(replaced == traces.delivered, "the file says otherwise");
@@ -293,18 +393,17 @@ fn is_unharmed(job: &Job, report: &Report) -> bool {
             Task::Copy(code) => report.code == Some(code),
             Task::Overrun => report.outcome == Outcome::TimedOut,
             Task::Cancel => report.error_kind() == Some(ErrorKind::Cancelled),
-            Task::Put | Task::Get => report.ok(),
+            _ => report.ok(),
         }
 }
 
-/// A shim that has its final name is whole.
+/// A shim or a copier that has its final name, which ends in its SHA-256, is whole.
 fn inspect_cache(cache: &Path) -> Verdict {
-    for name in names(cache).iter().filter(|name| !name.contains('.')) {
-        let cached = fs::read(cache.join(name)).unwrap();
-        require!(
-            Shims::default().iter().any(|(_, shim)| shim == cached),
-            "the cached shim {name} is torn"
-        );
+    for name in names(cache) {
+        if let Some(hash) = name.strip_prefix("bsup-shim-").filter(|it| it.len() == 64) {
+            let actual = Sha256::digest(fs::read(cache.join(&name)).unwrap());
+            require!(format!("{actual:x}") == hash, "the cached {name} is torn");
+        }
     }
     Ok(())
 }

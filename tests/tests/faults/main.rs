@@ -1,7 +1,8 @@
 //! A seeded campaign of faults over real sshd, sudo and shims. `docs/faults.md` describes it.
 //!
-//! A test here starts its own program again in three more roles: to hold a world, in which a batch
-//! of trials is played, to be the client of one trial, and to come back for its results.
+//! A test here starts its own program again in more roles: to hold a world, in which a batch
+//! of trials is played, to be the client of one trial, to come back for its results, and to run
+//! its syncs again.
 
 mod bsupctl;
 mod client;
@@ -10,6 +11,7 @@ mod judge;
 mod play;
 mod running;
 mod stage;
+mod trees;
 mod trial;
 
 use std::collections::BTreeMap;
@@ -18,6 +20,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, thread};
 
+use bsup_host::Outcome;
 use bsup_tests::Rig;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -36,6 +39,7 @@ enum Role {
     World { trials: Vec<usize> },
     Client { trial: usize, destination: String },
     Attach { trial: usize, destination: String },
+    Resume { trial: usize, destination: String },
 }
 
 #[test]
@@ -86,13 +90,16 @@ fn campaign(trials: usize, least: usize) {
         Ok(Role::Attach { trial, destination }) => {
             return client::attach(&Trial::new(seed, trial), &destination);
         }
+        Ok(Role::Resume { trial, destination }) => {
+            return client::resume(&Trial::new(seed, trial), &destination);
+        }
         Ok(Role::World { trials }) => return hold_world(test, seed, &trials),
         Err(_) => {}
     }
     let kinds = Fault::ALL.len();
     let (numbers, least) = match (setting("ONLY"), setting("TRIALS")) {
         (Some(number), trials) => (vec![number; trials.unwrap_or(1)], 0),
-        (None, Some(trials)) => ((0..trials).collect(), 0),
+        (None, Some(trials)) => (chosen(seed).take(trials).collect(), 0),
         (None, None) => ((0..trials).collect(), least),
     };
     let mut records = play(test, seed, &numbers);
@@ -122,6 +129,15 @@ fn campaign(trials: usize, least: usize) {
         !(0..kinds).any(|kind| lacking(&records, kind)),
         "a kind of fault keeps missing"
     );
+}
+
+/// The numbers of the trials whose plan or excuse has the words of `BSUP_FAULTS_WITH`.
+fn chosen(seed: u64) -> impl Iterator<Item = usize> {
+    let words = env::var("BSUP_FAULTS_WITH").unwrap_or_default();
+    (0..1_000_000).filter(move |&number| {
+        let trial = Trial::new(seed, number);
+        format!("{trial:?} {:?}", judge::excuse(&trial)).contains(&words)
+    })
 }
 
 /// Spreads the trials over many worlds at once, since they mostly wait.
@@ -194,6 +210,17 @@ fn print_tables(records: &[Record]) {
         "of {played} trials, by their faults: {:?}, and with bsupctl: {}",
         tally(records.clone().map(|record| record.struck.len())),
         records.clone().filter(|record| record.by_bsupctl).count()
+    );
+    println!(
+        "with {:?}",
+        tally(records.clone().flat_map(|record| &record.features))
+    );
+    let unknown = records
+        .clone()
+        .filter(|it| it.outcomes.contains(&Outcome::Unknown));
+    println!(
+        "unknown at first after {:#?}",
+        tally(unknown.map(|it| &it.excuse))
     );
     for (had_to_know, title) in [(true, "had to know"), (false, "others")] {
         let chosen = records.clone().filter(|it| it.had_to_know == had_to_know);

@@ -4,13 +4,13 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bsup_host::{Outcome, Report};
+use bsup_host::Report;
 use bsup_tests::{Fault as NetworkFault, Process};
 use fastrand::Rng;
 
 use crate::client::News;
 use crate::fault::{Fault, Stack, Victim, free_disk};
-use crate::judge::{Verdict, require};
+use crate::judge::{Verdict, is_result, require};
 use crate::running::{Clients, RunningClient};
 use crate::trial::{Client, Phase, Route, Shape, TAG, Task, Trial};
 
@@ -159,7 +159,8 @@ impl<'a> Play<'a> {
             (Phase::Connect, _) => "connect",
             (Phase::Elevate, _) => "elevate",
             (Phase::Place, _) => "place",
-            (Phase::Work, Task::Put) => "put",
+            (Phase::Work, Task::Put | Task::Reput) => "put",
+            (Phase::Work, Task::Release | Task::Update) => "sync",
             (Phase::Work, Task::Get) => "get",
             (Phase::Work, _) => "run",
         }
@@ -168,7 +169,7 @@ impl<'a> Play<'a> {
     fn check_survivors(&self, index: usize, report: &Report) -> Verdict {
         let left = self.tagged(&self.trial.jobs[index].tag);
         require!(
-            report.survivors != Some(0) || left.is_empty(),
+            report.survivors != Some(0) || !is_result(report) || left.is_empty(),
             "job {index} was reported with no survivor, and has {left:#?}"
         );
         Ok(())
@@ -193,8 +194,7 @@ impl<'a> Play<'a> {
     }
 
     fn lacks_a_result(&self) -> bool {
-        let is_known =
-            |it: &Option<Report>| it.as_ref().is_some_and(|it| it.outcome != Outcome::Unknown);
+        let is_known = |it: &Option<Report>| it.as_ref().is_some_and(is_result);
         let mut pairs = self.reports.iter().zip(&self.recovered);
         pairs.any(|(told, recovered)| !is_known(told) && !is_known(recovered))
     }
@@ -204,30 +204,42 @@ impl<'a> Play<'a> {
         if self.trial.route == Route::Local || !self.lacks_a_result() {
             return Ok(());
         }
+        for (index, report) in self.hear_later(&|| clients.attach())? {
+            self.recovered[index] = Some(report);
+        }
+        Ok(())
+    }
+
+    /// What a client that starts after the faults says of each job.
+    pub fn hear_later(
+        &self,
+        start: &dyn Fn() -> RunningClient,
+    ) -> Result<Vec<(usize, Report)>, String> {
         free_disk();
-        let mut client = clients.attach();
-        let heard = self.hear_recovered(&client);
+        let mut client = start();
+        client.process.stdin = None;
+        let heard = self.hear_out(&client);
         if heard.is_err() {
             client.process.kill().unwrap();
         }
         let stderr = client.finish();
-        heard?;
         require!(
             !stderr.iter().any(|line| line.contains("panicked")),
             "coming back failed: {stderr:#?}"
         );
-        Ok(())
+        heard
     }
 
-    fn hear_recovered(&mut self, client: &RunningClient) -> Verdict {
+    fn hear_out(&self, client: &RunningClient) -> Result<Vec<(usize, Report)>, String> {
+        let mut heard = Vec::new();
         loop {
             match client.news.recv_timeout(self.longest_silence()) {
                 Ok(News::Reached(_)) => {}
                 Ok(News::Ended(index, report)) => {
                     self.check_survivors(index, &report)?;
-                    self.recovered[index] = Some(*report);
+                    heard.push((index, *report));
                 }
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) => return Ok(heard),
                 Err(RecvTimeoutError::Timeout) => {
                     return Err(format!(
                         "coming back never ends: {:#?}",

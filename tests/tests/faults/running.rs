@@ -38,12 +38,23 @@ impl Clients<'_> {
     /// Starts one that comes back for their results.
     pub fn attach(&self) -> RunningClient {
         let (trial, destination) = (self.number, self.destination.clone());
-        // `bsupctl attach` does not say which request of a batch each result is for.
+        // `bsupctl attach` does not say which request of a batch each result is for, and steps
+        // with a sync need their controller.
         let is_chain = (self.trial.client, self.trial.shape) == (Client::Bsupctl, Shape::Chain);
-        match is_chain.then(|| bsupctl::attach(self.trial)).flatten() {
+        let has_sync = self.trial.jobs.iter().any(|job| job.task.is_sync());
+        match (is_chain && !has_sync)
+            .then(|| bsupctl::attach(self.trial))
+            .flatten()
+        {
             Some(command) => RunningClient::start(command, bsupctl::hear),
             None => self.library(&Role::Attach { trial, destination }),
         }
+    }
+
+    /// Starts one that runs their syncs again.
+    pub fn resume(&self) -> RunningClient {
+        let (trial, destination) = (self.number, self.destination.clone());
+        self.library(&Role::Resume { trial, destination })
     }
 
     fn library(&self, role: &Role) -> RunningClient {

@@ -10,10 +10,11 @@ use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::fault::{Stack, free_disk};
-use crate::judge;
+use crate::judge::{self, Verdict};
 use crate::play::Play;
 use crate::running::Clients;
-use crate::trial::{Client, DISK, JOURNALS, OLD, Task, Trial};
+use crate::trees;
+use crate::trial::{Bond, Client, DISK, JOURNALS, OLD, Shape, Task, Trial};
 
 const ACCOUNTS: [&str; 3] = ["root", OPERATOR, ACCOUNT];
 
@@ -30,6 +31,10 @@ pub struct Record {
     /// For each fault that struck: its place in `Fault::ALL`, and what the client was doing.
     pub struck: Vec<(usize, String)>,
     pub by_bsupctl: bool,
+    /// What sets the trial apart, such as a sync or a name.
+    pub features: Vec<String>,
+    /// Why an outcome was allowed to be `unknown`.
+    pub excuse: Option<String>,
     /// No outcome was allowed to be `unknown`.
     pub had_to_know: bool,
     /// What the client was told.
@@ -51,6 +56,19 @@ fn on_disk(account: &str, folder: &str) -> PathBuf {
 
 fn caches() -> [PathBuf; 3] {
     ACCOUNTS.map(|name| on_disk(name, ".cache").join("bsup"))
+}
+
+fn features(trial: &Trial) -> Vec<String> {
+    let has = |test: fn(Task) -> bool| trial.jobs.iter().any(|job| test(job.task));
+    let features = [
+        ("a sync", has(Task::is_sync)),
+        ("a put of what is there", has(|task| task == Task::Reput)),
+        ("names", trial.bond == Bond::Named),
+        ("detaching", trial.bond == Bond::Detached),
+        ("two hosts", trial.shape == Shape::TwoHosts),
+    ];
+    let present = features.into_iter().filter(|(_, is_present)| *is_present);
+    present.map(|(name, _)| name.into()).collect()
 }
 
 impl<'w> Stage<'w> {
@@ -98,10 +116,8 @@ impl<'w> Stage<'w> {
             client: Pid::from_child(&client.process),
         };
         let mut play = Play::new(trial, &stack);
-        let verdict = play.run(&mut client, &clients).and_then(|()| {
-            self.world
-                .as_root(|| judge::all(trial, &play.reports, &play.recovered, &caches()))
-        });
+        let verdict =
+            (play.run(&mut client, &clients)).and_then(|()| self.judge(trial, &play, &clients));
         relay.cause(NetworkFault::Cut);
         while !stack.processes().is_empty() {
             stack.signal_all(Signal::KILL);
@@ -125,10 +141,28 @@ impl<'w> Stage<'w> {
                 .map(|(fault, during)| (fault.place(), during.to_string()))
                 .collect(),
             by_bsupctl: trial.client == Client::Bsupctl,
+            features: features(trial),
+            excuse: judge::excuse(trial),
             had_to_know: judge::must_know(trial),
             outcomes: told.map(|report| report.outcome).collect(),
             recovered: recovered.map(|report| report.outcome).collect(),
         }
+    }
+
+    /// Judges what the faults left, and then what asking for the work again makes of that.
+    fn judge(&self, trial: &Trial, play: &Play, clients: &Clients) -> Verdict {
+        let (world, caches) = (self.world, caches());
+        let had_run =
+            world.as_root(|| judge::all(trial, &play.reports, &play.recovered, &caches))?;
+        if trial.bond == Bond::Named {
+            let repeated = play.hear_later(&|| clients.start())?;
+            world.as_root(|| judge::repeat(trial, &had_run, &play.reports, &repeated))?;
+        }
+        if trial.jobs.iter().any(|job| job.task.is_sync()) {
+            let resumed = play.hear_later(&|| clients.resume())?;
+            world.as_root(|| judge::resumption(trial, &resumed))?;
+        }
+        Ok(())
     }
 
     fn lay_out(&self, trial: &Trial) {
@@ -136,7 +170,10 @@ impl<'w> Stage<'w> {
         let jobs = Path::new(DISK).join("jobs");
         let receipts = ACCOUNTS.map(|name| on_disk(name, ".local").join("state"));
         let caches = caches().into_iter().filter(|_| trial.cold);
-        for folder in caches.chain(receipts).chain([jobs.clone()]) {
+        for folder in caches
+            .chain(receipts)
+            .chain([jobs.clone(), trees::SOURCES.into()])
+        {
             let _ = fs::remove_dir_all(folder);
         }
         shared_folder(&jobs);
@@ -148,7 +185,10 @@ impl<'w> Stage<'w> {
         for job in &trial.jobs {
             shared_folder(&job.path(""));
             let _ = fs::remove_file(job.journal());
-            let content = if job.task == Task::Get {
+            if job.task.is_sync() {
+                trees::lay_out(job, owner.id());
+            }
+            let content = if let Task::Get | Task::Reput = job.task {
                 job.content()
             } else {
                 OLD.into()

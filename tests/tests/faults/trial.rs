@@ -38,6 +38,9 @@ trap 'echo $? >>"$1"' EXIT; setsid sleep "$0" >/dev/null 2>&1 &"#;
 /// What a file holds before a put.
 pub const OLD: &[u8] = b"the old content";
 
+/// The mode that a [`Task::Reput`] gives its file.
+pub const NEW_MODE: u32 = 0o604;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
     Library,
@@ -69,8 +72,20 @@ pub enum Shape {
     /// All at once on one connection.
     Together,
     Chain,
+    /// A chain in which every second step is on another host.
+    TwoHosts,
     /// A host for each, the first of them a canary.
     Rollout,
+}
+
+/// What the jobs have to do with their controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bond {
+    Ordinary,
+    /// They have names, and a second client asks for the same work afterwards.
+    Named,
+    /// The client leaves once they have started.
+    Detached,
 }
 
 /// Every command has a child in another session.
@@ -83,7 +98,23 @@ pub enum Task {
     /// Has no deadline to speak of, and is cancelled.
     Cancel,
     Put,
+    /// A put whose content is there already, with another mode.
+    Reput,
     Get,
+    /// A sync to a new folder.
+    Release,
+    /// A sync that replaces, adds and deletes.
+    Update,
+}
+
+impl Task {
+    pub fn is_command(self) -> bool {
+        matches!(self, Self::Copy(_) | Self::Overrun | Self::Cancel)
+    }
+
+    pub fn is_sync(self) -> bool {
+        matches!(self, Self::Release | Self::Update)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +128,11 @@ impl Job {
     /// A file in the job's own folder.
     pub fn path(&self, name: &str) -> PathBuf {
         [DISK, "jobs", &self.tag, name].iter().collect()
+    }
+
+    /// Its name as a job. A command line that has this must not pass for one of the job's own.
+    pub fn name(&self) -> String {
+        self.tag.replace(TAG, "job-")
     }
 
     pub fn journal(&self) -> PathBuf {
@@ -117,7 +153,7 @@ impl Job {
         match self.task {
             Task::Copy(_) => self.content()[..self.size.min(PRINTED)].repeat(2),
             Task::Overrun | Task::Cancel => b".".to_vec(),
-            Task::Put | Task::Get => Vec::new(),
+            _ => Vec::new(),
         }
     }
 }
@@ -227,6 +263,7 @@ pub struct Trial {
     /// No shim is cached.
     pub cold: bool,
     pub shape: Shape,
+    pub bond: Bond,
     pub jobs: Vec<Job>,
     pub limits: Limits,
     /// For the choices that are left until a fault is caused.
@@ -260,13 +297,27 @@ impl Trial {
             .choice([Client::Library, Client::Library, Client::Bsupctl])
             .unwrap();
         let shape = *rng.choice(shapes(client)).unwrap();
+        let bond = *rng.choice(bonds(client, shape, route)).unwrap();
         let is_split = strikes.iter().any(|it| it.fault == Fault::Split);
         let jobs = (0..rng.usize(1..3) + usize::from(shape != Shape::Sequence)).map(|index| {
             let largest = rng.choice([1000, 300_000, 300_000, 3 << 20]).unwrap();
+            let fits = |task: &&Task| match task {
+                Task::Cancel | Task::Get | Task::Release | Task::Update => bond == Bond::Ordinary,
+                _ => true,
+            };
+            let task = *rng
+                .choice(Vec::from_iter(tasks(client, shape).iter().filter(fits)))
+                .unwrap();
+            let sizes = match task {
+                _ if is_split => 100..3000,
+                // Only so large a file is left unsent.
+                Task::Reput => 1 << 20..2 << 20,
+                _ => 100..largest,
+            };
             Job {
-                task: *rng.choice(tasks(client, shape)).unwrap(),
+                task,
                 tag: format!("{TAG}{number}{index}"),
-                size: rng.usize(100..if is_split { 3000 } else { largest }),
+                size: rng.usize(sizes),
             }
         });
         let jobs: Vec<_> = jobs.collect();
@@ -279,6 +330,7 @@ impl Trial {
             identity,
             cold: rng.u8(..if is_split { 4 } else { 2 }) == 0,
             shape,
+            bond,
             jobs,
             rng,
         }
@@ -301,7 +353,7 @@ impl Trial {
         match job.task {
             Task::Overrun => SHORT_DEADLINE,
             Task::Cancel => NEVER,
-            Task::Copy(_) | Task::Put | Task::Get => self.limits.deadline,
+            _ => self.limits.deadline,
         }
     }
 
@@ -324,7 +376,7 @@ impl Trial {
             _ => self.deadline(job) + grace,
         });
         match (self.shape, self.client) {
-            (Shape::Chain, _) | (_, Client::Bsupctl) => each.sum(),
+            (Shape::Chain | Shape::TwoHosts, _) | (_, Client::Bsupctl) => each.sum(),
             _ => each.max().unwrap(),
         }
     }
@@ -402,19 +454,55 @@ fn phases(fault: Fault) -> &'static [Phase] {
 }
 
 fn shapes(client: Client) -> &'static [Shape] {
-    use Shape::{Chain, Rollout, Sequence, Together};
+    use Shape::{Chain, Rollout, Sequence, Together, TwoHosts};
     match client {
-        Client::Library => &[Sequence, Sequence, Together, Chain, Rollout],
-        Client::Bsupctl => &[Sequence, Chain],
+        Client::Library => &[
+            Sequence, Sequence, Sequence, Together, Chain, Chain, TwoHosts, Rollout,
+        ],
+        Client::Bsupctl => &[Sequence, Sequence, Chain, Chain, TwoHosts],
+    }
+}
+
+fn bonds(client: Client, shape: Shape, route: Route) -> &'static [Bond] {
+    use Bond::{Detached, Named, Ordinary};
+    match (shape, client) {
+        _ if route == Route::Local => &[Ordinary],
+        (Shape::Sequence, _) | (Shape::Chain, Client::Library) => {
+            &[Ordinary, Ordinary, Named, Detached]
+        }
+        (Shape::Chain | Shape::Together, _) => &[Ordinary, Ordinary, Named],
+        (Shape::TwoHosts | Shape::Rollout, _) => &[Ordinary],
     }
 }
 
 fn tasks(client: Client, shape: Shape) -> &'static [Task] {
-    use Task::{Cancel, Copy, Get, Overrun, Put};
+    use Task::{Cancel, Copy, Get, Overrun, Put, Release, Reput, Update};
     match (shape, client) {
-        (Shape::Sequence, Client::Library) => &[Copy(7), Copy(7), Overrun, Cancel, Put, Get],
-        (Shape::Sequence, Client::Bsupctl) => &[Copy(7), Copy(7), Overrun, Put],
-        (Shape::Together, _) => &[Copy(7), Overrun, Put, Get],
-        (Shape::Chain | Shape::Rollout, _) => &[Copy(0), Copy(0), Copy(0), Put, Put, Overrun],
+        (Shape::Sequence, Client::Library) => &[
+            Copy(7),
+            Copy(7),
+            Overrun,
+            Cancel,
+            Put,
+            Reput,
+            Get,
+            Release,
+            Update,
+        ],
+        (Shape::Sequence, Client::Bsupctl) => {
+            &[Copy(7), Copy(7), Overrun, Put, Reput, Release, Update]
+        }
+        (Shape::Together, _) => &[Copy(7), Overrun, Put, Reput, Get, Release, Update],
+        (Shape::Chain | Shape::TwoHosts | Shape::Rollout, _) => &[
+            Copy(0),
+            Copy(0),
+            Copy(0),
+            Put,
+            Put,
+            Reput,
+            Release,
+            Update,
+            Overrun,
+        ],
     }
 }
