@@ -107,10 +107,11 @@ fn main() {
                 ("wide", wide::run),
                 ("release", release::run),
                 ("thousands", fleet::thousands),
+                ("million", sync::million),
             ];
 
             for &(name, section) in sections {
-                let by_default = wanted.is_empty() && name != "thousands";
+                let by_default = wanted.is_empty() && !matches!(name, "thousands" | "million");
                 if by_default || wanted.split(' ').any(|word| word == name) {
                     let ((), time) = race::timed(|| section(&stage));
                     eprintln!("\n({name} took {} s)", time.as_secs());
