@@ -211,6 +211,7 @@ tagged! {
 
 impl Finished {
     /// The result of a run that had no process.
+    #[inline(never)]
     pub fn unstarted(ending: Ending) -> Self {
         Self {
             ending,

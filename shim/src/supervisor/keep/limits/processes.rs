@@ -66,6 +66,7 @@ pub struct ProcessLimit {
 }
 
 impl ProcessLimit {
+    #[inline(never)]
     pub fn new(limit: u32) -> Self {
         let machine = Machine::open();
         let (state, now) = (machine.state(), Instant::now());
