@@ -244,6 +244,12 @@ fn compare_first_hand(trial: &Trial, job: &Job, traces: &Traces, report: &Report
         report.outcome != Outcome::Unknown || !must_know(trial),
         "its outcome is unknown, though the target stayed up and the network returned"
     );
+    // A full disk takes away only the proof that a request never arrived. The shim remembers a run.
+    let lacks_only_room = trial.is_recoverable() && trial.has(Fault::FullDisk);
+    require!(
+        report.outcome != Outcome::Unknown || !lacks_only_room || !traces.any(),
+        "it ran, and its outcome is unknown, though the shim stayed up and the network returned"
+    );
     if report.outcome == Outcome::Running {
         require!(trial.bond == Bond::Detached, "it was left running");
         return Ok(());
