@@ -279,7 +279,12 @@ impl<'a> Presenter<'a> {
         } else if !report.ok() && !matches!(report.outcome, Outcome::Skipped | Outcome::Running) {
             remarks.push(wording::headline(report));
         }
-        let changes = wording::parts(report).iter().filter_map(|it| it.changes);
+        // After a failure, "no change" would read as "up to date".
+        let tells = |it: &&Report| it.ok() || it.changed == Some(true);
+        let changes = wording::parts(report)
+            .iter()
+            .filter(tells)
+            .filter_map(|it| it.changes);
         remarks.extend(super::changes::describe(changes));
         remarks.extend(wording::dropped(report).filter(|_| report.limit.is_none()));
         for remark in remarks {

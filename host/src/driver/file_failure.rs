@@ -63,7 +63,14 @@ impl FileCopy {
         };
         let advice = advice(errno);
         match (step, errno) {
-            (Step::NotRegular, Errno::ISDIR) => format!("{path:?} is a folder; name a file"),
+            (Step::NotRegular, Errno::ISDIR) => match self {
+                Self::Read => format!(
+                    "{path:?} is a folder; name a file, or {}",
+                    Remedy::Recursive
+                ),
+                Self::Save => format!("{path:?} is a folder; name a file"),
+                _ => format!("{path:?} is a folder; name a file in it"),
+            },
             (Step::NotRegular, Errno::LOOP) => {
                 format!("{path:?} is a symbolic link; name the file that it points to")
             }

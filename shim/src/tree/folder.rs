@@ -8,7 +8,7 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::MAX_DEPTH;
+use super::{Excludes, MAX_DEPTH};
 use crate::platform::{self, Statx};
 use crate::replace;
 
@@ -186,6 +186,37 @@ impl Removal<'_> {
             fs::fchmod(&folder, Mode::from_raw_mode(status.stx_mode.into()))?;
         }
         Ok(is_empty)
+    }
+}
+
+/// Removes `uid`'s drafts at any depth in the folder `name`, but for those below what is excluded.
+/// An interrupted sync may have left some in a folder that the source no longer has.
+pub fn remove_stray_drafts(parent: BorrowedFd, name: &CStr, uid: u32, excludes: &Excludes) {
+    sweep(parent, name, uid, excludes, &mut Trail::default(), 0);
+}
+
+fn sweep(
+    parent: BorrowedFd,
+    name: &CStr,
+    uid: u32,
+    excludes: &Excludes,
+    trail: &mut Trail,
+    depth: usize,
+) {
+    let Some(folder) = open_folder(parent, name)
+        .ok()
+        .filter(|_| depth <= MAX_DEPTH)
+    else {
+        return;
+    };
+    for name in list(folder.as_fd()).iter().flatten() {
+        trail.enter(name);
+        if is_draft(name) && look(folder.as_fd(), name).is_ok_and(|it| it.stx_uid == uid) {
+            let _ = Removal::discard(folder.as_fd(), name);
+        } else if !excludes.matches(&trail.0, true) {
+            sweep(folder.as_fd(), name, uid, excludes, trail, depth + 1);
+        }
+        trail.leave();
     }
 }
 

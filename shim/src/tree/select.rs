@@ -24,6 +24,8 @@ struct Pattern<'a> {
     parts: &'a [&'a [u8]],
     /// No wildcard has been used yet, so links are followed.
     is_literal: bool,
+    /// It ends in a slash.
+    wants_folders: bool,
 }
 
 struct Selection<'a> {
@@ -71,6 +73,7 @@ pub fn select(
             number,
             parts,
             is_literal,
+            wants_folders: patterns[number].ends_with(b"/"),
         })
         .collect();
     selection.search(top.as_fd(), &all, 1)?;
@@ -144,8 +147,9 @@ impl Selection<'_> {
             status => status,
         };
         let status = status.ok().filter(|it| kind_of(it).is_dir());
-        let (ended, going_on): (Vec<Pattern>, Vec<_>) =
-            patterns.iter().partition(|it| it.parts.is_empty());
+        let (ended, going_on): (Vec<Pattern>, Vec<_>) = (patterns.iter())
+            .filter(|it| status.is_some() || !it.wants_folders)
+            .partition(|it| it.parts.is_empty());
         if !ended.is_empty() && (status.is_none() || self.recursive) {
             // All that the longer patterns could match is inside the folder.
             let covered = if status.is_some() { patterns } else { &ended };

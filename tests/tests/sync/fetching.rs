@@ -39,6 +39,8 @@ fn matches_keep_their_folders_apart(target: &Target) {
         assert_eq!(got(), "app app/e.log web web/e.log\n");
         assert_eq!(fs::read("/tmp/got/web/e.log").unwrap(), b"W\n");
     }
+    changes(fetch(target, &["log/[al]*/"]).recursive(true));
+    assert_eq!(got(), "app app/e.log\n");
     changes(fetch(target, &["log/linked/"]).recursive(true));
     assert_eq!(
         got(),

@@ -13,6 +13,7 @@ on_pairs!([stub_openssh_operator] [real_ssh2_root_password]:
     an_abandoned_sync_gives_way_and_is_resumed,
     syncs_of_overlapping_folders_take_turns,
     a_cancelled_sync_tears_nothing_and_its_litter_goes,
+    litter_goes_from_a_folder_that_the_source_has_lost,
     a_link_that_is_swapped_in_meanwhile_is_not_followed,
 );
 
@@ -116,6 +117,19 @@ fn a_cancelled_sync_tears_nothing_and_its_litter_goes(target: &Target) {
     assert_eq!(on_target(target, "cat copy/*"), "old\nold\n");
     assert_eq!(changes(&sync(target)).files, 3);
     assert_synced(target);
+}
+
+fn litter_goes_from_a_folder_that_the_source_has_lost(target: &Target) {
+    in_source("mkdir sub; echo old >sub/c");
+    changes(&sync(target));
+    in_source("head -c 6M /dev/urandom >sub/c");
+    let has_draft = || !drafts(target, "/opt/shared/copy/sub").is_empty();
+    let mut abandoned = stall(target, &sync(target), has_draft);
+    in_source("mv sub renamed");
+    changes(sync(target).host(&target.host_at(target.server().port())));
+    target.relay().resume();
+    abandoned.wait().unwrap_err();
+    assert_eq!(on_target(target, "ls -A copy/sub"), "c\n");
 }
 
 fn a_link_that_is_swapped_in_meanwhile_is_not_followed(target: &Target) {

@@ -166,6 +166,9 @@ fn holes_stay_holes_in_a_put_and_a_get(target: &Target) {
     is_sparse(FILE, 1 << 40);
     let ends = on_target(target, "head -1 file; dd if=file bs=1 skip=500G count=7");
     assert_eq!(ends, "start\nmiddle\n");
+    // Comparing the two files does not read the holes before the difference.
+    in_source("echo late | dd of=file bs=1 seek=900G conv=notrunc");
+    assert_eq!(effect(&put(target)).0, FileChange::Replaced);
 
     for len in [200_001, 3_000_001] {
         in_source(&format!(

@@ -37,7 +37,7 @@ pub fn receive(place: &Place, request: &Request, to: &OwnedFd) -> Result<Option<
             && fits(request.mode, u32::from(status.stx_mode) & 0o7777);
         let version = Request::version_of(status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec);
         let is_kept = request.kept_version == Some(version);
-        if has_access && (is_kept || len == Some(status.stx_size) && is_same(&old, to)) {
+        if has_access && (is_kept || len == Some(status.stx_size) && is_same([&old, to])) {
             // Whoever wrote it may not have made it durable.
             return fsync(&old).during(Step::Sync).map(|()| None);
         } else if is_kept {
@@ -64,20 +64,36 @@ fn gather(from: BorrowedFd, to: BorrowedFd, request: &Request) -> Result<u64, Fa
     ftruncate(to, end).during(Step::Copy).map(|()| end)
 }
 
+/// Whether two files of one length hold the same bytes.
 #[inline(never)]
-fn is_same(one: &OwnedFd, other: &OwnedFd) -> bool {
-    let (mut buffers, mut offset) = ([[0; BUFFER]; 2], 0);
+fn is_same(files: [&OwnedFd; 2]) -> bool {
+    let (mut buffers, mut offset) = ([[[0; 8]; BUFFER / 8]; 2], 0);
     loop {
-        let [ones, others] = &mut buffers;
-        // What a short read leaves of the last round is the same in both.
-        match (
-            pread(one, &mut ones[..], offset),
-            pread(other, &mut others[..], offset),
-        ) {
-            (Ok(0), Ok(0)) => return true,
-            (Ok(count), Ok(too)) if count == too && ones == others => offset += count as u64,
-            _ => return false,
+        // A hole that both have may be too long to read.
+        offset = next_data(files[0], offset).min(next_data(files[1], offset));
+        if offset == u64::MAX {
+            return true;
         }
+        let [ones, others] = &mut buffers;
+        let count = pread(files[0], ones.as_flattened_mut(), offset).unwrap_or(0);
+        // What a short read leaves of the last round is the same in both.
+        if count == 0
+            || pread(files[1], others.as_flattened_mut(), offset) != Ok(count)
+            || (0..ones.len())
+                .any(|at| u64::from_ne_bytes(ones[at]) != u64::from_ne_bytes(others[at]))
+        {
+            return false;
+        }
+        offset += count as u64;
+    }
+}
+
+/// Where the file next has data, from `offset` on.
+#[inline(never)]
+fn next_data(file: &OwnedFd, offset: u64) -> u64 {
+    match seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => u64::MAX,
+        found => found.unwrap_or(offset),
     }
 }
 

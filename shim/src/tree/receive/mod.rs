@@ -21,7 +21,7 @@ use rustix::fs::{Timespec, Timestamps, UTIME_OMIT, futimens};
 use rustix::io::Errno;
 
 use self::commit::Extras;
-use super::folder::{Removal, Trail, draft_name, open_folder, status_of};
+use super::folder::{Removal, Trail, draft_name, open_folder, remove_stray_drafts, status_of};
 use super::manifest::{Entry, Kind, Manifest};
 use super::messages::{Change, Reply, Rules, Summary};
 use super::wire::{Broken, Wire};
@@ -175,6 +175,10 @@ impl<'a> Receiver<'a, '_> {
                     Extras::Keep
                 },
             );
+        }
+        let Destination { name, uid, .. } = *self.destination;
+        if self.destination.was_interrupted && self.summary.problems.count == 0 {
+            remove_stray_drafts(parent, name, uid, &self.rules.excludes);
         }
         self.sync_disks();
         Ok(())
