@@ -145,6 +145,8 @@ fn build(
         .release()
         .target(target)
         .target_dir(out.join("shim"))
+        // The outer build holds the lock on any folder that the user has configured.
+        .env("CARGO_BUILD_BUILD_DIR", out.join("shim"))
         .env("RUSTC", rustc)
         // Under clippy, this would lint the shim in place of compiling it.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
