@@ -211,7 +211,8 @@ fn stopped(request: &Encoded, why: Stop, report: &mut Report) {
         }
         Stop::Cancel => (ErrorKind::Cancelled, None, "cancelled on request".into()),
         Stop::Signal => {
-            let message = "stopped, because the shim got a signal to end; see whether the host is shutting down";
+            let message = "stopped, because the shim got a signal to end; see whether the host is \
+                           shutting down, or whether its logind has KillUserProcesses=yes";
             (ErrorKind::ShimSignaled, None, message.into())
         }
         Stop::Lease | Stop::Disconnect => {
