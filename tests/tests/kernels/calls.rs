@@ -161,6 +161,9 @@ fn without_unnamed_files_a_put_is_still_all_or_nothing() {
         let (never_ends, _writer) = std::io::pipe().unwrap();
         let mut cut_short = put().input_reader(never_ends).start();
         wait_until("the temporary file", || files() == 2);
+        let entries = fs::read_dir("/tmp/to").unwrap().flatten();
+        let mut modes = entries.map(|file| file.metadata().unwrap().mode() & 0o777);
+        assert!(modes.any(|mode| mode == 0o600), "others can read the draft");
         cut_short.kill();
         cut_short.wait().unwrap_err();
         assert_eq!(files(), 1);
