@@ -1,7 +1,11 @@
 //! Older and differently built kernels: what one lacks has another way, or a clear error.
 
+#[cfg(target_arch = "x86_64")]
+mod booted;
 mod calls;
 mod proc;
+#[path = "../cli/support.rs"]
+mod support;
 
 use std::path::Path;
 use std::time::Duration;
