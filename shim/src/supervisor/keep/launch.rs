@@ -202,10 +202,10 @@ fn set_environment<'a>(
 
 /// Fills a table for `execve` with up to `most` strings, and ends it with a null.
 #[inline(never)]
-fn fill_table<'a>(
+fn fill_table(
     table: &mut Mapping<StringPointer>,
     most: usize,
-    strings: &mut dyn Iterator<Item = &'a CStr>,
+    strings: &mut dyn Iterator<Item = &CStr>,
 ) -> Result<(), Failure> {
     table.fit(most + 1).during(Step::Request)?;
     let pointers = strings.map(StringPointer::to).chain([StringPointer::NULL]);
