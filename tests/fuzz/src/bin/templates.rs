@@ -1,7 +1,9 @@
 //! Templates, and the values that they put into shell text. No shell is run.
 #![no_main]
 
+use bsup_host::request::Program;
 use bsup_host::template::{Values, is_template};
+use bsup_host::{Request, Timeout};
 
 /// Each value starts with this, which no shell may ever read as syntax.
 const HOSTILE: &str = "☃;'\"";
@@ -24,6 +26,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     assert_eq!(values.text(template).as_deref(), Ok(template));
     let _ = values.shell(&template.replace(PLACE, "{{ w }}"));
+    let words = template.split(' ').map(|it| it.replace(PLACE, "{{ w }}"));
+    let request = Request::new(Program::new(words), Timeout::NONE);
+    let _ = (values.request(&request), values.input(&request, "{{ v }}"));
 
     // A brace just before a place would become part of its delimiter.
     if template.contains('☃') || template.contains(&format!("{{{PLACE}")) {
