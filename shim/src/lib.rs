@@ -31,7 +31,7 @@ pub use sentinel::{Cpu, Nonce, Sentinel, ShimId};
 pub use tagged::{Malformed, Reader, Value, Writer};
 
 /// The version of the protocol. Both ends must have the same.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 /// How many runs a connection carries at once.
 pub const MAX_RUNS: usize = 128;
@@ -51,11 +51,24 @@ pub const MAX_TAIL: u64 = 1 << 30;
 /// The credit that each stream of a run starts with.
 pub const WINDOW: u64 = 2 << 20;
 
+/// Whether a stream that had credit up to `credited` is owed more, now that it has been dealt with
+/// up to `offset`.
+///
+/// That is at each quarter of a window, counted from the stream's start. Counted from the last
+/// credit, the steps would overshoot, and the fourth would never fit in the window.
+pub fn is_credit_due(credited: u64, offset: u64) -> bool {
+    const STEP: u64 = WINDOW / 4;
+    offset / STEP > credited / STEP
+}
+
 /// Credit that each output stream gains when the run ends, so that a slow reader delays no result.
 pub const FINAL_CREDIT: u64 = 2 << 20;
 
 /// How much of a stream the target keeps for a controller that is away.
 pub const KEPT_OUTPUT: u64 = 16 << 20;
+
+/// The most that an output stream's window may grow. All that is on its way can then still be kept.
+pub const MAX_EXTRA_CREDIT: u64 = KEPT_OUTPUT - WINDOW;
 
 /// How long the shim goes on killing before it counts what is left as survivors.
 pub const KILL_WAIT: core::time::Duration = core::time::Duration::from_secs(2);

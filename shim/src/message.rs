@@ -67,8 +67,15 @@ pub enum ToShim<'a> {
     Stdin(&'a [u8]),
     /// The input is complete.
     StdinEnd,
-    /// A stream has been dealt with up to this offset, and may go a window further.
-    Credit(Stream, u64),
+    /// A stream has been dealt with up to an offset, and may go a window further.
+    Credit {
+        /// Which one.
+        stream: Stream,
+        /// How much of it has been dealt with.
+        offset: u64,
+        /// How much further still it may go, up to [`MAX_EXTRA_CREDIT`](crate::MAX_EXTRA_CREDIT).
+        extra: u64,
+    },
     /// Stops the run.
     Cancel {
         /// Skips the grace.
@@ -133,7 +140,14 @@ impl<'a> ToShim<'a> {
             Self::Open(request) => (Kind::Open, request.write(to)),
             Self::OpenUnknown(tag) => (Kind::Open, _ = to.field(*tag, &true)),
             Self::StdinEnd => (Kind::StdinEnd, ()),
-            Self::Credit(stream, at) => (Kind::Credit, _ = to.field(1, stream).field(2, at)),
+            Self::Credit {
+                stream,
+                offset,
+                extra,
+            } => {
+                to.field(1, stream).field(2, offset).field(3, extra);
+                (Kind::Credit, ())
+            }
             Self::Cancel { now } => (Kind::Cancel, _ = to.field(1, now)),
             Self::Signal(number) => (Kind::Signal, _ = to.field(1, number)),
             Self::Release => (Kind::Release, ()),
@@ -157,7 +171,11 @@ impl<'a> ToShim<'a> {
                 (request, []) => Self::Open(request.checked()?),
             },
             Kind::StdinEnd => Self::StdinEnd,
-            Kind::Credit => Self::Credit(from.field(1)?, from.field(2)?),
+            Kind::Credit => Self::Credit {
+                stream: from.field(1)?,
+                offset: from.field(2)?,
+                extra: from.field(3)?,
+            },
             Kind::Cancel => Self::Cancel {
                 now: from.field(1)?,
             },

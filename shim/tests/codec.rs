@@ -116,7 +116,13 @@ fn to_shim() -> impl Strategy<Value = ToShim<'static>> {
         request().prop_map(ToShim::Open),
         data().prop_map(ToShim::Text),
         data().prop_map(ToShim::Stdin),
-        (select(Stream::ALL), number()).prop_map(|(stream, bytes)| ToShim::Credit(stream, bytes)),
+        (select(Stream::ALL), number(), number()).prop_map(|(stream, offset, extra)| {
+            ToShim::Credit {
+                stream,
+                offset,
+                extra,
+            }
+        }),
         any::<bool>().prop_map(|now| ToShim::Cancel { now }),
         any::<u8>().prop_map(ToShim::Signal),
     ]

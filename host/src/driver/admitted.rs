@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bsup::{Action, Finished, Stream};
 
@@ -25,7 +25,11 @@ struct AdmittedRun {
 }
 
 #[derive(Default)]
-pub(super) struct AdmittedRuns(BTreeMap<Ticket, AdmittedRun>);
+pub(super) struct AdmittedRuns {
+    by_ticket: BTreeMap<Ticket, AdmittedRun>,
+    /// Of the link that they are on. Windows follow it.
+    pub(super) round_trip: Duration,
+}
 
 impl AdmittedRuns {
     /// Gives a run to the session, or ends it if it needs no request or must not start.
@@ -73,18 +77,38 @@ impl AdmittedRuns {
             started_at: None,
             skipped: 0,
         };
-        self.0.insert(admitted.run.ticket, admitted);
+        self.by_ticket.insert(admitted.run.ticket, admitted);
     }
 
     /// Passes on what each run's caller has done since the last time.
-    pub(super) fn collect(&self, session: &mut Session, now: Instant, wakeups: &mut Wakeups) {
+    ///
+    /// Returns the extra credit that their streams have in all.
+    pub(super) fn collect(
+        &self,
+        session: &mut Session,
+        now: Instant,
+        wakeups: &mut Wakeups,
+    ) -> u64 {
+        let mut all_extra = 0;
         for sent in session.runs_mut() {
-            pass_on(&mut self.0[&sent.ticket].run.state(), sent, now, wakeups);
+            let state = &mut *self.by_ticket[&sent.ticket].run.state();
+            pass_on(state, sent, now, wakeups);
+            for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
+                let consumed = output.collect_consumed();
+                sent.consume(stream, consumed);
+                // A run that was given up on has closed its window, and the shim has not been told.
+                if state.stage == Stage::Sent {
+                    let extra = output.window.follow(consumed, self.round_trip, now);
+                    sent.widen(stream, extra);
+                    all_extra += extra;
+                }
+            }
         }
+        all_extra
     }
 
     pub(super) fn deliver(&mut self, ticket: Ticket, event: Event, wakeups: &mut Wakeups) {
-        let Some(admitted) = self.0.get_mut(&ticket) else {
+        let Some(admitted) = self.by_ticket.get_mut(&ticket) else {
             return;
         };
         match event {
@@ -125,7 +149,7 @@ impl AdmittedRuns {
             }
             Event::Finished(finished) => {
                 admitted.finish(&finished, wakeups);
-                self.0.remove(&ticket);
+                self.by_ticket.remove(&ticket);
             }
         }
     }
@@ -138,7 +162,7 @@ impl AdmittedRuns {
         wakeups: &mut Wakeups,
     ) {
         for (ticket, delivery) in session.abandon() {
-            let admitted = self.0.remove(&ticket);
+            let admitted = self.by_ticket.remove(&ticket);
             if let Some(admitted) = admitted.filter(|it| it.run.state().stage == Stage::Sent) {
                 admitted.give_up(delivery, cause, wakeups);
             }
@@ -154,9 +178,6 @@ fn pass_on(state: &mut RunState, sent: &mut SentRun, now: Instant, wakeups: &mut
         .signals
         .drain(..)
         .for_each(|number| sent.signal(number));
-    for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
-        sent.consume(stream, std::mem::take(&mut output.consumed));
-    }
     while sent.wants_input()
         && let Some(chunk) = state.input.pop(wakeups)
     {

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::{Arc, MutexGuard, Weak};
 use std::task::{Context, Poll};
 
-use bsup::{Stream, WINDOW};
+use bsup::Stream;
 use bytes::Bytes;
 
 use super::at_exit;
@@ -20,9 +20,6 @@ use crate::session::Urgency;
 
 /// A write this large is left to the link's thread, so that the caller can prepare the next.
 const BULK_WRITE: usize = 32 * 1024;
-
-/// The connection hears of output that has been read once there is this much.
-const WORTH_CREDITING: u64 = WINDOW / 4;
 
 /// A run and its link, which stays open for as long as this is kept.
 #[derive(Clone)]
@@ -240,7 +237,7 @@ impl RunHandle {
             return Poll::Ready(check_whole(report, stream));
         }
         output.take(taken);
-        if output.consumed >= WORTH_CREDITING {
+        if output.is_credit_due() {
             self.nudge(guard);
         }
         Poll::Ready(Ok(()))

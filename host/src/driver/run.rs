@@ -140,7 +140,7 @@ impl Run {
         state
             .outputs
             .iter_mut()
-            .for_each(|output| output.wake_reader(wakeups));
+            .for_each(|output| output.end(wakeups));
         let stage = if state.open_sinks > 0 {
             Stage::Reported
         } else {

@@ -1,11 +1,14 @@
 //! The bytes that wait between a run's caller and its connection.
 
+mod window;
+
 use std::collections::VecDeque;
 use std::task::Waker;
 
 use bytes::{Bytes, BytesMut};
 
 use super::tasks::Wakeups;
+use window::Window;
 
 /// How much input may wait here before its writer has to.
 const INPUT_BUFFER: usize = 512 * 1024;
@@ -95,9 +98,14 @@ pub(super) struct OutputBuffer {
     unpaid: u64,
     /// Bytes that have been dealt with since the connection last looked.
     pub(super) consumed: u64,
+    /// Those that had been before then.
+    collected: u64,
     /// Bytes that the target sent or made, and that the reader will never see.
     pub(super) lost: u64,
     pub(super) reader: Option<Waker>,
+    pub(super) window: Window,
+    /// No more will arrive.
+    ended: bool,
 }
 
 impl OutputBuffer {
@@ -128,15 +136,44 @@ impl OutputBuffer {
         wakeups.extend(self.reader.take());
     }
 
+    /// Whether the connection should come and look.
+    pub(super) fn is_credit_due(&self) -> bool {
+        bsup::is_credit_due(self.collected, self.collected + self.consumed)
+    }
+
+    /// How much has been dealt with since the last call.
+    pub(super) fn collect_consumed(&mut self) -> u64 {
+        self.collected += self.consumed;
+        std::mem::take(&mut self.consumed)
+    }
+
+    pub(super) fn end(&mut self, wakeups: &mut Wakeups) {
+        self.ended = true;
+        self.wake_reader(wakeups);
+        self.close_window_if_done();
+    }
+
+    fn pay(&mut self) {
+        self.consumed += std::mem::take(&mut self.unpaid);
+        self.close_window_if_done();
+    }
+
+    /// Other streams get this one's extra credit only once the bytes that it let in have been read.
+    fn close_window_if_done(&mut self) {
+        if self.ended && self.unpaid == 0 {
+            self.window = Window::default();
+        }
+    }
+
     /// Swaps what has arrived into the empty `taken`.
     pub(super) fn take(&mut self, taken: &mut Vec<u8>) {
         std::mem::swap(&mut self.bytes, taken);
-        self.consumed += std::mem::take(&mut self.unpaid);
+        self.pay();
     }
 
     pub(super) fn set_reading(&mut self, reading: Reading) {
         self.reading = reading;
-        self.consumed += std::mem::take(&mut self.unpaid);
+        self.pay();
         if reading == Reading::Discarded {
             self.bytes = Vec::new();
         }

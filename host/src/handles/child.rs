@@ -16,6 +16,7 @@ use crate::session::Urgency;
 /// A run in progress. Dropping it stops the whole tree, and does not block.
 ///
 /// A stream that nobody reads holds the command up once 2 MiB are waiting, as a full pipe would.
+/// On a long link, one whose reader has been quick may get up to 16 MiB ahead.
 /// It delays no deadline, no cancel and no other run. Drop a stream to discard it.
 ///
 /// ```

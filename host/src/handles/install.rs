@@ -9,8 +9,8 @@ use crate::request::{Identity, Timeout};
 
 /// Where [`Host::install`] puts the shim. The name holds the protocol's version, so that
 /// controllers of two versions can share a fleet.
-pub const INSTALLED_SHIM: &str = "/usr/local/libexec/bsup-2";
-const _: () = assert!(bsup::VERSION == 2);
+pub const INSTALLED_SHIM: &str = "/usr/local/libexec/bsup-3";
+const _: () = assert!(bsup::VERSION == 3);
 
 const INSTALL: &str = r#"set -e; umask 022; folder=${1%/*}; mkdir -p "$folder"
 while :; do

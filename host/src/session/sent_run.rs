@@ -25,9 +25,6 @@ const SLOWEST_LINK: u32 = 1024;
 /// How much output may be ahead of a late result, beyond the run's own tails.
 const MOST_AHEAD: u64 = 2 * (KEPT_OUTPUT + FINAL_CREDIT);
 
-/// Credit goes back in steps of this size.
-const CREDIT_STEP: u64 = WINDOW / 4;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
     Graceful,
@@ -51,6 +48,8 @@ struct Offsets {
     consumed: u64,
     /// The shim has been told so of all before this.
     credited: u64,
+    /// The credit that the stream has beyond the usual window.
+    extra: u64,
 }
 
 pub(crate) struct SentRun {
@@ -136,6 +135,12 @@ impl SentRun {
     /// The reader has dealt with this many more bytes of a stream.
     pub(crate) fn consume(&mut self, stream: Stream, bytes: u64) {
         self.outputs[stream as usize].consumed += bytes;
+    }
+
+    /// Sets a stream's extra credit, which goes with its next. It must not fall by more than has
+    /// been consumed since it was last set, or the shim could be past it already.
+    pub(crate) fn widen(&mut self, stream: Stream, extra: u64) {
+        self.outputs[stream as usize].extra = extra;
     }
 
     pub(crate) fn signal(&mut self, number: u8) {
@@ -290,9 +295,17 @@ impl SentRun {
             out.push(self.slot, &ToShim::Signal(number));
         }
         for (&stream, output) in Stream::ALL.iter().zip(&mut self.outputs) {
-            if output.consumed - output.credited >= CREDIT_STEP {
+            if bsup::is_credit_due(output.credited, output.consumed) {
                 output.credited = output.consumed;
-                out.push(self.slot, &ToShim::Credit(stream, output.credited));
+                let (offset, extra) = (output.credited, output.extra);
+                out.push(
+                    self.slot,
+                    &ToShim::Credit {
+                        stream,
+                        offset,
+                        extra,
+                    },
+                );
             }
         }
     }
@@ -358,7 +371,7 @@ impl SentRun {
         output.received += count;
         // What was kept while we were away comes without credit once the run has ended.
         let kept = self.first_sent_to.is_some() || self.request.may_follow();
-        let ahead = WINDOW + FINAL_CREDIT + if kept { KEPT_OUTPUT } else { 0 };
+        let ahead = WINDOW + output.extra + FINAL_CREDIT + if kept { KEPT_OUTPUT } else { 0 };
         let by_policy = match self.request.may_follow() {
             // The policy was the first request's.
             true => u64::MAX,

@@ -240,6 +240,30 @@ fn input_goes_on_from_where_the_shim_says_and_never_past_its_credit() {
 }
 
 #[test]
+fn extra_credit_is_sent_and_borne_to_the_byte() {
+    const PIECE: u64 = WINDOW / 4;
+    let (stream, piece) = (Stream::Stdout, vec![0; PIECE as usize]);
+    let mut bench = Bench::new();
+    bench.start(request(None), None);
+    bench.sent();
+    bench.hear(0, ToController::Output(stream, &piece)).unwrap();
+    let (offset, extra) = (PIECE, 3 * PIECE);
+    bench.run(0).consume(stream, offset);
+    bench.run(0).widen(stream, extra);
+    let credit = ToShim::Credit {
+        stream,
+        offset,
+        extra,
+    };
+    assert_eq!(bench.sent(), [(0, Sent::Other(credit))]);
+    for _ in 0..(WINDOW + extra + bsup::FINAL_CREDIT) / PIECE {
+        bench.hear(0, ToController::Output(stream, &piece)).unwrap();
+    }
+    let too_much = ToController::Output(stream, &[0]);
+    assert_eq!(bench.hear(0, too_much), Err(Malformed));
+}
+
+#[test]
 fn a_step_whose_request_was_lost_is_still_skipped_after_a_failure() {
     let mut bench = Bench::new();
     let mut gated = request(None);

@@ -24,8 +24,8 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior, setsid};
 
 use sys::{SignalQueue, Strings, stderr, stdin, stdout};
 
-const VERSION: &str = concat!("bsup ", env!("CARGO_PKG_VERSION"), " (protocol 2)\n");
-const _: () = assert!(bsup::VERSION == 2);
+const VERSION: &str = concat!("bsup ", env!("CARGO_PKG_VERSION"), " (protocol 3)\n");
+const _: () = assert!(bsup::VERSION == 3);
 
 const HELP: &str = "\
 bsup runs commands for a controller, such as bsupctl, and enforces their limits.

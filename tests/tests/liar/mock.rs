@@ -92,7 +92,7 @@ impl Liar {
     /// Reads frames up to the next credit for output, and returns its offset.
     pub fn next_credit(&mut self) -> io::Result<u64> {
         self.find(|piece| match ToShim::decode(piece) {
-            Ok(ToShim::Credit(_, offset)) => Some(offset),
+            Ok(ToShim::Credit { offset, .. }) => Some(offset),
             _ => None,
         })
     }

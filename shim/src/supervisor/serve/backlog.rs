@@ -7,8 +7,8 @@ use rustix::io::Result;
 use crate::receipts::{Spool, Store};
 use crate::ring::Ring;
 
-/// The ring starts at the size that a controller which is present can fill, and grows for one that
-/// is away.
+/// The ring starts at the size that the first window can fill. It grows for a wider one, and for a
+/// controller that is away.
 const SMALL: usize = (WINDOW + FINAL_CREDIT) as usize;
 const LARGE: usize = (KEPT_OUTPUT + FINAL_CREDIT) as usize;
 

@@ -78,7 +78,11 @@ impl Follower {
 
     pub fn receive(&mut self, message: ToShim) {
         match message {
-            ToShim::Credit(stream, offset) => self.cursors[stream as usize].acknowledge(offset),
+            ToShim::Credit {
+                stream,
+                offset,
+                extra,
+            } => self.cursors[stream as usize].acknowledge(offset, extra),
             ToShim::Cancel { .. } if self.request.action == Action::Follow => {
                 self.stop_following(Stop::Cancel)
             }

@@ -1,6 +1,6 @@
 //! A command's stdin, from the controller's frames to the pipe or terminal.
 
-use bsup::{Slot, ToController, WINDOW};
+use bsup::{Slot, ToController, WINDOW, is_credit_due};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Result, ioctl_fionread};
@@ -160,7 +160,7 @@ impl Input {
     }
 
     pub fn owes_credit(&self) -> bool {
-        self.owes_offset || self.passed - self.credited >= WINDOW / 4
+        self.owes_offset || is_credit_due(self.credited, self.passed)
     }
 
     pub fn send_credit(&mut self, slot: Slot, outbox: &mut Outbox) {

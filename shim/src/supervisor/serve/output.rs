@@ -1,6 +1,6 @@
 //! One of a command's output streams, from its pipe or terminal to frames.
 
-use bsup::{FINAL_CREDIT, KEPT_OUTPUT, Keep, Slot, Stream, ToController, WINDOW};
+use bsup::{FINAL_CREDIT, KEPT_OUTPUT, Keep, MAX_EXTRA_CREDIT, Slot, Stream, ToController, WINDOW};
 use rustix::event::PollFlags;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result, ioctl_fionread};
@@ -19,18 +19,25 @@ const TERMINAL_BUFFER: u64 = 128 * 1024;
 pub struct Cursor {
     pub sent: u64,
     acknowledged: u64,
+    /// How far the controller has widened the window.
+    extra: u64,
     /// The controller expects a backlog, and so takes that much more once the run has ended.
     pub catching_up: bool,
 }
 
 impl Cursor {
-    pub fn acknowledge(&mut self, offset: u64) {
+    pub fn acknowledge(&mut self, offset: u64, extra: u64) {
         self.acknowledged = self.acknowledged.max(offset);
+        self.extra = extra.min(MAX_EXTRA_CREDIT);
+    }
+
+    fn window(&self) -> u64 {
+        WINDOW + self.extra
     }
 
     pub fn credit(&self, ended: bool) -> u64 {
         let at_end = FINAL_CREDIT + if self.catching_up { KEPT_OUTPUT } else { 0 };
-        let allowed = WINDOW + if ended { at_end } else { 0 };
+        let allowed = self.window() + if ended { at_end } else { 0 };
         self.acknowledged
             .saturating_add(allowed)
             .saturating_sub(self.sent)
@@ -142,8 +149,8 @@ impl Output {
         }
     }
 
-    pub fn acknowledge(&mut self, offset: u64) {
-        self.cursor.acknowledge(offset);
+    pub fn acknowledge(&mut self, offset: u64, extra: u64) {
+        self.cursor.acknowledge(offset, extra);
         self.backlog()
             .into_iter()
             .for_each(|backlog| backlog.drop_before(offset));
@@ -175,7 +182,9 @@ impl Output {
             (Route::Backlog(backlog), _) if ended => (KEPT_OUTPUT + FINAL_CREDIT)
                 .saturating_sub(backlog.len())
                 .max(1),
-            (Route::Backlog(backlog), Presence::Present) => WINDOW.saturating_sub(backlog.len()),
+            (Route::Backlog(backlog), Presence::Present) => {
+                self.cursor.window().saturating_sub(backlog.len())
+            }
             (Route::Backlog(backlog), Presence::Awaited) => {
                 KEPT_OUTPUT.saturating_sub(backlog.len())
             }

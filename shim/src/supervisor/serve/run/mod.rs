@@ -150,9 +150,14 @@ impl Run {
     #[inline(never)]
     pub fn receive(&mut self, message: ToShim) -> Result<(), Malformed> {
         match (message, &mut self.phase, &self.text) {
-            (ToShim::Credit(stream, offset), ..) => {
-                self.outputs[stream as usize].acknowledge(offset)
-            }
+            (
+                ToShim::Credit {
+                    stream,
+                    offset,
+                    extra,
+                },
+                ..,
+            ) => self.outputs[stream as usize].acknowledge(offset, extra),
             (ToShim::Text(bytes), Phase::Arriving(owed), Some(text)) => {
                 *owed = owed.checked_sub(bytes.len()).ok_or(Malformed)?;
                 if let Err(errno) = files::write_all(text.as_fd(), bytes) {

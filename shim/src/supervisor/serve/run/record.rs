@@ -43,7 +43,7 @@ impl Run {
                 _ => {}
             }
             if self.request.detached {
-                output.acknowledge(output.length());
+                output.acknowledge(output.length(), 0);
             }
         }
         if wanted && self.was_ok().is_some() {
