@@ -28,7 +28,6 @@ on_pairs!([stub_openssh_operator] [real_ssh2_account_password]:
     the_controller_gives_up_in_time_and_can_ask_later,
     a_request_that_never_arrived_can_be_proved_not_to_have_run,
     a_slow_link_is_not_a_lost_one,
-    a_brief_run_on_a_dead_connection_gets_a_new_one_in_time,
 );
 on_pairs!([stub_openssh_root_password] [real_ssh2_root_password]: a_login_that_is_refused_is_not_tried_again);
 on_pairs!([] [real_ssh2_operator real_openssh_root]: a_gibibyte_passes_both_ways_through_twenty_cuts);
@@ -128,16 +127,14 @@ fn files_and_chains_go_on_across_cuts(target: &Target) {
 }
 
 fn a_request_that_arrives_late_on_an_old_connection_does_not_run_again(target: &Target) {
-    let host = target.host.clone().lease(Duration::from_secs(2));
-    target.assert_works(&host);
-    // The request waits in the stalled connection, and its copy goes over a new one.
+    target.connect();
+    // The request waits in the stalled connection, and its copy goes over a new one. That must
+    // be in time for a brief deadline. With a brief lease, the old shim would be gone by then.
     target.relay().cause(Fault::Stall);
-    assert_eq!(
-        output(target.sh("echo ran >>log; echo once").host(&host)),
-        "once\n"
-    );
+    let mut command = target.sh_within(Duration::from_secs(3), "echo ran >>log; echo once");
+    assert_eq!(output(command.grace(Duration::ZERO)), "once\n");
     target.relay().resume();
-    host.close();
+    target.host.close();
     target.wait_disconnected();
     assert_eq!(target.shared("log").unwrap(), "ran\n");
 }
@@ -255,13 +252,6 @@ fn a_slow_link_is_not_a_lost_one(target: &Target) {
     let started = Instant::now();
     assert_eq!(output(command.grace(Duration::ZERO)).len(), 800_000);
     assert!(started.elapsed() > deadline + MARGIN);
-}
-
-fn a_brief_run_on_a_dead_connection_gets_a_new_one_in_time(target: &Target) {
-    target.connect();
-    target.relay().cause(Fault::Stall);
-    let mut command = target.sh_within(Duration::from_secs(3), "echo once");
-    assert_eq!(output(command.grace(Duration::ZERO)), "once\n");
 }
 
 fn a_login_that_is_refused_is_not_tried_again(target: &Target) {

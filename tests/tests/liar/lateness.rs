@@ -119,3 +119,21 @@ fn a_slow_drip_puts_off_no_cancel() {
         assert_eq!(verdict(&report), NEVER_ANSWERED);
     });
 }
+
+/// No test can wait an hour, so this one reads what the target is told.
+#[test]
+fn a_run_with_no_deadline_may_go_on_for_an_hour_without_its_controller() {
+    in_a_world(|_| {
+        let tell_minutes = |liar: &mut Liar| {
+            liar.greet()?;
+            let (slot, request) = liar.next_request()?;
+            let minutes = (request.unattended_ms / 60_000).to_string();
+            liar.send(slot, &ToController::Output(Stream::Stdout, minutes.as_bytes()))?;
+            liar.send(slot, &ToController::Finished(success()))
+        };
+        let report = against(tell_minutes, |host| {
+            host.command("true", Timeout::NONE).run().unwrap()
+        });
+        assert_eq!(report.stdout, b"60");
+    });
+}

@@ -89,6 +89,14 @@ impl Liar {
         self.find(|piece| (piece.kind == kind).then_some(piece.slot))
     }
 
+    /// Reads frames up to the next request, and returns that with its slot.
+    pub fn next_request(&mut self) -> io::Result<(Slot, bsup::Request)> {
+        self.find(|piece| match (piece.slot, ToShim::decode(piece)) {
+            (slot, Ok(ToShim::Open(request))) => Some((slot, request)),
+            _ => None,
+        })
+    }
+
     /// Reads frames up to the next credit for output, and returns its offset.
     pub fn next_credit(&mut self) -> io::Result<u64> {
         self.find(|piece| match ToShim::decode(piece) {
