@@ -75,6 +75,12 @@ Examples:
   bsupctl report results.jsonl
   bsupctl report -w 'web[01-20]' -b --diff results.jsonl";
 
+pub const BROKER: &str = "\
+Examples:
+  bsupctl run -w web01 --persist 10m -- uptime
+  bsupctl broker status
+  bsupctl broker stop";
+
 pub const DOCTOR: &str = "\
 Examples:
   bsupctl doctor

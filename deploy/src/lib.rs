@@ -70,6 +70,9 @@ enum Command {
     /// Place, install or remove the shim
     #[command(after_help = examples::PUSH)]
     Push(commands::push::Push),
+    /// Show or end the background process that --persist starts
+    #[command(after_help = examples::BROKER)]
+    Broker(commands::broker::BrokerFlags),
     /// Show which hosts the target flags choose
     #[command(after_help = examples::HOSTS)]
     Hosts(commands::hosts::Hosts),
@@ -99,6 +102,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs the program, with this process's arguments.
 pub fn main() -> ExitCode {
+    if let Some(served) = commands::broker::serve_if_asked() {
+        return served.unwrap_or_else(|error| error.announce()).into();
+    }
     let command_line = commands::ssh::command_line();
     if let Some(harness) = commands::saferun::Saferun::invoked(&command_line) {
         return harness.run().into();
@@ -125,6 +131,7 @@ pub fn main() -> ExitCode {
         Command::Cancel(job) => job.run(commands::attach::Purpose::Cancel),
         Command::Jobs(command) => command.run(),
         Command::Push(command) => command.run(),
+        Command::Broker(command) => command.run(),
         Command::Hosts(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Doctor(command) => command.run(),

@@ -46,6 +46,7 @@
 //! | copy a file | [`Host::put`], [`Host::get`] |
 //! | copy folders, or many files | [`Host::sync`], [`Host::fetch`] |
 //! | run once only, or come back to a run | [`Job`], [`Command::detach`], [`Host::receipts`] |
+//! | keep connections open between programs | [`Host::persist`], [`broker`] |
 //! | run on many hosts | [`fleet`], [`targets`] |
 //! | run untrusted code in a container, for evidence | [`Host::sandbox`] |
 //! | write deploy code that can be tested without a host | [`Executor`] |
@@ -55,8 +56,10 @@
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub mod broker;
 mod driver;
 mod executor;
+mod fingerprint;
 pub mod fleet;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -67,6 +70,7 @@ mod lock;
 mod platform;
 mod report;
 pub mod request;
+mod runtime_folder;
 pub mod sandbox;
 mod script;
 mod session;

@@ -1,9 +1,24 @@
 //! The calls that only Linux has, and what stands in for them on macOS.
 
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use macos::*;
+
+/// Writes to a socket. If its peer has gone, that is an error and raises no SIGPIPE.
+pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> rustix::io::Result<usize> {
+    rustix::net::send(&socket, bytes, no_signal(&socket)?)
+}
+
+/// Writing eight bytes to `rung` makes `heard` readable. Neither blocks.
+#[derive(Clone)]
+pub(crate) struct Wakeup {
+    pub(crate) heard: Arc<OwnedFd>,
+    pub(crate) rung: Arc<OwnedFd>,
+}
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -12,13 +27,40 @@ mod linux {
     use std::os::fd::{AsFd, AsRawFd};
     use std::path::PathBuf;
 
+    use rustix::event::{EventfdFlags, eventfd};
     use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
     use rustix::io::Result;
-    use rustix::net::SendFlags;
+    use rustix::net::{RecvFlags, SendFlags};
 
-    /// Writes to a socket. If its peer has gone, that is an error and raises no SIGPIPE.
-    pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> Result<usize> {
-        rustix::net::send(socket, bytes, SendFlags::NOSIGNAL)
+    /// The flags with which a write to `socket` raises no SIGPIPE.
+    pub(crate) fn no_signal(_socket: impl AsFd) -> Result<SendFlags> {
+        Ok(SendFlags::NOSIGNAL)
+    }
+
+    /// With these flags and [`finish_receiving`], no child inherits a descriptor that we are sent.
+    pub(crate) const RECEIVE_CLOSE_ON_EXEC: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+
+    pub(crate) fn finish_receiving(_descriptor: impl AsFd) {}
+
+    /// Whether the peer of a Unix socket runs as this account.
+    #[cfg(feature = "ssh2")]
+    pub(crate) fn is_own_account(socket: impl AsFd) -> bool {
+        let peer = rustix::net::sockopt::socket_peercred(socket);
+        peer.is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    }
+
+    /// Names this process's view of the files and of the network.
+    pub(crate) fn namespaces() -> [Option<PathBuf>; 2] {
+        ["/proc/self/ns/mnt", "/proc/self/ns/net"].map(|link| std::fs::read_link(link).ok())
+    }
+
+    impl super::Wakeup {
+        pub(crate) fn new() -> std::io::Result<Self> {
+            let heard =
+                std::sync::Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+            let rung = heard.clone();
+            Ok(Self { heard, rung })
+        }
     }
 
     /// A TCP socket that does not block, and that no child inherits.
@@ -55,13 +97,39 @@ mod macos {
     use std::path::PathBuf;
 
     use rustix::io::{Errno, Result};
-    use rustix::net::{SendFlags, sockopt};
+    use rustix::net::{RecvFlags, SendFlags, sockopt};
 
-    pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> Result<usize> {
+    pub(crate) fn no_signal(socket: impl AsFd) -> Result<SendFlags> {
         match sockopt::set_socket_nosigpipe(&socket, true) {
             // A socket that has been shut down takes no more options.
             Err(Errno::INVAL) => Err(Errno::PIPE),
-            set => set.and_then(|()| rustix::net::send(socket, bytes, SendFlags::empty())),
+            set => set.map(|()| SendFlags::empty()),
+        }
+    }
+
+    pub(crate) const RECEIVE_CLOSE_ON_EXEC: RecvFlags = RecvFlags::empty();
+
+    pub(crate) fn finish_receiving(descriptor: impl AsFd) {
+        let _ = rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC);
+    }
+
+    /// Here only the permissions of the socket and of its folder keep other accounts out.
+    #[cfg(feature = "ssh2")]
+    pub(crate) fn is_own_account(_socket: impl AsFd) -> bool {
+        true
+    }
+
+    pub(crate) fn namespaces() -> [Option<PathBuf>; 2] {
+        [None, None]
+    }
+
+    impl super::Wakeup {
+        pub(crate) fn new() -> std::io::Result<Self> {
+            let (heard, rung) = std::os::unix::net::UnixStream::pair()?;
+            heard.set_nonblocking(true)?;
+            rung.set_nonblocking(true)?;
+            let [heard, rung] = [heard, rung].map(|end| std::sync::Arc::new(end.into()));
+            Ok(Self { heard, rung })
         }
     }
 

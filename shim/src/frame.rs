@@ -98,6 +98,11 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Whether the next byte begins a frame.
+    pub fn is_between_frames(&self) -> bool {
+        self.frame.is_none() && self.header_len == 0
+    }
+
     /// Takes the next piece off the front of `input`. `None` means that `input` is used up.
     pub fn next<'a, 'input: 'a>(
         &'a mut self,

@@ -13,6 +13,8 @@ use crate::{OPERATOR, World, files, network, privilege, stdout_of};
 /// Set in the second start of a test, the one inside the namespaces.
 const INSIDE: &str = "BSUP_TESTS_INSIDE";
 
+const PERSIST: &str = "BSUP_PERSIST";
+
 /// What a test needs of its [`World`].
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens until `run`"]
@@ -102,6 +104,9 @@ impl Rig {
         }
         let baseline = Baseline::take();
         test(&world);
+        if env::var_os(PERSIST).is_some() {
+            bsup_host::broker::stop().unwrap();
+        }
         world.close();
         baseline.assert_nothing_leaked();
         std::process::exit(FINISHED);
@@ -159,6 +164,9 @@ impl Rig {
         unshare.envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(ours)));
         unshare.envs([(INSIDE, "1"), ("PATH", files::PATH), ("LANG", "C.UTF-8")]);
         unshare.envs([("USER", user), ("LOGNAME", user), ("SHELL", "/bin/sh")]);
+        if is_for_broker() {
+            unshare.env(PERSIST, "10m");
+        }
         unshare.env("HOME", crate::accounts::home_of(user));
         let output = unshare.output().expect("util-linux's unshare should start");
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
@@ -171,6 +179,13 @@ impl Rig {
 
 /// The exit code of a test that passed. Zero could also mean that no test ran.
 const FINISHED: i32 = 42;
+
+/// A test program named like `cli_with_broker` runs another's tests again, under `--persist`.
+fn is_for_broker() -> bool {
+    let program = env::current_exe().unwrap();
+    let name = program.file_name().unwrap().to_string_lossy();
+    name.contains("_with_broker-")
+}
 
 fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

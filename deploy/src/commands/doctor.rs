@@ -58,7 +58,8 @@ impl Stage {
 }
 
 impl Doctor {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
+        self.reach.login.transport.logs_in_anew = true;
         let targets = self.reach.targets()?;
         let (connector, fleet) = self.reach.prepare(&targets)?;
         let hosts = targets.iter().map(|target| connector.host(target));

@@ -41,7 +41,7 @@ pub struct FleetFlags {
     #[command(flatten)]
     pub targets: TargetFlags,
     #[command(flatten)]
-    transport: TransportFlags,
+    pub transport: TransportFlags,
     #[command(flatten)]
     passwords: PasswordFlags,
     #[command(flatten)]

@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod batch;
+pub mod broker;
 pub mod doctor;
 pub mod files;
 pub mod fleet;

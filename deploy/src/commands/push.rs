@@ -25,7 +25,9 @@ pub struct Push {
 }
 
 impl Push {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
+        // A shim that is running is no proof that one is in place.
+        self.fleet.transport.logs_in_anew = true;
         let targets = self.fleet.select()?;
         let identity = self.identity.identity();
         let uses_sudo = self.install || identity != Identity::Operator;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
 
+use bsup_host::broker::Broker;
 use bsup_host::ssh::{self, Client, Destination};
 use bsup_host::targets::Target;
 use bsup_host::{Host, SecretString, Shims};
@@ -46,6 +47,15 @@ pub struct TransportFlags {
     /// How long to go on logging in again when a connection is lost; 0 for never [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     pub reconnect_timeout: Option<Duration>,
+
+    /// Keep connections open for later calls, this long after their last use; 0 for not at all
+    /// [default: $BSUP_PERSIST, or 0]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    pub persist: Option<Duration>,
+
+    /// No connection that was kept may be used.
+    #[arg(skip)]
+    pub logs_in_anew: bool,
 
     /// Run the shim that is installed at this path on the target, and place none
     #[arg(long, value_name = "PATH")]
@@ -123,9 +133,32 @@ pub struct Connector {
     client: Client,
     shims: Option<Shims>,
     sudo_password: Option<SecretString>,
+    persistence: Option<(Broker, Duration)>,
 }
 
 impl TransportFlags {
+    /// What `--persist` or its variable asks for, if either is given.
+    pub fn persist(&self) -> Result<Option<Duration>> {
+        let variable = std::env::var_os("BSUP_PERSIST").filter(|text| !text.is_empty());
+        match (self.persist, variable) {
+            (None, Some(text)) => units::duration(&text.to_string_lossy())
+                .map(Some)
+                .map_err(|why| Error::Usage(format!("BSUP_PERSIST is {text:?}; {why}"))),
+            (flag, _) => Ok(flag),
+        }
+    }
+
+    fn persistence(&self) -> Result<Option<(Broker, Duration)>> {
+        let Some(keep_for) = self.persist()?.filter(|it| !it.is_zero()) else {
+            return Ok(None);
+        };
+        let broker = crate::commands::broker::own()?;
+        Ok(Some(match self.logs_in_anew {
+            true => (broker.without_reuse(), keep_for),
+            false => (broker, keep_for),
+        }))
+    }
+
     pub fn connector(&self, passwords: &Passwords) -> Result<Connector> {
         let words = |via: &String| {
             let words = shlex::split(via).filter(|words| !words.is_empty());
@@ -155,6 +188,7 @@ impl TransportFlags {
             client,
             shims: shims.map_err(Error::usage)?,
             sudo_password: passwords.sudo.clone(),
+            persistence: self.persistence()?,
         })
     }
 
@@ -241,6 +275,9 @@ impl Connector {
         }
         if let Some(password) = &self.sudo_password {
             host = host.sudo_password(password.clone());
+        }
+        if let Some((broker, keep_for)) = &self.persistence {
+            host = host.persist(broker, *keep_for);
         }
         host.named(name)
     }

@@ -2,16 +2,18 @@
 
 use std::io::{self, ErrorKind::WouldBlock};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::admitted::AdmittedRuns;
 use super::queue::Queue;
 use super::settings::HostSettings;
 use super::tasks::Wakeups;
-use crate::launch::{Connected, Greeting, Shims};
+use crate::broker::Loan;
+use crate::launch::{Connected, Launched, Shims, note_for_next_controller};
 use crate::lock::lock;
 use crate::report::{ErrorKind, Failure, quoted};
 use crate::session::{Event, Session};
+use crate::ssh::LoginTimes;
 use crate::time::later;
 use crate::transport::{Pipe, Readiness};
 
@@ -23,6 +25,9 @@ const ROUNDS: usize = 4;
 
 /// How much of the transport's stderr is kept, to explain a lost connection.
 const LAST_WORDS: usize = 1024;
+
+/// A shim waits this much longer than its broker keeps it, and then leaves by itself.
+const BROKER_SLACK: Duration = Duration::from_secs(60);
 
 pub(super) struct Connection {
     pub(super) session: Session,
@@ -42,39 +47,57 @@ pub(super) struct Connection {
     pub(super) used_at: Option<Instant>,
     /// Past this time, it takes runs only while it has others.
     pub(super) expires_at: Instant,
+    login: LoginTimes,
+    /// When the shim's last bytes arrived.
+    heard_at: SystemTime,
+    /// It is for the first pipe only.
+    loan: Option<Loan>,
 }
 
 impl Connection {
-    pub(super) fn new(settings: &HostSettings, pipe: Box<dyn Pipe>, greeting: Greeting) -> Self {
+    pub(super) fn new(settings: &HostSettings, mut launched: Launched) -> Self {
         let (now, timing) = (Instant::now(), settings.timing);
+        let age = launched.login.at.elapsed().unwrap_or_default();
         let mut connection = Self {
             session: Session::new(timing.lease, settings.return_within(), now),
             runs: AdmittedRuns::default(),
             pipe: None,
             broken: None,
             congested: false,
-            shim: greeting.shim.clone(),
+            shim: launched.greeting.shim.clone(),
             shims: settings.launcher.shims.clone(),
             early: Vec::new(),
             buffer: vec![0; *READ_BUFFER.start()],
             last_words: Vec::new(),
             used_at: None,
-            expires_at: later(now, timing.max_age),
+            expires_at: later(now, timing.max_age.saturating_sub(age)),
+            login: launched.login,
+            heard_at: launched.idle_since.unwrap_or_else(SystemTime::now),
+            loan: launched.loan.take(),
         };
-        connection.attach(pipe, greeting);
+        connection.attach(launched);
         connection
     }
 
     /// Goes on over a new pipe. Any earlier one must have been [taken](Self::take_pipe).
-    pub(super) fn attach(&mut self, pipe: Box<dyn Pipe>, greeting: Greeting) {
-        self.session.connect(greeting.nonce, Instant::now());
+    pub(super) fn attach(&mut self, launched: Launched) {
+        let Launched {
+            pipe,
+            greeting,
+            idle_since,
+            ..
+        } = launched;
+        match idle_since.map(|since| since.elapsed().unwrap_or(Duration::MAX)) {
+            Some(idle) => self.session.take_over(greeting.nonce, idle, Instant::now()),
+            None => self.session.connect(greeting.nonce, Instant::now()),
+        }
         (self.pipe, self.broken, self.early) = (Some(pipe), None, greeting.following);
         self.last_words.clear();
     }
 
     pub(super) fn take_pipe(&mut self) -> Option<Box<dyn Pipe>> {
         self.session.disconnect();
-        self.congested = false;
+        (self.congested, self.loan) = (false, None);
         self.pipe.take()
     }
 
@@ -174,6 +197,9 @@ impl Connection {
             Err(error) if error.kind() == WouldBlock => return Ok(complaint > 0),
             Err(error) => return Err(self.lost(Some(error))),
         };
+        if self.loan.is_some() {
+            self.heard_at = SystemTime::now();
+        }
         for bytes in [&early, &self.buffer[..count]] {
             let mut deliver = |ticket, event: Event| self.runs.deliver(ticket, event, wakeups);
             self.session.receive(bytes, now, &mut deliver).map_err(|_| {
@@ -216,6 +242,20 @@ impl Connection {
         } else {
             self.session.next_timer(now)
         }
+    }
+
+    /// Gives an idle shim to its broker, if it has one. Otherwise the pipe is still here.
+    pub(super) fn give_to_broker(&mut self) -> Option<()> {
+        let (loan, now) = (self.loan.take()?, Instant::now());
+        let keep_until = later(self.used_at.unwrap_or(now), loan.keep_for).min(self.expires_at);
+        let keep_for = keep_until.checked_duration_since(now);
+        let keep_for = keep_for.filter(|_| self.broken.is_none())?;
+        let nonce = self.session.hand_on(keep_for + BROKER_SLACK)?;
+        while self.write(now).ok()? {}
+        let note = note_for_next_controller(&self.shim, nonce, self.login, self.heard_at);
+        let until = SystemTime::now() + keep_for;
+        loan.give_back(self.pipe.as_deref()?, note, until).ok()?;
+        self.take_pipe().map(Pipe::let_go)
     }
 
     /// Tells the shim that we are leaving, waiting for at most `patience` if the pipe is full.

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use event_listener::Event;
 
@@ -168,7 +168,11 @@ impl Link {
         };
         let (shared, bell) = (Arc::clone(&self.0), Bell::new().map_err(exhausted)?);
         // A local shim is started by the caller's thread, so that it has the caller's present state.
-        let begun = shared.settings.launcher.is_local().then(|| shared.begin());
+        let begun = shared
+            .settings
+            .launcher
+            .is_local()
+            .then(|| shared.begin(Logins::Any));
         let theirs = bell.clone();
         spawn_thread("bsup-link", move || shared.run_thread(&theirs, begun)).map_err(exhausted)?;
         control.bell = Some(bell);
@@ -190,11 +194,15 @@ impl Drop for Link {
     fn drop(&mut self) {
         // The process may exit before the thread wakes. The target would then keep output that we
         // have had, in case we come back for it.
-        if self.0.settings.runs_go_on() && self.is_idle() {
-            let mut connection = lock(&self.0.connection);
-            connection
-                .iter_mut()
-                .for_each(|open| open.say_goodbye(Duration::ZERO));
+        if self.is_idle()
+            && let Some(open) = &mut *lock(&self.0.connection)
+        {
+            if self.0.may_persist() {
+                open.give_to_broker();
+            }
+            if self.0.settings.runs_go_on() {
+                open.say_goodbye(Duration::ZERO);
+            }
         }
         self.0.lower_demand(Demand::Unwanted);
     }
@@ -206,6 +214,14 @@ impl Control {
         let closed = (self.demand >= Demand::HungUp).then(cancelled);
         closed.or_else(|| self.final_failure.clone())
     }
+}
+
+/// Which logins a new connection may use.
+#[derive(Clone, Copy, PartialEq)]
+enum Logins {
+    Any,
+    /// What the broker gave us was dead, so its other shims and its login are suspect too.
+    New,
 }
 
 /// What the thread does after one turn at the connection.
@@ -240,10 +256,23 @@ impl Shared {
         }
     }
 
-    fn begin(&self) -> Result<Begun, Failure> {
-        self.settings
-            .launcher
-            .begin(&self.settings.name, &self.identity, Attempt::First)
+    fn begin(&self, logins: Logins) -> Result<Begun, Failure> {
+        let settings = &self.settings;
+        let oldest = SystemTime::now().checked_sub(settings.timing.max_age);
+        let attempt = Attempt {
+            oldest_login: match logins {
+                Logins::New => SystemTime::now(),
+                Logins::Any => oldest.unwrap_or(SystemTime::UNIX_EPOCH),
+            },
+            may_use_broker: !settings.timing.connects_once,
+            hurry: None,
+        };
+        (settings.launcher).begin(&settings.name, &self.identity, attempt)
+    }
+
+    /// A caller that closes a connection wants its shim gone.
+    fn may_persist(&self) -> bool {
+        lock(&self.control).demand < Demand::HungUp
     }
 
     /// Connects and serves, for as long as runs are waiting.
@@ -253,13 +282,12 @@ impl Shared {
             Demand::Unwanted => lock(&self.queue).has_work(),
             Demand::HungUp | Demand::Closed => false,
         };
+        let mut logins = Logins::Any;
         loop {
-            let started = Instant::now();
-            let begun = begun.take().unwrap_or_else(|| self.begin());
+            let begun = begun.take().unwrap_or_else(|| self.begin(logins));
             let launched =
                 begun.and_then(|begun| self.settings.launcher.complete(begun, bell, &wanted));
-            let served =
-                launched.and_then(|launched| self.serve(launched, bell, started.elapsed()));
+            let served = launched.and_then(|launched| self.serve(launched, bell, &mut logins));
             if !then_wake(|wakeups| self.goes_on_after(served, wakeups)) {
                 self.thread_ended.notify(usize::MAX);
                 return;
@@ -290,8 +318,9 @@ impl Shared {
     }
 
     /// Serves one connection until it ends. An error means that another would fare no better.
-    fn serve(&self, launched: Launched, bell: &Bell, login: Duration) -> Result<(), Failure> {
-        let connection = Connection::new(&self.settings, launched.pipe, launched.greeting);
+    fn serve(&self, launched: Launched, bell: &Bell, logins: &mut Logins) -> Result<(), Failure> {
+        let (login, is_brokered) = (launched.login.took, launched.loan.is_some());
+        let connection = Connection::new(&self.settings, launched);
         // First, since a caller's thread may use the connection as soon as it is there.
         lock(&self.control).expires_at = Some(connection.expires_at);
         *lock(&self.connection) = Some(connection);
@@ -323,7 +352,14 @@ impl Shared {
         };
         let refusal = reconnector.refusal.take();
         drop(reconnector);
-        self.end_connection(cause).and(refusal.map_or(Ok(()), Err))
+        let ended = self.end_connection(cause);
+        // What the broker kept may have died meanwhile. The runs that wait get one new login.
+        if is_brokered && ended.is_err() && *logins == Logins::Any {
+            *logins = Logins::New;
+            return Ok(());
+        }
+        *logins = Logins::Any;
+        ended.and(refusal.map_or(Ok(()), Err))
     }
 
     fn take_turn(
@@ -373,6 +409,9 @@ impl Shared {
         lock(&self.control).expires_at = None;
         let runs_go_on = connection.session.has_runs_that_go_on();
         if lost.is_none() {
+            if self.may_persist() {
+                connection.give_to_broker();
+            }
             connection.say_goodbye(GOODBYE_PATIENCE);
         }
         let closed = || Failure::new(ErrorKind::ConnectionLost, cancelled().message);

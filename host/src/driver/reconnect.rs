@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::connection::Connection;
 use super::settings::HostSettings;
@@ -41,6 +41,8 @@ pub(super) struct Reconnector<'a> {
     /// A login was turned down. Another would only repeat a rejected credential.
     pub(super) refusal: Option<Failure>,
     recovery: Option<Recovery>,
+    /// When the present pipe was opened. Only a login that another identity made since is joined.
+    connected_at: SystemTime,
 }
 
 /// The end of the last outage. If the new connection breaks before it has been of any use, that
@@ -86,6 +88,7 @@ impl<'a> Reconnector<'a> {
             outage: None,
             refusal: None,
             recovery: None,
+            connected_at: SystemTime::now(),
         }
     }
 
@@ -148,7 +151,8 @@ impl<'a> Reconnector<'a> {
                 .take_pipe()
                 .into_iter()
                 .for_each(release_in_background);
-            connection.attach(launched.pipe, launched.greeting);
+            connection.attach(launched);
+            self.connected_at = SystemTime::now();
             outage.give_up_at.get_or_insert(later(now, return_within));
             self.outage = Some(outage);
             return Ok(Some(now));
@@ -222,7 +226,13 @@ impl<'a> Reconnector<'a> {
         };
         let (abandoned, bell) = (Arc::clone(&attempt.abandoned), attempt.bell.clone());
         let (settings, identity) = (Arc::clone(self.settings), self.identity.clone());
-        let (link_bell, kind) = (self.bell.clone(), Attempt::Again(self.patience));
+        let link_bell = self.bell.clone();
+        // The broker may be what failed, and a shim that takes up old runs must be a new one.
+        let kind = Attempt {
+            oldest_login: self.connected_at,
+            may_use_broker: false,
+            hurry: Some(self.patience),
+        };
         spawn_thread("bsup-login", move || {
             let (launcher, wanted) = (&settings.launcher, || !abandoned.load(Ordering::Relaxed));
             let begun = launcher.begin(&settings.name, &identity, kind);

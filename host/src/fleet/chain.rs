@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::Poll;
 
 use futures_lite::AsyncBufRead;
-use futures_lite::future::{block_on, zip};
+use futures_lite::future::block_on;
 use futures_util::future::join_all;
 
 use super::connect::{Login, unless_cancelled};
@@ -237,10 +237,14 @@ impl Chain {
             }
         };
         // A cancelled step is sent all the same, and ends at once with the usual report.
-        let prepared = zip(self.close_finished_accounts(), opened);
+        let prepared = async {
+            // Opening comes first, since the login that they share ends with its last shim.
+            let failure = opened.await;
+            self.close_finished_accounts().await;
+            failure
+        };
         let report = unless_cancelled(&cancellers, prepared)
-            .await?
-            .1?
+            .await??
             .into_report();
         // Later steps need the same connection, and should not each wait for it to fail.
         for later in self.waiting.iter_mut().skip(1) {

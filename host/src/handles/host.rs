@@ -11,8 +11,9 @@ use secrecy::SecretString;
 
 use super::links::Links;
 use super::{Child, Command, Control};
+use crate::broker::Broker;
 use crate::driver::{HostSettings, Input, Link, RunHandle, Submission};
-use crate::launch::{Connected, Route, ShimSource, Shims};
+use crate::launch::{Connected, Persistence, Route, ShimSource, Shims};
 use crate::lock::lock;
 use crate::report::{Error, Failure};
 use crate::request::{Get, Identity, Job, Program, Put, Request, Timeout};
@@ -21,6 +22,7 @@ use crate::ssh;
 /// A machine to run commands on.
 ///
 /// It connects on first use and keeps one connection for each identity, which its clones share.
+/// Over SSH those are channels of one login, as far as the server allows.
 /// A connection closes when the last clone and the last running command are dropped, or after five
 /// idle minutes. Once it is an hour old, new runs get a new one.
 ///
@@ -50,6 +52,7 @@ impl Host {
 
     pub(crate) fn change(&self, change: impl FnOnce(&mut HostSettings)) -> Self {
         let mut settings = self.settings().clone();
+        settings.launcher.login = Arc::default();
         change(&mut settings);
         Self::with(settings)
     }
@@ -161,6 +164,28 @@ impl Host {
         self.change(|settings| settings.timing.max_age = age)
     }
 
+    /// Has `broker` keep each connection for `keep_for` after its last use, and uses those that it
+    /// kept for earlier programs. A connection goes there when it is dropped or idle, and not when
+    /// it is [closed](Self::close).
+    ///
+    /// While an elevated shim is kept, any program of this account can use it with no password.
+    pub fn persist(self, broker: &Broker, keep_for: Duration) -> Self {
+        let broker = broker.clone();
+        let persistence = (!keep_for.is_zero()).then_some(Persistence { broker, keep_for });
+        self.change(|settings| settings.launcher.persistence = persistence)
+    }
+
+    /// Whether a broker has an idle connection to this host, for any identity. None is started.
+    pub fn is_persisted(&self) -> bool {
+        self.0.settings.launcher.is_known_to_broker(false)
+    }
+
+    /// Has the broker close its connections to this host as soon as they are idle, so that the next
+    /// program logs in anew. Returns what [`is_persisted`](Self::is_persisted) would have.
+    pub fn forget_persisted(&self) -> bool {
+        self.0.settings.launcher.is_known_to_broker(true)
+    }
+
     /// Whether this is the machine that we run on.
     pub fn is_local(&self) -> bool {
         self.0.settings.launcher.is_local()
@@ -222,6 +247,9 @@ impl Host {
     /// [`mode`](Command::mode) or [`owner`](Command::owner) say otherwise. A new file has the
     /// input file's permissions, less the umask. A `remote` that is a symbolic link, a folder or a
     /// device is refused.
+    ///
+    /// A file that is right already is left alone, and the report says that nothing
+    /// [changed](crate::Report::changed). From 1 MiB on it is not sent either.
     ///
     /// ```
     /// # use bsup_host::{Host, Timeout};

@@ -31,7 +31,7 @@ const LIMITS: [Resource; 8] = [
 
 /// A hash of the calling thread's ids, capabilities, umask, limits, priority, root and environment.
 /// When it changes, the old shim would run commands with powers that the caller has given up.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CallerState(u64);
 
 impl CallerState {

@@ -1,6 +1,8 @@
 //! Getting from nothing to a running shim: transport, then sudo, then placement.
 
+mod borrow;
 mod caller;
+mod complete;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzz;
 mod line;
@@ -10,25 +12,24 @@ mod startup;
 mod sudo;
 
 use std::ffi::OsString;
-use std::io::ErrorKind::WouldBlock;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use secrecy::SecretString;
-use secrecy::zeroize::Zeroizing;
 
+use crate::broker::Loan;
 use crate::report::{ErrorKind, Failure};
 use crate::request::Identity;
-use crate::ssh;
-use crate::time::later;
-use crate::transport::{Bell, Pipe, ProcessPipe};
+use crate::ssh::{self, LoginSlot, LoginTimes, Reuse};
+use crate::transport::{Pipe, ProcessPipe, withhold_inherited};
+pub(crate) use borrow::{Persistence, note_for_next_controller};
 pub(crate) use caller::CallerState;
 pub(crate) use line::{CACHE_FOLDERS, Token, placement};
 pub use shims::Shims;
 pub(crate) use shims::names;
 pub use startup::Connected;
 pub(crate) use startup::Greeting;
-use startup::{Event, Stage, Startup};
+use startup::{Stage, Startup};
 
 /// How the target is reached.
 #[derive(Clone)]
@@ -77,6 +78,9 @@ pub(crate) struct Launcher {
     pub(crate) elevate_timeout: Duration,
     /// Makes the failure of a shim's command that printed something and ended, in place of ours.
     pub(crate) explain_start: Option<Arc<ExplainStart>>,
+    pub(crate) persistence: Option<Persistence>,
+    /// The login that this host's identities share.
+    pub(crate) login: Arc<LoginSlot>,
 }
 
 /// A transport that has been opened, and where its start-up stands.
@@ -86,21 +90,33 @@ struct Opened {
     announces: bool,
     /// What to write to it first.
     preamble: String,
+    /// The SSH login that carries it, if one does.
+    login: Option<LoginTimes>,
 }
 
-/// Whether this host has been reached before.
+/// What one launch may use, and how patient it is.
 #[derive(Clone, Copy)]
-pub(crate) enum Attempt {
-    First,
-    /// A lost connection is being replaced, and no stage may take longer than this.
-    Again(Duration),
+pub(crate) struct Attempt {
+    /// It joins no login that was made before this time.
+    pub(crate) oldest_login: SystemTime,
+    pub(crate) may_use_broker: bool,
+    /// When a lost connection is being replaced, no stage may take longer than this.
+    pub(crate) hurry: Option<Duration>,
+}
+
+/// A launch that has got as far as the caller's own thread has to take it.
+pub(crate) enum Begun {
+    Starting(Box<Starting>),
+    Borrowed(Box<Launched>),
 }
 
 /// A launch whose transport is open.
-pub(crate) struct Begun {
+pub(crate) struct Starting {
     opened: Opened,
     startup: Startup,
     attempt: Attempt,
+    began_at: Instant,
+    loan: Option<Loan>,
     span: tracing::Span,
     host: String,
     identity: Identity,
@@ -110,6 +126,11 @@ pub(crate) struct Begun {
 pub(crate) struct Launched {
     pub(crate) pipe: Box<dyn Pipe>,
     pub(crate) greeting: Greeting,
+    /// `took` is the time from nothing to this shim.
+    pub(crate) login: LoginTimes,
+    /// For a shim that has had a controller before: when that last heard from it.
+    pub(crate) idle_since: Option<SystemTime>,
+    pub(crate) loan: Option<Loan>,
 }
 
 pub(crate) fn cancelled() -> Failure {
@@ -117,8 +138,9 @@ pub(crate) fn cancelled() -> Failure {
 }
 
 impl Launcher {
-    /// Has every login be a real one, even where an SSH master listens.
+    /// Has the next login be a real one, even where an SSH master or a broker listens.
     pub(crate) fn avoid_master(&mut self) {
+        self.persistence = None;
         if let Route::Ssh(client, _) = &mut self.route {
             client.avoid_master();
         }
@@ -133,6 +155,8 @@ impl Launcher {
             connect_timeout: Duration::from_secs(15),
             elevate_timeout: Duration::from_secs(20),
             explain_start: None,
+            persistence: None,
+            login: Arc::default(),
         }
     }
 
@@ -152,144 +176,36 @@ impl Launcher {
         identity: &Identity,
         attempt: Attempt,
     ) -> Result<Begun, Failure> {
-        let span = tracing::info_span!("connect", host);
+        if self.is_local() && cfg!(not(target_os = "linux")) {
+            let reason = "commands can run only on Linux, and this machine is not Linux; name a host to run them on";
+            return Err(Failure::new(ErrorKind::Unsupported, reason));
+        }
+        let (span, began_at) = (tracing::info_span!("connect", host), Instant::now());
         let token = Token::new();
         let sudo = self.sudo(identity, &token)?;
         let elevated = !sudo.is_empty();
-        let opened =
-            span.in_scope(|| self.open(sudo, &token, self.patience(Stage::Connecting, attempt)))?;
-        let startup = Startup::new(token, opened.announces, elevated);
-        Ok(Begun {
+        // A plain local shim starts sooner than a broker could be asked for one.
+        let borrows = attempt.may_use_broker && (elevated || !self.is_local());
+        let borrow = || self.borrow(host, identity, attempt.oldest_login);
+        let (loan, lent) = borrows.then(borrow).flatten().unzip();
+        let loan = match (loan, lent.flatten()) {
+            (Some(loan), Some(lent)) => {
+                span.in_scope(|| tracing::info!(%identity, "the broker had a shim"));
+                return Ok(Begun::Borrowed(Launched::lent(lent, loan).into()));
+            }
+            (loan, _) => loan,
+        };
+        let opened = span.in_scope(|| self.open(sudo, &token, attempt, loan.as_ref()))?;
+        Ok(Begun::Starting(Box::new(Starting {
+            startup: Startup::new(token, opened.announces, elevated),
             opened,
-            startup,
             attempt,
+            began_at,
+            loan,
             span,
             host: host.into(),
             identity: identity.clone(),
-        })
-    }
-
-    /// Goes on until the shim has started. `wanted` is asked whether to, whenever `bell` rings.
-    pub(crate) fn complete(
-        &self,
-        begun: Begun,
-        bell: &Bell,
-        wanted: &dyn Fn() -> bool,
-    ) -> Result<Launched, Failure> {
-        let Begun {
-            opened: Opened {
-                mut pipe, preamble, ..
-            },
-            mut startup,
-            attempt,
-            span,
-            host,
-            identity,
-        } = begun;
-        let mut span = span.entered();
-        // It may hold the password.
-        let mut unwritten = Zeroizing::new(preamble.into_bytes());
-        let mut buffer = vec![0; 1024];
-        let mut stage = None;
-        let mut deadline = Instant::now();
-        loop {
-            if stage.replace(startup.stage()) != Some(startup.stage()) {
-                let patience = self.patience(startup.stage(), attempt);
-                deadline = later(Instant::now(), patience);
-                span = match (startup.stage(), span.exit()) {
-                    (Stage::Connecting, span) => span,
-                    (Stage::Elevating, _) => tracing::info_span!("elevate", host, %identity),
-                    (Stage::Placing, _) => tracing::info_span!("place", host, %identity),
-                }
-                .entered();
-            }
-            if let Some(event) = startup.next_event()? {
-                match event {
-                    Event::Progress => {}
-                    Event::PasswordWanted => unwritten = self.password_line(),
-                    Event::ShimWanted(cpu) => {
-                        tracing::info!(?cpu, "sending the shim");
-                        unwritten = self.shims.image(cpu)?.to_vec().into();
-                    }
-                    Event::Started(greeting) => {
-                        tracing::info!(shim = %greeting.shim, "started");
-                        return Ok(Launched { pipe, greeting });
-                    }
-                }
-                continue;
-            }
-            while !unwritten.is_empty() {
-                match pipe.write(&unwritten) {
-                    Ok(count) => drop(unwritten.drain(..count)),
-                    Err(error) if error.kind() == WouldBlock => break,
-                    // The reads below will find the end, and the reason for it.
-                    Err(_) => unwritten.clear(),
-                }
-            }
-            let complaint = pipe.read_stderr(&mut buffer);
-            let complained = *complaint.as_ref().unwrap_or(&0);
-            startup.feed_stderr(&buffer[..complained]);
-            match pipe.read(&mut buffer) {
-                Ok(count @ 1..) => startup.feed_stdout(&buffer[..count]),
-                _ if complained > 0 => {}
-                Err(error) if error.kind() == WouldBlock => {
-                    if Instant::now() >= deadline {
-                        let mut failure =
-                            startup.timed_out(self.patience(startup.stage(), attempt));
-                        // It has worked before, so the network is the likely cause, and that may pass.
-                        if let Attempt::Again(_) = attempt {
-                            failure.kind = ErrorKind::Connect;
-                        }
-                        return Err(failure);
-                    }
-                    if let Some(ready) = pipe.readiness(!unwritten.is_empty()) {
-                        bell.wait_or(ready, deadline);
-                    }
-                    if !wanted() {
-                        return Err(cancelled());
-                    }
-                }
-                _ => return Err(self.explain_end(&mut *pipe, &mut startup, &mut buffer)),
-            }
-        }
-    }
-
-    /// Why the pipe ended before the sentinel.
-    fn explain_end(
-        &self,
-        pipe: &mut dyn Pipe,
-        startup: &mut Startup,
-        buffer: &mut [u8],
-    ) -> Failure {
-        // The reason may be a moment behind the end of stdout.
-        let give_up = Instant::now() + Duration::from_millis(500);
-        while Instant::now() < give_up {
-            match pipe.read_stderr(buffer) {
-                Ok(count @ 1..) => startup.feed_stderr(&buffer[..count]),
-                Err(error) if error.kind() == WouldBlock => {
-                    _ = pipe.readiness(false).map(|ready| ready.wait(Some(give_up)))
-                }
-                _ => break,
-            }
-        }
-        if let Err(failure) = startup.next_event() {
-            return failure;
-        }
-        match startup.stage() {
-            Stage::Connecting => pipe.explain(&startup.noise()),
-            Stage::Elevating | Stage::Placing => {
-                let printed = startup.noise();
-                if let Some(explain) = self
-                    .explain_start
-                    .as_ref()
-                    .filter(|_| !printed.trim().is_empty())
-                {
-                    return explain(&printed);
-                }
-                let installed = matches!(self.shim, ShimSource::Started(_));
-                startup.ended(pipe.was_cut(), self.sudo_password.is_some(), installed)
-            }
-        }
+        })))
     }
 
     fn patience(&self, stage: Stage, attempt: Attempt) -> Duration {
@@ -297,17 +213,15 @@ impl Launcher {
             Stage::Connecting => self.connect_timeout,
             Stage::Elevating | Stage::Placing => self.elevate_timeout,
         };
-        match attempt {
-            Attempt::First => chosen,
-            Attempt::Again(most) => chosen.min(most),
-        }
+        attempt.hurry.map_or(chosen, |most| chosen.min(most))
     }
 
     fn open(
         &self,
         mut argv: Vec<OsString>,
         token: &Token,
-        patience: Duration,
+        attempt: Attempt,
+        loan: Option<&Loan>,
     ) -> Result<Opened, Failure> {
         let direct = argv.is_empty();
         let opened = |pipe, announces, preamble| {
@@ -315,8 +229,10 @@ impl Launcher {
                 pipe,
                 announces,
                 preamble,
+                login: None,
             })
         };
+        let spawn = |argv: &[OsString], kind| spawn(argv, kind, loan.is_some());
         match &self.shim {
             source @ (ShimSource::Placed | ShimSource::Cached) => {
                 // Where memory may not be executed, the shim is cached as on any other target.
@@ -338,8 +254,20 @@ impl Launcher {
                 opened(spawn(&argv, ErrorKind::Placement)?, false, String::new())
             }
             Route::Ssh(client, destination) => {
-                let pipe = client.open(destination, &line::for_shell(token, &argv)?, patience)?;
-                opened(pipe, true, String::new())
+                let reuse = Reuse {
+                    slot: &self.login,
+                    oldest: attempt.oldest_login,
+                };
+                let ssh::Opened { pipe, login } = client.open(
+                    destination,
+                    &line::for_shell(token, &argv)?,
+                    self.patience(Stage::Connecting, attempt),
+                    reuse,
+                    #[cfg(feature = "ssh2")]
+                    loan.map(|loan| loan as _),
+                )?;
+                let login = Some(login);
+                opened(pipe, true, String::new()).map(|it| Opened { login, ..it })
             }
             Route::Via(wrapper) if wrapper.is_empty() => Err(Failure::new(
                 ErrorKind::Config,
@@ -368,9 +296,16 @@ impl Launcher {
 }
 
 /// `kind` is what it means if the program is missing.
-fn spawn(argv: &[OsString], kind: ErrorKind) -> Result<Box<dyn Pipe>, Failure> {
+fn spawn(
+    argv: &[OsString],
+    kind: ErrorKind,
+    may_outlive_us: bool,
+) -> Result<Box<dyn Pipe>, Failure> {
     let mut command = std::process::Command::new(&argv[0]);
     command.args(&argv[1..]);
+    if may_outlive_us {
+        withhold_inherited(&mut command);
+    }
     let pipe = ProcessPipe::spawn(command).map_err(|error| {
         let (kind, advice) = match error.kind() {
             std::io::ErrorKind::NotFound | std::io::ErrorKind::PermissionDenied => {

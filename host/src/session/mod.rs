@@ -31,6 +31,10 @@ const LOW_WATER: usize = 32 * 1024;
 /// How long the release of a result waits for another frame to travel with.
 const RELEASE_DELAY: Duration = Duration::from_millis(20);
 
+/// A connection that has been idle for longer is tested with a ping before a request is risked on
+/// it. That spares the commands of a script a round trip each.
+const TRUSTED_IDLE: Duration = Duration::from_secs(5);
+
 /// Tells one run from all others of this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Ticket(pub(crate) u64);
@@ -101,6 +105,8 @@ pub(crate) struct Session {
     release_at: Option<Instant>,
     /// The shim starts no more runs.
     closing: bool,
+    /// The connection was idle for long before we had it, and has yet to be tested.
+    is_in_doubt: bool,
 }
 
 impl Session {
@@ -120,6 +126,7 @@ impl Session {
             unreleased: Vec::new(),
             release_at: None,
             closing: false,
+            is_in_doubt: false,
         }
     }
 
@@ -133,14 +140,48 @@ impl Session {
         }
         self.liveness.hear(now);
         self.generation += 1;
+        self.out.push_raw(&nonce);
+        self.say_hello(self.liveness.lease(), self.return_within, resume);
+    }
+
+    /// Begins with a shim that another session has [handed on](Self::hand_on), `idle` ago.
+    pub(crate) fn take_over(&mut self, nonce: Nonce, idle: Duration, now: Instant) {
+        (self.phase, self.shim, self.generation) = (Phase::Ready, nonce, 1);
+        self.is_in_doubt = idle > TRUSTED_IDLE;
+        self.liveness.hear(now);
+        self.say_hello(self.liveness.lease(), self.return_within, None);
+    }
+
+    /// Has the shim `wait` that long for its next controller, who will go on over the same
+    /// connection. Returns its nonce, or `None` if it is in no state for that.
+    pub(crate) fn hand_on(&mut self, wait: Duration) -> Option<Nonce> {
+        let is_at_rest = self.is_ready()
+            && !self.closing
+            && !self.is_in_doubt
+            && !self.liveness.awaits_answer()
+            && self.runs().next().is_none()
+            && self.decoder.is_between_frames();
+        // After a second connection, a late hello of ours could take the shim from its next user.
+        (is_at_rest && self.generation == 1).then(|| {
+            self.send_releases();
+            self.say_hello(Some(wait), Duration::ZERO, None);
+            self.shim
+        })
+    }
+
+    fn say_hello(
+        &mut self,
+        lease: Option<Duration>,
+        return_within: Duration,
+        resume: Option<Nonce>,
+    ) {
         let hello = Hello {
             version: bsup::VERSION,
-            lease_ms: self.liveness.lease().map(milliseconds),
-            return_ms: milliseconds(self.return_within),
+            lease_ms: lease.map(milliseconds),
+            return_ms: milliseconds(return_within),
             resume,
             generation: self.generation,
         };
-        self.out.push_raw(&nonce);
         self.out.push(Slot::default(), &ToShim::Hello(hello));
     }
 
@@ -213,7 +254,7 @@ impl Session {
         if !self.is_ready() || self.closing {
             return None;
         }
-        if self.liveness.missed_a_heartbeat(now) {
+        if std::mem::take(&mut self.is_in_doubt) || self.liveness.missed_a_heartbeat(now) {
             self.ping(now);
         }
         let free = |slot: &Slot| self.runs.get(slot.index()).is_none_or(Option::is_none);

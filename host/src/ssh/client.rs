@@ -10,11 +10,12 @@ use secrecy::SecretString;
 use super::deadline::Deadline;
 use super::description::{ASKED_FOR, Description, Transport};
 use super::destination::Destination;
+use super::login_slot::{Opened, Reuse};
 #[cfg(feature = "ssh2")]
 use super::native::{self, Obstacle};
 use super::secrets::{Answers, SecretSources, Secrets};
 use super::system::{Installation, SystemSsh};
-use crate::transport::Pipe;
+use crate::fingerprint::Fingerprint;
 use crate::{ErrorKind, Failure, Remedy};
 
 /// SSH settings, and what many hosts can share. Clones share it too.
@@ -87,7 +88,7 @@ impl Client {
         mut self,
         prompt: impl Fn(&str) -> Option<SecretString> + Send + Sync + 'static,
     ) -> Self {
-        self.secret_sources.prompt = Some(Arc::new(prompt));
+        self.secret_sources.prompt = Some(Arc::new(move |_, question| prompt(question)));
         self.unshared()
     }
 
@@ -119,39 +120,62 @@ impl Client {
     /// ```
     pub fn describe(&self, destination: &Destination) -> Result<Description, Failure> {
         self.validate(destination)?;
+        // Only the agent, or the command of a `Match exec`, can keep us waiting.
+        let deadline = Deadline::after(Duration::from_secs(10));
         #[cfg(feature = "ssh2")]
-        let reason = {
-            // Only the agent, or the command of a `Match exec`, can keep us waiting.
-            let deadline = Deadline::after(Duration::from_secs(10));
-            match self.native(&deadline).describe(destination) {
-                Ok(description) => return Ok(description),
-                Err(obstacle) => self.reason_for_ssh(obstacle)?,
-            }
+        let reason = match self.native(&deadline).describe(destination) {
+            Ok(description) => return Ok(description),
+            Err(obstacle) => self.reason_for_ssh(obstacle)?,
         };
         #[cfg(not(feature = "ssh2"))]
         let reason = self.reason_for_ssh()?;
-        self.system(destination, reason).describe()
+        self.system(destination, reason).describe(&deadline)
     }
 
-    /// Logs in and gives `line` to the login shell, blocking for no longer than `timeout`.
+    /// What must be the same for a connection to `destination` to be used again.
+    pub(crate) fn fingerprint(
+        &self,
+        destination: &Destination,
+        timeout: Duration,
+    ) -> Result<Fingerprint, Failure> {
+        self.validate(destination)?;
+        let deadline = Deadline::after(timeout);
+        let by_ssh = |reason| self.system(destination, reason).fingerprint(&deadline);
+        #[cfg(feature = "ssh2")]
+        let mut fingerprint = match self.native(&deadline).fingerprint(destination) {
+            Ok(fingerprint) => fingerprint,
+            Err(obstacle) => by_ssh(self.reason_for_ssh(obstacle)?)?,
+        };
+        #[cfg(not(feature = "ssh2"))]
+        let mut fingerprint = by_ssh(self.reason_for_ssh()?)?;
+        fingerprint.add(self.transport);
+        Ok(fingerprint)
+    }
+
+    /// Gives `line` to a login shell. A login may take `timeout`, and so may the wait for another's.
     pub(crate) fn open(
         &self,
         destination: &Destination,
         line: &str,
         timeout: Duration,
-    ) -> Result<Box<dyn Pipe>, Failure> {
+        reuse: Reuse,
+        #[cfg(feature = "ssh2")] broker: Option<&dyn native::Delegate>,
+    ) -> Result<Opened, Failure> {
         self.validate(destination)?;
         let deadline = Deadline::after(timeout);
         #[cfg(feature = "ssh2")]
-        let reason = match self.native(&deadline).open(destination, line) {
-            Ok(pipe) => return Ok(pipe),
+        let reason = match self
+            .native(&deadline)
+            .open(destination, line, reuse, broker)
+        {
+            Ok(opened) => return Ok(opened),
             Err(obstacle) => self.reason_for_ssh(obstacle)?,
         };
         #[cfg(not(feature = "ssh2"))]
         let reason = self.reason_for_ssh()?;
         tracing::info!("{destination}: using the system's ssh, because {reason}");
         let ssh = self.system(destination, reason);
-        ssh.open(line, self.secrets(&deadline), &deadline)
+        ssh.open(line, reuse, self.secrets(&deadline), &deadline)
     }
 
     fn validate(&self, destination: &Destination) -> Result<(), Failure> {

@@ -30,6 +30,10 @@ impl Deadline {
         }
     }
 
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     pub(super) fn end(&self) -> Instant {
         self.end.get()
     }
@@ -42,8 +46,12 @@ impl Deadline {
     pub(super) fn paused<T>(&self, wait: impl FnOnce() -> T) -> T {
         let left = self.left();
         let result = wait();
-        self.end.set(Instant::now() + left);
+        self.set_left(left);
         result
+    }
+
+    pub(super) fn set_left(&self, left: Duration) {
+        self.end.set(Instant::now() + left);
     }
 
     /// Fails once the deadline has passed, naming what was `awaited`.

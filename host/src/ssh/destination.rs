@@ -4,10 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{ErrorKind, Failure};
 
 /// Where to log in: `[user@]host[:port]`, or the same after `ssh://`. What it leaves out comes from ssh_config.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Destination {
     /// A name, an alias from ssh_config or an address, without brackets.
     pub host: String,

@@ -33,7 +33,7 @@ pub(super) fn no_password() -> String {
     )
 }
 
-pub(super) fn shell_ended(stderr: &str) -> Failure {
+pub(crate) fn shell_ended(stderr: &str) -> Failure {
     let message = format!(
         "the login succeeded, and its shell ended without running our command, saying {}; \
          check the account's shell and any ForceCommand",

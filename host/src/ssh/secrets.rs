@@ -10,7 +10,8 @@ use super::deadline::Deadline;
 use super::failures::no_password;
 use crate::lock::lock;
 
-pub(super) type Prompt = dyn Fn(&str) -> Option<SecretString> + Send + Sync;
+/// It is given what the answer unlocks, if that may be remembered, and the question.
+pub(super) type Prompt = dyn Fn(Option<&str>, &str) -> Option<SecretString> + Send + Sync;
 
 /// What the caller has supplied.
 #[derive(Clone, Default)]
@@ -86,6 +87,11 @@ impl<'a> Secrets<'a> {
         self.sources.password.is_some()
     }
 
+    #[cfg(feature = "ssh2")]
+    pub(super) fn given_password(&self) -> Option<&SecretString> {
+        self.sources.password.as_ref()
+    }
+
     /// `None` if nobody can be asked, and `Some(None)` if they gave no answer.
     pub(super) fn passphrase(&self, key: &Path) -> Option<Option<SecretString>> {
         self.prompt?;
@@ -111,15 +117,17 @@ impl<'a> Secrets<'a> {
         self.ask(None, &printable(question))
     }
 
-    fn ask(&self, subject: Option<&str>, question: &str) -> Option<SecretString> {
+    pub(super) fn ask(&self, subject: Option<&str>, question: &str) -> Option<SecretString> {
         let prompt = self.prompt?;
         self.deadline.paused(|| {
             let mut answers = lock(&self.answers.0);
             let Some(subject) = subject.filter(|_| self.remembers) else {
-                return prompt(question);
+                return prompt(None, question);
             };
             let answer = answers.entry(subject.to_owned());
-            answer.or_insert_with(|| prompt(question)).clone()
+            answer
+                .or_insert_with(|| prompt(Some(subject), question))
+                .clone()
         })
     }
 }
@@ -174,7 +182,7 @@ mod tests {
         let asked = Arc::new(Mutex::new(Vec::new()));
         let record = Arc::clone(&asked);
         let sources = SecretSources {
-            prompt: Some(Arc::new(move |question| {
+            prompt: Some(Arc::new(move |_, question| {
                 lock(&record).push(question.to_owned());
                 Some("123".into())
             })),

@@ -1,18 +1,31 @@
 //! A transport starts a program on the target and yields its standard streams. Nothing more.
 
+mod inherited;
+// Only a broker, or a login that one makes, needs all of these two.
+#[cfg_attr(not(feature = "ssh2"), expect(dead_code))]
+mod messenger;
 mod process;
+mod reaper;
+#[cfg_attr(not(feature = "ssh2"), expect(dead_code))]
+mod sockets;
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Failure;
+use crate::platform::Wakeup;
 
-pub(crate) use process::ProcessPipe;
+pub(crate) use inherited::withhold_inherited;
+pub(crate) use messenger::Messenger;
+pub(crate) use process::{Carrier, ProcessPipe, Sharing};
+pub(crate) use reaper::reap_later;
+pub(crate) use sockets::Sockets;
+#[cfg(feature = "ssh2")]
+pub(crate) use sockets::socket_pair;
 
 /// The standard streams of a program on the target.
 ///
@@ -46,6 +59,14 @@ pub(crate) trait Pipe: Send {
 
     /// Closes the pipe once what was written has gone through, and lets the program live on.
     fn release(self: Box<Self>) {}
+
+    /// The pipe as sockets that another process could take over, if it is that.
+    fn sockets(&self) -> Option<&Sockets> {
+        None
+    }
+
+    /// Drops a pipe whose [sockets](Self::sockets) another process has taken, and ends nothing.
+    fn let_go(self: Box<Self>) {}
 }
 
 impl io::Read for dyn Pipe {
@@ -67,13 +88,23 @@ impl Readiness {
         self
     }
 
+    /// Also waits for `fd` to be writable, and not for it to be readable.
+    pub(crate) fn or_writable(mut self, fd: &Arc<OwnedFd>) -> Self {
+        self.0.push((Arc::clone(fd), PollFlags::OUT));
+        self
+    }
+
+    pub(crate) fn or_bell(self, bell: &Bell) -> Self {
+        self.or(&bell.0.heard, false)
+    }
+
     /// Returns when a descriptor is ready, a signal arrives or `deadline` passes.
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
         self.poll(deadline).map(drop)
     }
 
     /// Waits, and says whether the last descriptor is ready.
-    fn poll(&self, deadline: Option<Instant>) -> io::Result<bool> {
+    pub(crate) fn poll(&self, deadline: Option<Instant>) -> io::Result<bool> {
         let watched = self.0.iter().map(|(fd, events)| PollFd::new(fd, *events));
         let mut fds: Vec<_> = watched.collect();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -87,31 +118,35 @@ impl Readiness {
     }
 }
 
+/// Whether a Unix socket's peer has closed it.
+fn has_hung_up(socket: BorrowedFd) -> bool {
+    let mut watched = [PollFd::new(&socket, PollFlags::IN)];
+    let _ = poll(&mut watched, Some(&Timespec::default()));
+    watched[0].revents().contains(PollFlags::HUP)
+}
+
 /// Ends another thread's wait. Clones are the same bell.
 #[derive(Clone)]
-pub(crate) struct Bell {
-    heard: Arc<OwnedFd>,
-    rung: Arc<UnixStream>,
-}
+pub(crate) struct Bell(Wakeup);
 
 impl Bell {
     pub(crate) fn new() -> io::Result<Self> {
-        let (heard, rung) = UnixStream::pair()?;
-        heard.set_nonblocking(true)?;
-        rung.set_nonblocking(true)?;
-        let (heard, rung) = (Arc::new(heard.into()), Arc::new(rung));
-        Ok(Self { heard, rung })
+        Wakeup::new().map(Self)
     }
 
     pub(crate) fn ring(&self) {
-        // If the socket is full, the bell is ringing already.
-        let _ = rustix::io::write(&self.rung, &[0]);
+        // If there is no room, the bell is ringing already.
+        let _ = rustix::io::write(&self.0.rung, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn silence(&self) {
+        let _ = rustix::io::read(&self.0.heard, &mut [0; 256]);
     }
 
     /// Waits for `ready`, the bell or the deadline.
     pub(crate) fn wait_or(&self, ready: Readiness, deadline: Instant) {
-        if let Ok(true) = ready.or(&self.heard, false).poll(Some(deadline)) {
-            let _ = rustix::io::read(&self.heard, &mut [0; 256]);
+        if let Ok(true) = ready.or_bell(self).poll(Some(deadline)) {
+            self.silence();
         }
     }
 }

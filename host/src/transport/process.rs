@@ -1,60 +1,63 @@
 //! A pipe to a child process: the shim itself, sudo, ssh or any other wrapper.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Pipe, Readiness};
-use crate::platform::send;
-use crate::{ErrorKind, Failure};
-
-/// How long a child gets to leave at each request: end of input, then SIGTERM.
-const PATIENCE: Duration = Duration::from_millis(500);
+use super::sockets::{Sockets, socket_pair};
+use super::{Pipe, Readiness, reap_later};
+use crate::{ErrorKind, Failure, lock};
 
 /// Turns a child's stderr and exit status into the reason that it reached no target.
 pub(crate) type Explain = Box<dyn Fn(&str, Option<ExitStatus>) -> Failure + Send>;
 
 pub(crate) struct ProcessPipe {
     child: Option<Child>,
-    data: Arc<OwnedFd>,
-    stdout_ended: bool,
-    stderr: Option<Arc<OwnedFd>>,
+    sockets: Sockets,
+    sharing: Sharing,
     explain: Explain,
+}
+
+/// Whether one child's connection carries another's, as an SSH master's does.
+pub(crate) enum Sharing {
+    Alone,
+    Carries(Arc<Carrier>),
+    Rides(Arc<Carrier>),
+}
+
+/// Keeps a child that carries others from when its own pipe goes until the last of theirs does.
+#[derive(Default)]
+pub(crate) struct Carrier {
+    child: Mutex<Option<Child>>,
+    /// Another process has one of the pipes, so the child is left to end by itself.
+    is_needed_elsewhere: AtomicBool,
 }
 
 impl ProcessPipe {
     /// Starts `command` in a process group of its own, out of reach of the terminal's Ctrl-C.
-    ///
-    /// Its streams are sockets: a command of the same uid could write into a pipe through
-    /// `/proc/PID/fd`, and so forge frames.
-    pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
-        let (data, their_data) = UnixStream::pair()?;
-        let (stderr, their_stderr) = UnixStream::pair()?;
-        for end in [&data, &their_data] {
-            // Fewer wake-ups under bulk flow. The kernel may grant less.
-            let _ = rustix::net::sockopt::set_socket_send_buffer_size(end, 1 << 20);
-        }
-        data.set_nonblocking(true)?;
-        stderr.set_nonblocking(true)?;
-        let child = command
-            .stdin(OwnedFd::from(their_data.try_clone()?))
-            .stdout(OwnedFd::from(their_data))
-            .stderr(OwnedFd::from(their_stderr))
-            .process_group(0)
-            .spawn()?;
+    pub(crate) fn spawn(command: Command) -> io::Result<Self> {
+        Self::spawn_sharing(command, Sharing::Alone)
+    }
+
+    pub(crate) fn spawn_sharing(mut command: Command, sharing: Sharing) -> io::Result<Self> {
+        let ((stdout, their_stdout), (stderr, their_stderr)) = (socket_pair()?, socket_pair()?);
+        let (stdin, their_stdin) = match sharing {
+            // A master outlives its own command. It then closes its stdout and not its stdin, which
+            // would not show if they were one socket.
+            Sharing::Carries(_) => socket_pair().map(|(ours, theirs)| (Some(ours), theirs))?,
+            _ => (None, their_stdout.try_clone()?),
+        };
+        let command = command.stdin(their_stdin).stdout(their_stdout);
+        let child = command.stderr(their_stderr).process_group(0).spawn()?;
         let program = command.get_program().to_owned();
         Ok(Self {
             child: Some(child),
-            data: Arc::new(data.into()),
-            stdout_ended: false,
-            stderr: Some(Arc::new(stderr.into())),
+            sockets: Sockets::new(stdin, stdout, stderr),
+            sharing,
             explain: Box::new(move |stderr, status| {
                 let ending = status.map_or("closed its output".into(), |s| format!("ended ({s})"));
                 let message = format!(
@@ -72,31 +75,32 @@ impl ProcessPipe {
         self
     }
 
-    /// Waits for every holder of the child's streams to let go, as they do when they exit.
-    fn await_close(&mut self) -> bool {
-        let deadline = Instant::now() + PATIENCE;
-        let mut discarded = [0; 4096];
-        while Instant::now() < deadline {
-            let _ = self.read_stderr(&mut discarded);
-            match self.read(&mut discarded) {
-                Ok(1..) => {}
-                _ if self.stdout_ended && self.stderr.is_none() => return true,
-                _ => _ = self.readiness(false).map(|open| open.wait(Some(deadline))),
+    pub(crate) fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.sockets.peek(buffer)
+    }
+
+    /// Ends the child's input, and returns the child unless others still need it.
+    fn end_input(&mut self) -> Option<Child> {
+        let child = self.child.take()?;
+        self.sockets.end_input();
+        match &self.sharing {
+            Sharing::Carries(carrier) if carrier.is_needed() => {
+                self.sockets.await_close(false);
+                *lock(&carrier.child) = Some(child);
+                None
             }
+            _ => Some(child),
         }
-        false
     }
 
     /// Ends the child. The status is `None` if it would not go, as a root sudo may not.
     fn end(&mut self) -> Option<ExitStatus> {
-        let mut child = self.child.take()?;
-        let _ = shutdown(&self.data, Shutdown::Write);
+        let mut child = self.end_input()?;
         // The child is not yet reaped, so its group's id can't have been reused.
         let group = Pid::from_child(&child);
-        if !self.await_close() {
-            let _ = kill_process_group(group, Signal::TERM);
-            let _ = kill_process_group(group, Signal::CONT);
-            self.await_close();
+        if !self.await_exit() {
+            terminate(group);
+            self.await_exit();
         }
         // A process that has begun to exit keeps its own status.
         let killed = kill_process_group(group, Signal::KILL).is_ok() && child.kill().is_ok();
@@ -109,40 +113,50 @@ impl ProcessPipe {
         }
         status
     }
+
+    /// Waits for every holder of the child's streams to let go, as they do when they exit.
+    fn await_exit(&mut self) -> bool {
+        self.sockets.await_close(true)
+    }
 }
 
-fn reap_later(mut child: Child) {
-    let _ = std::thread::Builder::new().spawn(move || child.wait());
+impl Carrier {
+    fn is_needed(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 || self.is_needed_elsewhere.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Carrier {
+    fn drop(&mut self) {
+        if let Some(child) = lock(&self.child).take() {
+            if !*self.is_needed_elsewhere.get_mut() {
+                terminate(Pid::from_child(&child));
+            }
+            reap_later(child);
+        }
+    }
+}
+
+fn terminate(group: Pid) {
+    let _ = kill_process_group(group, Signal::TERM);
+    let _ = kill_process_group(group, Signal::CONT);
 }
 
 impl Pipe for ProcessPipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = rustix::io::read(&self.data, buffer);
-        self.stdout_ended |= !matches!(read, Ok(1..) | Err(rustix::io::Errno::AGAIN));
-        Ok(read?)
+        self.sockets.read(buffer)
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(stderr) = &self.stderr else {
-            return Ok(0);
-        };
-        let count = rustix::io::read(stderr, buffer)?;
-        if count == 0 {
-            self.stderr = None;
-        }
-        Ok(count)
+        self.sockets.read_stderr(buffer)
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(send(&self.data, bytes)?)
+        self.sockets.write(bytes)
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
-        let data = match self.stdout_ended {
-            true => Readiness::default(),
-            false => Readiness::default().or(&self.data, unwritten),
-        };
-        Some(self.stderr.iter().fold(data, |all, fd| all.or(fd, false)))
+        self.sockets.readiness(unwritten)
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
@@ -156,19 +170,26 @@ impl Pipe for ProcessPipe {
     }
 
     fn release(mut self: Box<Self>) {
-        let _ = shutdown(&self.data, Shutdown::Write);
-        let closed = self.await_close();
-        let Some(mut child) = self.child.take() else {
+        let Some(child) = self.end_input() else {
             return;
         };
-        if !closed {
+        if !self.await_exit() {
             // It ends an ssh that is stuck in a dead network, and a shim takes it for the disconnect
             // that it is.
             let _ = kill_process_group(Pid::from_child(&child), Signal::HUP);
         }
-        if !matches!(child.try_wait(), Ok(Some(_))) {
-            reap_later(child);
+        reap_later(child);
+    }
+
+    fn sockets(&self) -> Option<&Sockets> {
+        Some(&self.sockets)
+    }
+
+    fn let_go(mut self: Box<Self>) {
+        if let Sharing::Carries(carrier) | Sharing::Rides(carrier) = &self.sharing {
+            carrier.is_needed_elsewhere.store(true, Ordering::Relaxed);
         }
+        self.child.take().into_iter().for_each(reap_later);
     }
 }
 

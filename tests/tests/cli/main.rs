@@ -11,5 +11,5 @@ mod retry;
 mod run;
 mod signals;
 mod storage;
-mod support;
+pub(crate) mod support;
 mod upkeep;

@@ -28,7 +28,8 @@ fn push_places_the_shim_and_takes_it_away() {
 fn the_sudoers_line_of_an_install_is_all_that_a_run_needs() {
     Rig::real().bsupctl().run(|world| {
         let host = world.sshd().start().destination();
-        let rule = sh(&format!("bsupctl push -w {host} --install"))
+        // A root shim that was kept would outlast the wider rule.
+        let rule = sh(&format!("bsupctl push -w {host} --install --persist 0"))
             .exits(0)
             .stdout;
         world.sudoers(&rule);

@@ -325,6 +325,8 @@ fn ssh_gets_its_answers_where_tmp_runs_no_programs() {
         authorize(world, "");
         world.mount_tmpfs("/tmp", rustix::mount::MountFlags::NOEXEC, "mode=1777");
         assert_logs_in(&answering(OpenSsh, PASSWORD).0, &server.destination());
+        let is_empty = || fs::remove_dir("/tmp/bsup-sockets-1000").is_ok();
+        bsup_tests::wait_until("ssh to remove its socket", is_empty);
         assert_eq!(fs::read_dir("/tmp").unwrap().count(), 0);
     });
 }

@@ -8,6 +8,7 @@ mod penalties;
 mod policy;
 mod refusals;
 mod routes;
+mod sharing;
 mod streams;
 #[path = "../cli/support.rs"]
 mod support;

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::blob::{self, Blob};
 use super::key_file::Key;
+use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
 
 /// The numbers of a request and of its good answer.
@@ -18,9 +19,17 @@ const EXTENSION: Exchange = (27, 6);
 /// OpenSSH's limit on a reply.
 const MAX_REPLY: usize = 256 << 10;
 
-pub(super) struct Agent<'a>(pub(super) &'a Path);
+pub(in crate::ssh) struct Agent<'a>(pub(in crate::ssh) &'a Path);
 
 impl Agent<'_> {
+    /// A key that is taken out of the agent then opens nothing that it opened before.
+    pub(in crate::ssh) fn add_to(&self, fingerprint: &mut Fingerprint, deadline: &Deadline) {
+        fingerprint.add(self.0);
+        for key in self.keys(deadline).unwrap_or_default() {
+            fingerprint.add(key.0);
+        }
+    }
+
     pub(super) fn keys(&self, deadline: &Deadline) -> io::Result<Vec<Blob>> {
         list(&self.connect(deadline)?)
     }

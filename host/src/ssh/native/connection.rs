@@ -10,9 +10,11 @@ use super::obstacle::{broken, exhausted};
 use super::wire::Wire;
 use crate::Failure;
 use crate::ssh::deadline::Deadline;
+use crate::transport::Readiness;
 
 /// Far more than any login takes.
 const MAX_LOGIN_BYTES: u64 = 4 << 20;
+const ENDLESS: &str = "the server sends without end";
 
 /// How long a server gets to pass on a closed channel's last bytes, which it drops if we hang up.
 pub(super) const HANDOVER: Duration = Duration::from_millis(500);
@@ -60,27 +62,59 @@ impl Connection {
         mut call: impl FnMut(&mut Session) -> Result<T, Error>,
     ) -> Result<Result<T, Error>, Failure> {
         loop {
-            let before = self.wire.received;
-            match self.call_reading(&mut call) {
-                Err(error) if would_block(&error) => {}
-                answer => return Ok(answer),
+            let seen = self.wire.received;
+            let result = self.call_reading(&mut call);
+            if let Some(answer) = self.answer_in(result)? {
+                return Ok(answer);
             }
-            // A failed send shows itself as the end of what arrives.
-            let _ = self.wire.flush();
-            if self.wire.meter.is_flooded() || self.wire.received > MAX_LOGIN_BYTES {
-                return Err(broken("the server sends without end"));
-            }
-            if self.wire.ended {
-                return Err(self.wire.explain());
+            if self.wire.received > MAX_LOGIN_BYTES {
+                return Err(broken(ENDLESS));
             }
             deadline.check(awaited)?;
-            if self.wire.received == before
-                && let Some(readiness) = self.wire.readiness()
-            {
-                self.wire.acknowledge_at_once();
+            if let Some(readiness) = self.readiness_for_answer(seen) {
                 readiness.wait(Some(deadline.end())).map_err(broken)?;
             }
         }
+    }
+
+    /// Looks at what a call returned. `None` means that the server has yet to answer it.
+    pub(super) fn answer_in<T>(
+        &mut self,
+        result: Result<T, Error>,
+    ) -> Result<Option<Result<T, Error>>, Failure> {
+        match result {
+            Err(error) if would_block(&error) => {}
+            answer => return Ok(Some(answer)),
+        }
+        // A failed send shows itself as the end of what arrives.
+        let _ = self.wire.flush();
+        if self.wire.meter.is_flooded() {
+            return Err(broken(ENDLESS));
+        }
+        if self.wire.ended {
+            return Err(self.wire.explain());
+        }
+        Ok(None)
+    }
+
+    /// What to wait for, unless more than `seen` bytes have been received.
+    pub(super) fn readiness_for_answer(&mut self, seen: u64) -> Option<Readiness> {
+        let readiness = self.wire.readiness().filter(|_| self.wire.received == seen);
+        readiness.inspect(|_| self.wire.acknowledge_at_once())
+    }
+
+    /// Asks the server to close `channels`, and drops those that it has closed.
+    pub(super) fn close_channels(&mut self, channels: &mut Vec<Channel>) {
+        channels.retain_mut(|channel| {
+            let closed = self.call(|_| channel.close());
+            let waiting = closed.is_err_and(|error| would_block(&error));
+            if !waiting {
+                // Dropping the channel frees the data that was never read.
+                let unread = channel.read_window().available as usize;
+                self.wire.meter.delivered(unread);
+            }
+            waiting
+        });
     }
 
     /// Reads what libssh2 holds for one of a channel's streams.

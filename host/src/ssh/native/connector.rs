@@ -1,4 +1,4 @@
-//! From a destination to a running command, or to the reason that only ssh can get there.
+//! From a destination to a host that libssh2 can reach, or to the reason that only ssh can.
 //!
 //! sshd penalises a connection that is given up, and more so once a key was offered. So all that
 //! can be decided on this machine is decided before connecting, and the rest is remembered.
@@ -7,25 +7,24 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::config::{Config, Hop, HostConfig, Proxy};
-use super::connection::Connection;
+use super::delegated::Delegate;
 use super::dial::dial;
-use super::handshake::handshake;
+use super::establish::{Establisher, FirstHop};
 use super::jump::JumpHosts;
 use super::kerberos::{self, Ticket};
-use super::keyring::{KeyStore, Keyring};
+use super::keyring::KeyStore;
 use super::lessons::{Lessons, Topic};
-use super::login::Login;
 use super::obstacle::Obstacle;
-use super::pipe::ChannelPipe;
 use super::recent::Recent;
-use super::trust::{KnownHosts, Search, Trusted};
-use super::wire::Wire;
+use super::resolved::ResolvedHost;
+use super::trust::KnownHosts;
+use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::description::{ASKED_FOR, Description, Transport};
 use crate::ssh::destination::Destination;
+use crate::ssh::login_slot::{Opened, Reuse};
 use crate::ssh::secrets::Secrets;
 use crate::ssh::system::{self, Installation};
-use crate::transport::Pipe;
 use crate::{ErrorKind, Failure, lock};
 
 /// More hops than this are a loop.
@@ -33,13 +32,13 @@ const MAX_HOPS: usize = 16;
 
 /// What all of a client's connections share.
 #[derive(Default)]
-pub(in crate::ssh) struct Caches {
+pub(crate) struct Caches {
     config: Mutex<Option<Arc<Config>>>,
-    known_hosts: KnownHosts,
-    keys: KeyStore,
+    pub(super) known_hosts: KnownHosts,
+    pub(super) keys: KeyStore,
     ticket: Recent<(), Ticket>,
-    lessons: Lessons,
-    jump_hosts: JumpHosts,
+    pub(super) lessons: Lessons,
+    pub(super) jump_hosts: JumpHosts,
 }
 
 /// Makes one connection.
@@ -53,36 +52,12 @@ pub(in crate::ssh) struct Connector<'a> {
     pub(in crate::ssh) deadline: &'a Deadline,
 }
 
-/// A host that libssh2 can reach, as far as can be told without connecting.
-struct ResolvedHost {
-    config: HostConfig,
-    keyring: Keyring,
-    ticket: Ticket,
-    is_jump_host: bool,
-    jump_host: Option<Box<ResolvedHost>>,
-}
-
-impl ResolvedHost {
-    /// Text that differs between any two hosts that are reached or logged in to differently.
-    fn identity(&self) -> String {
-        let HostConfig {
-            user,
-            host,
-            port,
-            trust,
-            algorithms,
-            ..
-        } = &self.config;
-        let way = match (&self.jump_host, &self.config.proxy) {
-            (Some(jump_host), _) => jump_host.identity(),
-            (None, Proxy::Command(command)) => command.clone(),
-            (None, _) => String::new(),
-        };
-        let (keys, methods) = (
-            &self.config.login.identity_files,
-            &self.config.login.methods,
-        );
-        format!("{user}@{host}:{port} ({way}) {trust:?} {algorithms:?} {keys:?} {methods:?}")
+impl Caches {
+    pub(super) fn learn_from(&self, obstacle: &Obstacle, host: &ResolvedHost) {
+        if let (Obstacle::NeedsSsh(reason), true) = (obstacle, host.may_use_ssh) {
+            self.lessons
+                .learn(Topic::NeedsSsh, &host.identity(), reason);
+        }
     }
 }
 
@@ -108,18 +83,59 @@ impl Connector<'_> {
         })
     }
 
-    /// Logs in and gives `line` to the login shell.
+    /// Gives `line` to a login shell. With a `broker`, the connection is in that process.
     pub(in crate::ssh) fn open(
         &self,
         destination: &Destination,
         line: &str,
-    ) -> Result<Box<dyn Pipe>, Obstacle> {
+        reuse: Reuse,
+        broker: Option<&dyn Delegate>,
+    ) -> Result<Opened, Obstacle> {
         let host = self.resolve(destination)?;
         let reason = self.reason(&host.config);
         tracing::info!("{destination}: using ssh2, because {reason}");
-        let connection = self.log_in(&host)?;
-        let pipe = ChannelPipe::start(connection, line, &host.config.environment, self.deadline)?;
-        Ok(Box::new(pipe))
+        let establisher = Establisher {
+            caches: self.caches,
+            secrets: self.secrets,
+            deadline: self.deadline,
+            reach_first_hop: &|| self.reach(&host.first_hop().config),
+        };
+        match broker.map(|broker| establisher.open_by(broker, &host, line)) {
+            Some(Ok(opened)) => return opened,
+            Some(Err(error)) => tracing::info!(%error, "logging in without the broker"),
+            None => {}
+        }
+        establisher.open(&host, line, reuse)
+    }
+
+    fn reach(&self, config: &HostConfig) -> Result<FirstHop, Failure> {
+        let Proxy::Command(command) = &config.proxy else {
+            return dial(config, &self.deadline.within(config.connect_timeout)).map(FirstHop::Tcp);
+        };
+        let secrets = self.secrets.in_batch_mode(config.login.batch);
+        let proxy = system::start_proxy(command, self.installation, secrets, self.deadline);
+        proxy.map(FirstHop::ProxyCommand)
+    }
+
+    /// The fingerprint of every hop to a host, whichever transport would carry it.
+    pub(in crate::ssh) fn fingerprint(
+        &self,
+        destination: &Destination,
+    ) -> Result<Fingerprint, Obstacle> {
+        let (files, mut fingerprint) = (self.config_files()?, Fingerprint::default());
+        let mut add = |destination: &Destination, hop: Hop| {
+            let added = files.add_hop(&mut fingerprint, destination, hop, self.deadline);
+            added.map_err(Obstacle::NeedsSsh)
+        };
+        let mut proxy = add(destination, Hop::Target)?;
+        // A loop of jump hosts is an error when the host is reached.
+        for _ in 0..MAX_HOPS {
+            if let Proxy::Jump { last, before } = &proxy {
+                let through = before.as_ref();
+                proxy = add(last, Hop::JumpHost { through })?;
+            }
+        }
+        Ok(fingerprint)
     }
 
     /// Why libssh2 is used, and where it falls short of ssh.
@@ -193,6 +209,7 @@ impl Connector<'_> {
                 true => self.caches.ticket.get((), kerberos::look_for_ticket),
                 false => Ticket::Absent,
             },
+            may_use_ssh: self.may_use_ssh(),
             is_jump_host: depth > 0,
             config,
             jump_host,
@@ -230,93 +247,5 @@ impl Connector<'_> {
                 .recall(Topic::NeedsSsh, &host.identity())?;
             Some(format!("an earlier connection showed that {reason}"))
         })
-    }
-
-    fn log_in(&self, host: &ResolvedHost) -> Result<Connection, Obstacle> {
-        let (lessons, identity) = (&self.caches.lessons, host.identity());
-        let logged_in = self
-            .connect(host, &identity)
-            .and_then(|(mut connection, trusted)| {
-                let login = Login {
-                    connection: &mut connection,
-                    config: &host.config,
-                    secrets: self.secrets_for(host).for_jump_host(host.is_jump_host),
-                    deadline: self.deadline,
-                    keyring: host.keyring.clone(),
-                    trusted,
-                    may_have_ticket: host.ticket != Ticket::Absent,
-                    may_use_ssh: self.may_use_ssh(),
-                };
-                login.run().map(|()| connection)
-            });
-        if let (Err(Obstacle::NeedsSsh(reason)), true) = (&logged_in, self.may_use_ssh()) {
-            lessons.learn(Topic::NeedsSsh, &identity, reason);
-        }
-        logged_in
-    }
-
-    fn secrets_for(&self, host: &ResolvedHost) -> Secrets<'_> {
-        self.secrets.in_batch_mode(host.config.login.batch)
-    }
-
-    /// Connects, exchanges keys and judges the host's key.
-    fn connect(
-        &self,
-        host: &ResolvedHost,
-        identity: &str,
-    ) -> Result<(Connection, Trusted), Obstacle> {
-        let (config, known_hosts) = (&host.config, &self.caches.known_hosts);
-        let (lessons, topic) = (&self.caches.lessons, Topic::SearchAllHashedNames);
-        // A ProxyCommand may record the host's key, as FreeIPA's does. So known_hosts is read
-        // when ssh reads it: once the proxy is up, and again once the server has shown its key.
-        let proxy_may_record = matches!(config.proxy, Proxy::Command(_));
-        let mut search = match lessons.recall(topic, identity) {
-            Some(_) => Search::Complete,
-            None => Search::Quick,
-        };
-        loop {
-            let mut connection = Connection::new(self.wire_to(host)?)?;
-            let mut records = known_hosts.records(config, search)?;
-            // ssh applies ConnectTimeout up to the end of the key exchange.
-            let sooner = self.deadline.within(config.connect_timeout);
-            let key = handshake(&mut connection, config, &records.algorithms(), &sooner)?;
-            if proxy_may_record {
-                known_hosts.check_usable(config)?;
-                records = known_hosts.records(config, search)?;
-            }
-            // Many new hosts queue for the lock on known_hosts.
-            if let Some(trusted) = self.deadline.paused(|| records.verify(&key))? {
-                return Ok((connection, trusted));
-            }
-            lessons.learn(
-                topic,
-                identity,
-                "the host's recorded key is of a less usual type",
-            );
-            search = Search::Complete;
-        }
-    }
-
-    fn wire_to(&self, host: &ResolvedHost) -> Result<Wire, Obstacle> {
-        let (config, deadline) = (&host.config, self.deadline);
-        match (&host.jump_host, &config.proxy) {
-            (Some(jump_host), _) => {
-                let log_in = || {
-                    let connection = self.log_in(jump_host);
-                    connection.map_err(|obstacle| obstacle.at_jump_host(&jump_host.config.host))
-                };
-                let jump_hosts = &self.caches.jump_hosts;
-                jump_hosts.tunnel(&jump_host.identity(), config, deadline, log_in)
-            }
-            (None, Proxy::Command(command)) => {
-                let secrets = self.secrets_for(host);
-                let proxy = system::start_proxy(command, self.installation, secrets, deadline)?;
-                Ok(Wire::over(proxy))
-            }
-            (None, _) => {
-                let socket = dial(config, &deadline.within(config.connect_timeout))?;
-                Ok(Wire::socket(socket, true))
-            }
-        }
     }
 }

@@ -6,7 +6,9 @@ use std::env::var_os;
 use std::path::Path;
 use std::process::Command;
 
-#[derive(Clone, Copy, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Ticket {
     Held,
     Absent,

@@ -11,15 +11,15 @@ const KEY_EXCHANGE: usize = 8 << 10;
 const LONGEST_REFUSAL: usize = 192;
 /// How much libssh2 may take in at one go. Little enough to stay in the CPU's cache.
 const MAX_READ: usize = 128 << 10;
-/// The count at which a connection with no tunnels is read a packet at a time.
+/// The count at which a connection with one channel is read a packet at a time.
 const SUSPICIOUS: usize = 4 << 20;
-/// What a jump host may send for a tunnel whose reader is slow.
+/// What a server may send on a channel whose reader is slow.
 const WINDOW: usize = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct MemoryMeter {
     unaccounted: usize,
-    most_tunnels: usize,
+    most_channels: usize,
 }
 
 impl MemoryMeter {
@@ -48,8 +48,8 @@ impl MemoryMeter {
         self.unaccounted = self.unaccounted.saturating_sub(bytes);
     }
 
-    pub(super) fn carries_tunnels(&mut self, count: usize) {
-        self.most_tunnels = self.most_tunnels.max(count);
+    pub(super) fn carries_channels(&mut self, count: usize) {
+        self.most_channels = self.most_channels.max(count);
     }
 
     /// How much libssh2 may read before its channels are next emptied.
@@ -58,7 +58,7 @@ impl MemoryMeter {
     /// as unwanted messages do. Reading little at a time gives each its own call, so that an honest
     /// server's count falls again.
     pub(super) fn read_allowance(&self) -> usize {
-        match self.unaccounted > SUSPICIOUS + self.most_tunnels * (WINDOW + WINDOW / 4) {
+        match self.unaccounted > SUSPICIOUS + self.most_channels * (WINDOW + WINDOW / 4) {
             true => PACKET_OVERHEAD,
             false => MAX_READ,
         }
@@ -66,7 +66,7 @@ impl MemoryMeter {
 
     pub(super) fn is_flooded(&self) -> bool {
         // A window of the smallest packets takes nearly four times its size.
-        self.unaccounted > SUSPICIOUS + 2 * MAX_READ + self.most_tunnels * 5 * WINDOW
+        self.unaccounted > SUSPICIOUS + 2 * MAX_READ + self.most_channels * 5 * WINDOW
     }
 }
 

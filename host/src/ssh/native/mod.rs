@@ -5,7 +5,9 @@ mod blob;
 mod config;
 mod connection;
 mod connector;
+mod delegated;
 mod dial;
+mod establish;
 mod ffi;
 mod files;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -23,8 +25,14 @@ mod pattern;
 mod pipe;
 mod recent;
 mod relay;
+mod resolved;
+mod shared;
 mod trust;
 mod wire;
 
-pub(super) use connector::{Caches, Connector};
+pub(super) use agent::Agent;
+pub(crate) use connector::Caches;
+pub(super) use connector::Connector;
+pub(crate) use delegated::{Delegate, log_in_for};
 pub(super) use obstacle::Obstacle;
+pub(super) use shared::SharedConnection;

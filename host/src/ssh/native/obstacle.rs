@@ -1,8 +1,10 @@
 //! Why libssh2 did not get in.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{ErrorKind, Failure};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(in crate::ssh) enum Obstacle {
     Failed(Failure),
     /// For this reason, only the system's ssh can go on. No host key has been refused.

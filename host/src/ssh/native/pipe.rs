@@ -1,16 +1,17 @@
 //! A command's streams on a libssh2 channel.
 
-use std::io::{self, ErrorKind::WouldBlock};
+use std::io::{self, ErrorKind::WouldBlock, Read};
+use std::sync::Arc;
 
-use ssh2::Channel;
+use ssh2::{Channel, Session};
 
 use super::connection::{Connection, HANDOVER};
 use super::obstacle::broken;
+use super::shared::{SharedConnection, UserId};
+use crate::Failure;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::failures::AFTER_NO_VERDICT;
 use crate::ssh::failures::shell_ended;
 use crate::transport::{Pipe, Readiness};
-use crate::{ErrorKind, Failure};
 
 /// How much is encrypted for one send.
 const BATCH: usize = 128 << 10;
@@ -21,9 +22,10 @@ const FLOODED: &str = "the server sent megabytes of SSH messages that nothing as
 
 /// Only reading stdout takes anything off the socket, so a writer never steals a wake-up.
 pub(super) struct ChannelPipe {
-    /// Dropped first. Dropping a channel loses a packet, after which no other could be sent.
-    connection: Connection,
-    channel: Channel,
+    shared: Arc<SharedConnection>,
+    user: UserId,
+    /// `None` only while it is being opened.
+    channel: Option<Channel>,
     /// Bytes that libssh2 took in a write that then returned `WouldBlock`.
     taken: usize,
     /// The last write waits for the socket and not for the server.
@@ -34,112 +36,157 @@ pub(super) struct ChannelPipe {
     stdin_mark: u64,
 }
 
+/// Why a channel has no command.
+pub(super) enum Unstarted {
+    /// The server said no.
+    Declined(ssh2::Error),
+    /// The connection ended, or the deadline passed.
+    Unanswered(Failure),
+}
+
 impl ChannelPipe {
-    pub(super) fn start(
-        mut connection: Connection,
-        line: &str,
-        environment: &[(String, String)],
+    /// libssh2 opens one channel at a time, and can open no other once one has gone unanswered.
+    pub(super) fn open(
+        shared: Arc<SharedConnection>,
         deadline: &Deadline,
-    ) -> Result<Self, Failure> {
-        let awaited = "the server to start a command";
-        let refused = |error: ssh2::Error| {
-            let message = format!(
-                "the server let us in and would run no command ({}); check its MaxSessions and \
-                 its log",
-                error.message()
-            );
-            Failure::new(ErrorKind::Login, message)
-        };
-        // sshd hangs up here when it can't set up the account's session, and would do so again.
-        let hung_up = |failure: Failure| match deadline.left().is_zero() {
-            true => failure,
-            false => {
-                let message = format!("the server let us in and then hung up; {AFTER_NO_VERDICT}");
-                Failure::new(ErrorKind::Login, message)
-            }
-        };
-        let channel = connection.complete(deadline, awaited, |session| session.channel_session());
+    ) -> Result<Self, Unstarted> {
         let mut pipe = Self {
-            channel: channel.map_err(hung_up)?.map_err(refused)?,
-            connection,
+            user: shared.add_user().map_err(Unstarted::Unanswered)?,
+            shared,
+            channel: None,
             taken: 0,
             congested: false,
             stdout_ended: false,
             stderr_mark: 0,
             stdin_mark: 0,
         };
-        let Self {
-            connection,
-            channel,
-            ..
-        } = &mut pipe;
-        for (index, (name, value)) in environment.iter().enumerate() {
-            let mut is_last = index + 1 == environment.len();
-            // As with ssh, a variable that the server turns down is no error.
-            let _ = connection
-                .complete(deadline, awaited, |_| {
-                    let result = channel.setenv(name, value);
-                    // The command leaves right behind the last variable, which saves a round trip.
-                    // Both are still queued, so one's answer can't be taken for the other's.
-                    if std::mem::take(&mut is_last) {
-                        let _ = channel.exec(line);
-                    }
-                    result
-                })
-                .map_err(hung_up)?;
-        }
-        let started = connection.complete(deadline, awaited, |_| channel.exec(line));
-        started.map_err(hung_up)?.map_err(refused)?;
+        pipe.channel = Some(pipe.ask(deadline, |session| session.channel_session())?);
         Ok(pipe)
     }
 
-    fn read_stream(&mut self, id: i32, buffer: &mut [u8], may_receive: bool) -> io::Result<usize> {
-        let mut stream = self.channel.stream(id);
+    /// Gives `line` to the login shell.
+    pub(super) fn start(
+        &self,
+        line: &str,
+        environment: &[(String, String)],
+        deadline: &Deadline,
+    ) -> Result<(), Unstarted> {
+        let mut channel = self.channel();
+        for (index, (name, value)) in environment.iter().enumerate() {
+            let mut is_last = index + 1 == environment.len();
+            let answer = self.ask(deadline, |_| {
+                let result = channel.setenv(name, value);
+                // The command leaves right behind the last variable, which saves a round trip.
+                // Both are still queued, so one's answer can't be taken for the other's.
+                if std::mem::take(&mut is_last) {
+                    let _ = channel.exec(line);
+                }
+                result
+            });
+            // As with ssh, a variable that the server turns down is no error.
+            if let Err(Unstarted::Unanswered(_)) = answer {
+                return answer;
+            }
+        }
+        self.ask(deadline, |_| channel.exec(line))
+    }
+
+    /// Repeats a call until the server has answered. Others use the connection meanwhile.
+    fn ask<T>(
+        &self,
+        deadline: &Deadline,
+        mut call: impl FnMut(&mut Session) -> Result<T, ssh2::Error>,
+    ) -> Result<T, Unstarted> {
+        loop {
+            let (answer, seen) = self.shared.with(self.user, |connection| {
+                let seen = connection.wire.received;
+                let result = match self.channel.as_ref().filter(|channel| !channel.eof()) {
+                    // A request fails if its own call takes in the answer to another channel's. So
+                    // an empty read takes in what has arrived, and the request only looks for its.
+                    Some(channel) => {
+                        let _ = connection.call_reading(|_| channel.stream(0).read(&mut []));
+                        connection.call(&mut call)
+                    }
+                    None => connection.call_reading(&mut call),
+                };
+                (connection.answer_in(result), seen)
+            });
+            if let Some(answer) = answer.map_err(Unstarted::Unanswered)? {
+                return answer.map_err(Unstarted::Declined);
+            }
+            let awaited = deadline.check("the server to start a command");
+            awaited.map_err(Unstarted::Unanswered)?;
+            let of_wire = |connection: &mut Connection| connection.readiness_for_answer(seen);
+            if let Some(readiness) = self.shared.readiness(self.user, of_wire) {
+                let waited = readiness.wait(Some(deadline.end()));
+                waited.map_err(|error| Unstarted::Unanswered(broken(error)))?;
+            }
+        }
+    }
+
+    /// Another handle on the channel, which borrows nothing.
+    fn channel(&self) -> Channel {
+        self.channel.clone().expect("it has been opened")
+    }
+
+    /// Also returns how much the connection had received by then.
+    fn read_stream(
+        &self,
+        id: i32,
+        buffer: &mut [u8],
+        may_receive: bool,
+    ) -> (io::Result<usize>, u64) {
+        let mut stream = self.channel().stream(id);
         let blocked =
             |result: &io::Result<usize>| matches!(result, Err(e) if e.kind() == WouldBlock);
-        let mut result = self.connection.read(&mut stream, buffer);
-        if may_receive && blocked(&result) {
-            result = self.connection.read_arrivals(&mut stream, buffer);
-        }
-        // Reading makes libssh2 widen the window, and answer the server's requests.
-        let _ = self.connection.wire.flush();
-        match blocked(&result) {
-            true if self.connection.wire.meter.is_flooded() => Err(io::Error::other(FLOODED)),
-            true if self.connection.wire.ended => Err(io::ErrorKind::ConnectionReset.into()),
-            _ => result,
-        }
+        self.shared.with(self.user, |connection| {
+            let mut result = connection.read(&mut stream, buffer);
+            if may_receive && blocked(&result) {
+                result = connection.read_arrivals(&mut stream, buffer);
+            }
+            // Reading makes libssh2 widen the window, and answer the server's requests.
+            let _ = connection.wire.flush();
+            let result = match blocked(&result) {
+                true if connection.wire.meter.is_flooded() => Err(io::Error::other(FLOODED)),
+                true if connection.wire.ended => Err(io::ErrorKind::ConnectionReset.into()),
+                _ => result,
+            };
+            (result, connection.wire.received)
+        })
     }
 }
 
 impl Pipe for ChannelPipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let result = self.read_stream(0, buffer, true);
+        let (result, _) = self.read_stream(0, buffer, true);
         self.stdout_ended |= matches!(result, Ok(0));
         result
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let result = self.read_stream(ssh2::EXTENDED_DATA_STDERR, buffer, self.stdout_ended);
-        self.stderr_mark = self.connection.wire.received;
+        let (result, received) =
+            self.read_stream(ssh2::EXTENDED_DATA_STDERR, buffer, self.stdout_ended);
+        self.stderr_mark = received;
         result
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.connection.wire.ended {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
         // What would make a short last packet can join the caller's next bytes.
         let whole = bytes.len() - bytes.len() % PACKET;
         let bytes = if whole > 0 { &bytes[..whole] } else { bytes };
-        self.stdin_mark = self.connection.wire.received;
-        self.congested = true;
-        self.connection.wire.flush()?;
-        let queued = self
-            .connection
-            .write(&mut self.channel, bytes, &mut self.taken, BATCH);
-        self.connection.wire.flush()?;
-        self.congested = false;
-        queued?;
+        let mut channel = self.channel();
+        self.shared.with(self.user, |connection| {
+            if connection.wire.ended {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            self.stdin_mark = connection.wire.received;
+            self.congested = true;
+            connection.wire.flush()?;
+            let queued = connection.write(&mut channel, bytes, &mut self.taken, BATCH);
+            connection.wire.flush()?;
+            self.congested = false;
+            queued
+        })?;
         match std::mem::take(&mut self.taken) {
             0 if !bytes.is_empty() => Err(WouldBlock.into()),
             count => Ok(count),
@@ -147,34 +194,36 @@ impl Pipe for ChannelPipe {
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
-        let wire = &mut self.connection.wire;
-        let writable = match self.congested {
-            true => wire.queued() == 0,
-            false => wire.received != self.stdin_mark,
-        };
-        let stderr_may_wait =
-            wire.received != std::mem::replace(&mut self.stderr_mark, wire.received);
-        if stderr_may_wait || unwritten && writable {
-            return None;
-        }
-        wire.readiness()
+        self.shared.readiness(self.user, |Connection { wire, .. }| {
+            let writable = match self.congested {
+                true => wire.queued() == 0,
+                false => wire.received != self.stdin_mark,
+            };
+            let stderr_may_wait =
+                wire.received != std::mem::replace(&mut self.stderr_mark, wire.received);
+            if stderr_may_wait || unwritten && writable {
+                return None;
+            }
+            wire.readiness()
+        })
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
+        let is_flooded = self.shared.with(self.user, |it| it.wire.meter.is_flooded());
         match self.was_cut() {
-            true if self.connection.wire.meter.is_flooded() => broken(FLOODED),
+            true if is_flooded => broken(FLOODED),
             true => broken("the server closed it before the command started"),
             false => shell_ended(stderr),
         }
     }
 
     fn was_cut(&mut self) -> bool {
-        self.connection.wire.ended && !self.channel.eof()
+        (self.shared).with(self.user, |it| it.wire.ended && !self.channel().eof())
     }
 
     fn release(mut self: Box<Self>) {
         let deadline = Deadline::after(HANDOVER);
-        let _ = self.connection.call(|_| self.channel.send_eof());
+        let _ = (self.shared).with(self.user, |it| it.call(|_| self.channel().send_eof()));
         let mut discarded = [0; 4096];
         while !deadline.left().is_zero() {
             let _ = self.read_stderr(&mut discarded);
@@ -193,7 +242,6 @@ impl Pipe for ChannelPipe {
 
 impl Drop for ChannelPipe {
     fn drop(&mut self) {
-        // The connection's own drop sends this.
-        let _ = self.connection.call(|_| self.channel.send_eof());
+        self.shared.remove_user(self.user, self.channel.take());
     }
 }

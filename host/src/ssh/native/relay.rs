@@ -144,7 +144,7 @@ impl RelayLoop {
         loop {
             let received = self.connection.wire.received;
             let tunnels = self.tunnels.len() + self.closing.len();
-            self.connection.wire.meter.carries_tunnels(tunnels);
+            self.connection.wire.meter.carries_channels(tunnels);
             let mut moved = self.take_request();
             // Any read takes in every channel's data, and an empty one consumes none of it.
             if let Some(mut stream) = self.reader() {
@@ -157,16 +157,12 @@ impl RelayLoop {
                 step.is_none()
             });
             self.closing.extend(finished.map(|tunnel| tunnel.channel));
-            self.closing.retain_mut(|channel| {
-                let closed = self.connection.call_reading(|_| channel.close());
-                let waiting = closed.is_err_and(|error| would_block(&error));
-                if !waiting {
-                    // Dropping the channel frees the data that was never read.
-                    let unread = channel.read_window().available as usize;
-                    self.connection.wire.meter.delivered(unread);
-                }
-                waiting
-            });
+            if !self.closing.is_empty() {
+                // With no tunnel open, nothing else reads the server's answers.
+                self.connection.wire.allow_reading();
+                self.connection.close_channels(&mut self.closing);
+                self.connection.wire.stop_reading();
+            }
             let watch = self.opening.as_mut().and_then(|it| it.watch.as_mut());
             let silent = watch.is_some_and(|watch| watch.is_silent(&mut self.connection));
             let queued = self.connection.wire.queued();

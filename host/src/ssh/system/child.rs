@@ -12,7 +12,7 @@ use crate::report::quoted;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::{HOW_TO_ACCEPT, shell_ended, unanswered_credentials};
 use crate::ssh::secrets::Secrets;
-use crate::transport::{Pipe, ProcessPipe, Readiness};
+use crate::transport::{Pipe, ProcessPipe, Readiness, Sharing, Sockets, withhold_inherited};
 use crate::{ErrorKind, Failure};
 
 const MAX_STDERR: usize = 64 << 10;
@@ -42,21 +42,25 @@ pub(super) struct StartedChild {
     askpass: Option<Askpass>,
 }
 
-/// A child that has written its first output, which it gives again to the first read.
+/// A child that has written its first output. What it said before that is read again.
 struct LoggedInChild {
     pipe: ProcessPipe,
-    stdout: VecDeque<u8>,
     stderr: VecDeque<u8>,
 }
 
 impl StartedChild {
-    pub(super) fn spawn(program: Program, mut command: Command) -> io::Result<Self> {
+    pub(super) fn spawn(
+        program: Program,
+        mut command: Command,
+        sharing: Sharing,
+    ) -> io::Result<Self> {
+        withhold_inherited(&mut command);
         let askpass = Askpass::attach(&mut command)
             .inspect_err(|error| tracing::warn!("ssh can ask for no secret: {error}"))
             .ok();
         Ok(Self {
             program,
-            pipe: ProcessPipe::spawn(command)?,
+            pipe: ProcessPipe::spawn_sharing(command, sharing)?,
             askpass,
         })
     }
@@ -91,15 +95,14 @@ impl StartedChild {
                     return Err(failure);
                 }
             }
-            let count = match pipe.read(&mut buffer) {
+            match pipe.peek(&mut buffer) {
                 // What ssh wrote to stderr before this output must be looked through first.
-                Ok(count @ 1..) => {
+                Ok(1..) => {
                     drain_stderr(&mut pipe, &mut stderr);
                     log.take_from(&mut stderr);
-                    count
                 }
                 // The reader of a flood has its own way to give up.
-                _ if stderr.len() > MAX_STDERR => 0,
+                _ if stderr.len() > MAX_STDERR => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     if let Err(timed_out) = deadline.check("ssh to log in") {
                         let gave_password = askpass.as_ref().is_some_and(Askpass::gave_password);
@@ -114,12 +117,11 @@ impl StartedChild {
                     continue;
                 }
                 Ok(0) | Err(_) => break,
-            };
+            }
             let explain =
                 move |stderr: &str, status| program.explain(stderr, status, Evidence::default());
             return Ok(Box::new(LoggedInChild {
                 pipe: pipe.explained_by(Box::new(explain)),
-                stdout: buffer[..count].to_vec().into(),
                 stderr: stderr.into(),
             }));
         }
@@ -153,10 +155,7 @@ fn drain_stderr(pipe: &mut ProcessPipe, stderr: &mut Vec<u8>) {
 
 impl Pipe for LoggedInChild {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.stdout.is_empty() {
-            true => self.pipe.read(buffer),
-            false => self.stdout.read(buffer),
-        }
+        self.pipe.read(buffer)
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -171,9 +170,7 @@ impl Pipe for LoggedInChild {
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
-        self.pipe
-            .readiness(unwritten)
-            .filter(|_| self.stdout.is_empty())
+        self.pipe.readiness(unwritten)
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
@@ -186,5 +183,13 @@ impl Pipe for LoggedInChild {
 
     fn release(self: Box<Self>) {
         Box::new(self.pipe).release();
+    }
+
+    fn sockets(&self) -> Option<&Sockets> {
+        self.pipe.sockets()
+    }
+
+    fn let_go(self: Box<Self>) {
+        Box::new(self.pipe).let_go();
     }
 }

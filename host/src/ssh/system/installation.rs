@@ -1,10 +1,14 @@
 //! Facts about the `ssh` on this machine. Each is found out once, when it is first needed.
 
+use std::io;
+use std::os::unix::process::CommandExt;
 #[cfg(feature = "ssh2")]
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
 
 /// How long ssh may take to answer. Every host of a client waits for the answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -16,20 +20,22 @@ pub(in crate::ssh) struct Installation {
     program: OnceLock<Option<PathBuf>>,
 }
 
-/// What ssh prints when given `arguments`, which must fit in a pipe. `None` if it does not end in time.
+/// What ssh prints when given `arguments`, if it ends in time.
 fn ask(arguments: &[&str]) -> Option<Output> {
-    let mut ssh = Command::new("ssh");
-    ssh.args(arguments).stdin(Stdio::null());
-    ssh.stdout(Stdio::piped()).stderr(Stdio::piped());
-    let (mut child, started) = (ssh.spawn().ok()?, Instant::now());
-    while child.try_wait().ok()?.is_none() {
-        if started.elapsed() > PATIENCE {
-            let _ = child.kill().and_then(|()| child.wait());
-            return None;
-        }
-        std::thread::sleep(Duration::from_micros(200) + started.elapsed() / 16);
-    }
-    child.wait_with_output().ok()
+    output_within(Command::new("ssh").args(arguments), PATIENCE).ok()
+}
+
+/// Runs an ssh that only prints something. The command of a `Match exec` can make it hang.
+pub(super) fn output_within(ssh: &mut Command, patience: Duration) -> io::Result<Output> {
+    ssh.stdin(Stdio::null()).process_group(0);
+    let child = ssh.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (group, (sender, output)) = (Pid::from_child(&child), mpsc::channel());
+    std::thread::Builder::new().spawn(move || sender.send(child.wait_with_output()))?;
+    output.recv_timeout(patience).unwrap_or_else(|_| {
+        // The child is reaped only after its output has ended, so the group is still its own.
+        let _ = kill_process_group(group, Signal::KILL);
+        Err(io::ErrorKind::TimedOut.into())
+    })
 }
 
 impl Installation {

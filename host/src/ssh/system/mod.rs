@@ -5,31 +5,38 @@ mod child;
 mod diagnosis;
 mod installation;
 mod login_log;
+mod master;
+mod settings;
 
 use std::io;
 use std::path::Path;
 use std::process::Command;
 
 use super::deadline::Deadline;
-use super::description::{Description, Transport};
+use super::description::Description;
 use super::destination::Destination;
+use super::login_slot::{LatestLogin, Opened, Reuse};
 use super::secrets::Secrets;
+use crate::fingerprint::Fingerprint;
 use crate::report::quoted;
 use crate::transport::Pipe;
 use crate::{ErrorKind, Failure};
 use child::{Program, StartedChild};
+use installation::output_within;
 use login_log::LoginLog;
+use master::Role;
+use settings::Settings;
 
 pub(super) use installation::Installation;
+pub(super) use master::Master;
 
-/// These keep ssh_config from putting anything but the command's own bytes on the pipe, from
-/// leaving a master process behind, and from silencing the errors that we diagnose. Each comes
+/// These keep ssh_config from putting anything but the command's own bytes on the pipe, and
+/// from silencing the errors that we diagnose. Each comes
 /// with the first version of OpenSSH that accepts it, where that is a recent one.
-const OPTIONS: [(&str, (u32, u32)); 11] = [
+const OPTIONS: [(&str, (u32, u32)); 10] = [
     ("-T", (0, 0)),
     ("-x", (0, 0)),
     ("-oClearAllForwardings=yes", (0, 0)),
-    ("-oControlMaster=no", (0, 0)),
     ("-oEscapeChar=none", (0, 0)),
     ("-oLogLevel=INFO", (0, 0)),
     ("-oPermitLocalCommand=no", (0, 0)),
@@ -38,6 +45,9 @@ const OPTIONS: [(&str, (u32, u32)); 11] = [
     ("-oSessionType=default", (8, 7)),
     ("-oStdinNull=no", (8, 7)),
 ];
+
+/// More jump hosts than this are a loop, which ssh will report.
+const MAX_JUMP_HOSTS: usize = 16;
 
 /// The system's ssh, for one host.
 pub(super) struct SystemSsh<'a> {
@@ -52,16 +62,44 @@ pub(super) struct SystemSsh<'a> {
 }
 
 impl SystemSsh<'_> {
-    /// Logs in and gives `line` to the login shell.
+    /// Gives `line` to a login shell: on the host's latest login, or else on a new one.
     pub(super) fn open(
         &self,
         line: &str,
+        reuse: Reuse,
+        secrets: Secrets,
+        deadline: &Deadline,
+    ) -> Result<Opened, Failure> {
+        let mut turn = reuse.take_turn(deadline);
+        if let Some(rider) = turn.latest.master.as_ref().and_then(Master::rider) {
+            let ride = |deadline: &Deadline| self.start(line, rider, secrets, deadline);
+            if let Ok(pipe) = turn.latest.try_joining(deadline, ride) {
+                tracing::info!("joining the login that is open");
+                let login = turn.end();
+                return Ok(Opened { pipe, login });
+            }
+        }
+        let may_be_master = |it: Settings| self.avoids_master || !it.may_find_master();
+        let may_be_master = self.settings(deadline).is_ok_and(may_be_master);
+        let (master, role) = may_be_master.then(Master::new).flatten().unzip();
+        let role = role.unwrap_or_else(|| Role::alone(self.avoids_master));
+        turn.latest.master = None;
+        let pipe = self.start(line, role, secrets, deadline)?;
+        turn.latest = LatestLogin::finished(deadline);
+        turn.latest.master = master;
+        let login = turn.end();
+        Ok(Opened { pipe, login })
+    }
+
+    fn start(
+        &self,
+        line: &str,
+        role: Role,
         secrets: Secrets,
         deadline: &Deadline,
     ) -> Result<Box<dyn Pipe>, Failure> {
         let logging = LoginLog::option(self.installation);
-        let mut options = Vec::from_iter(logging.as_deref());
-        options.extend(self.avoids_master.then_some("-oControlPath=none"));
+        let mut options = Vec::from_iter(logging.iter().chain(&role.options).map(String::as_str));
         if secrets.has_password() {
             options.push("-oBatchMode=no");
         } else if !secrets.has_source() {
@@ -69,38 +107,52 @@ impl SystemSsh<'_> {
         }
         let mut ssh = self.command(&options);
         ssh.arg(line);
-        let child = StartedChild::spawn(Program::Ssh, ssh).map_err(|error| self.unstarted(error));
-        child?.log_in(self.installation, secrets, deadline)
+        let child = StartedChild::spawn(Program::Ssh, ssh, role.sharing);
+        let child = child.map_err(|error| self.unstarted(error))?;
+        child.log_in(self.installation, secrets, deadline)
+    }
+
+    pub(super) fn describe(self, deadline: &Deadline) -> Result<Description, Failure> {
+        Ok(self.settings(deadline)?.describe(self.reason))
+    }
+
+    /// The fingerprint of the host and of its jump hosts.
+    pub(super) fn fingerprint(&self, deadline: &Deadline) -> Result<Fingerprint, Failure> {
+        let mut fingerprint = Fingerprint::default();
+        let (mut hops, mut count) = (vec![self.settings(deadline)?], 0);
+        while let Some(hop) = hops.pop().filter(|_| count < MAX_JUMP_HOSTS) {
+            hop.add_to(&mut fingerprint);
+            #[cfg(feature = "ssh2")]
+            if let Some(path) = hop.agent() {
+                super::native::Agent(&path).add_to(&mut fingerprint, deadline);
+            }
+            for jump_host in hop.jump_hosts() {
+                let ssh = SystemSsh {
+                    destination: &jump_host.parse()?,
+                    options: &[],
+                    reason: self.reason.clone(),
+                    ..*self
+                };
+                hops.push(ssh.settings(deadline)?);
+                count += 1;
+            }
+        }
+        Ok(fingerprint)
     }
 
     /// Asks ssh what it makes of ssh_config.
-    pub(super) fn describe(self) -> Result<Description, Failure> {
-        let output = self.command(&["-G"]).output();
-        let output = output.map_err(|error| self.unstarted(error))?;
+    fn settings(&self, deadline: &Deadline) -> Result<Settings, Failure> {
+        let output = output_within(&mut self.command(&["-G"]), deadline.left());
+        let output = output.map_err(|error| match error.kind() {
+            io::ErrorKind::TimedOut => deadline.missed("ssh to read its configuration"),
+            _ => self.unstarted(error),
+        })?;
         if !output.status.success() {
             let said = quoted(&output.stderr);
             let message = format!("ssh failed, saying {said}; check ssh_config");
             return Err(Failure::new(ErrorKind::Config, message));
         }
-        let text = String::from_utf8_lossy(&output.stdout);
-        let all = |key: &'static str| {
-            let lines = text.lines().filter_map(|line| line.split_once(' '));
-            lines.filter_map(move |(name, value)| (name == key).then_some(value))
-        };
-        let one = |key| all(key).next().unwrap_or_default();
-        let last_hop = all("proxyjump").filter_map(|hops| hops.rsplit(',').next());
-        let known_hosts = [one("userknownhostsfile"), one("globalknownhostsfile")];
-        let known_hosts = known_hosts.iter().flat_map(|list| list.split(' '));
-        Ok(Description {
-            host: one("hostname").into(),
-            user: one("user").into(),
-            port: one("port").parse().unwrap_or(22),
-            proxy: last_hop.chain(all("proxycommand")).next().map(Into::into),
-            identity_files: all("identityfile").map(Into::into).collect(),
-            known_hosts_files: known_hosts.map(Into::into).collect(),
-            transport: Transport::OpenSsh,
-            reason: self.reason,
-        })
+        Ok(Settings(String::from_utf8_lossy(&output.stdout).into()))
     }
 
     /// `ssh` with `options`, up to and including the host.
@@ -161,7 +213,11 @@ pub(super) fn start_proxy(
     secrets: Secrets,
     deadline: &Deadline,
 ) -> Result<Box<dyn Pipe>, Failure> {
-    let child = StartedChild::spawn(Program::ProxyCommand, shell(&format!("exec {text}")));
+    let child = StartedChild::spawn(
+        Program::ProxyCommand,
+        shell(&format!("exec {text}")),
+        crate::transport::Sharing::Alone,
+    );
     let child = child.map_err(|error| unstarted("a shell for ProxyCommand", error, "check $SHELL"));
     child?.log_in(installation, secrets, deadline)
 }

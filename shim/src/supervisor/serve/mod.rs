@@ -271,6 +271,8 @@ impl Server {
                 self.exit_code = 1;
                 self.disconnect();
             }
+            // The connection passes to another controller, or waits for one.
+            (ToShim::Hello(hello), Some(_)) if hello.resume.is_none() => self.greet(hello),
             (ToShim::Hello(_), Some(_)) | (_, None) => return Err(Malformed),
             (ToShim::Heartbeat, _) => {}
             (ToShim::Ping, _) => self.controller.pinged = true,
@@ -299,7 +301,7 @@ impl Server {
                 .outbox
                 .announce(ToController::Welcome { resumed: false });
         }
-        self.controller = Controller::new(Some(hello), None);
+        self.controller = Controller::new(Some(hello), self.controller.messenger.take());
         if self.controller.may_return() {
             self.services.store.vouch();
         }

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use ssh2::MethodType;
 
 use super::resolve::Values;
@@ -52,20 +54,28 @@ static SUPPORTED: LazyLock<[List; 4]> = LazyLock::new(|| {
     })
 });
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(in crate::ssh::native) struct Algorithms {
+    #[serde(deserialize_with = "supported_names")]
     pub kex: List,
+    #[serde(deserialize_with = "supported_names")]
     pub ciphers: List,
+    #[serde(deserialize_with = "supported_names")]
     pub macs: List,
+    #[serde(deserialize_with = "supported_names")]
     pub host_keys: List,
     /// The user fixed the order of `host_keys`, so known_hosts has no say in it.
     pub host_keys_ordered: bool,
+    #[serde(deserialize_with = "supported_names")]
     pub user_keys: List,
     /// `PubkeyAcceptedAlgorithms` asks for RSA with SHA-1, which only ssh can sign with.
     pub wants_sha1: bool,
     /// What the site has asked for, and only ssh is sure to give.
+    #[serde(skip)]
     pub unmet_policy: Option<&'static str>,
     /// How our key exchange may be weaker than the one that ssh would agree on.
+    #[serde(skip)]
     pub post_quantum_shortfall: Option<&'static str>,
 }
 
@@ -120,6 +130,22 @@ impl Algorithms {
             user_keys: user_list,
         })
     }
+}
+
+fn supported_names<'de, D: Deserializer<'de>>(names: D) -> Result<List, D::Error> {
+    known_names(names, &SUPPORTED.concat())
+}
+
+/// Reads a list that another process wrote. That may be a build with names that this one lacks.
+pub(super) fn known_names<'de, D: Deserializer<'de>>(
+    names: D,
+    known: &[&'static str],
+) -> Result<List, D::Error> {
+    let find = |name: String| {
+        let found = known.iter().copied().find(|it| *it == name);
+        found.ok_or_else(|| D::Error::custom(format!("this build has no {name}")))
+    };
+    Vec::deserialize(names)?.into_iter().map(find).collect()
 }
 
 /// Whether ssh would prefer a post-quantum key exchange that libssh2 lacks to any classical one.

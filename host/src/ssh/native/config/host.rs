@@ -1,15 +1,19 @@
 //! All that ssh_config says about one host, in the types that a connection needs.
 
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::algorithms::Algorithms;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::algorithms::{Algorithms, List, known_names};
 use super::keywords::{KEYWORDS, Role};
 use super::resolve::Values;
 use crate::ssh::destination::Destination;
 use crate::ssh::native::pattern;
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(in crate::ssh::native) struct HostConfig {
     pub host: String,
     pub user: String,
@@ -27,13 +31,14 @@ pub(in crate::ssh::native) struct HostConfig {
     pub ssh_service: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(in crate::ssh::native) enum Family {
     Any,
     V4,
     V6,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(in crate::ssh::native) enum Proxy {
     None,
     Command(String),
@@ -44,7 +49,8 @@ pub(in crate::ssh::native) enum Proxy {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(in crate::ssh::native) struct TrustConfig {
     pub alias: Option<String>,
     pub checking: Checking,
@@ -54,16 +60,19 @@ pub(in crate::ssh::native) struct TrustConfig {
 }
 
 /// `StrictHostKeyChecking`. Nobody is asked about a key, so `ask` is `Strict`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::ssh::native) enum Checking {
     Strict,
     AcceptNew,
     Off,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(in crate::ssh::native) struct LoginConfig {
     /// The methods that are switched on, by their protocol names, best first.
-    pub methods: Vec<&'static str>,
+    #[serde(deserialize_with = "method_names")]
+    pub methods: List,
     pub identity_files: Vec<PathBuf>,
     /// The identity files were named, and are not just the usual ones.
     pub identities_named: bool,
@@ -73,16 +82,20 @@ pub(in crate::ssh::native) struct LoginConfig {
     pub batch: bool,
 }
 
+const METHODS: [&str; 4] = [
+    "gssapi-with-mic",
+    "publickey",
+    "keyboard-interactive",
+    "password",
+];
+
+fn method_names<'de, D: Deserializer<'de>>(names: D) -> Result<List, D::Error> {
+    known_names(names, &METHODS)
+}
+
 impl HostConfig {
     pub(super) fn new(values: &Values, crypto_policy: bool) -> Result<Self, String> {
-        for keyword in KEYWORDS {
-            if let Role::OnlySsh(harmless) = keyword.role {
-                let is_harmless = |value: &&str| harmless.contains(&&*value.to_ascii_lowercase());
-                if !values.all(keyword.name).iter().all(is_harmless) {
-                    return Err(format!("ssh_config sets {}", keyword.name));
-                }
-            }
-        }
+        check_understood(values)?;
         let user = values.user();
         if user.is_empty() {
             return Err("this uid has no account and no user was named".into());
@@ -117,6 +130,32 @@ impl HostConfig {
             ssh_service: ssh_service(values),
         })
     }
+
+    /// Makes relative paths mean what they do in `directory`.
+    pub(in crate::ssh::native) fn start_paths_at(&mut self, directory: &Path) {
+        let (trust, login) = (&mut self.trust, &mut self.login);
+        let records = trust.user_files.iter_mut().chain(&mut trust.global_files);
+        let keys = login
+            .identity_files
+            .iter_mut()
+            .chain(&mut login.certificate_files);
+        for path in records.chain(keys).chain(&mut login.agent) {
+            *path = directory.join(&path);
+        }
+    }
+}
+
+/// Fails if ssh_config asks for something that only ssh can do.
+pub(super) fn check_understood(values: &Values) -> Result<(), String> {
+    for keyword in KEYWORDS {
+        if let Role::OnlySsh(harmless) = keyword.role {
+            let is_harmless = |value: &&str| harmless.contains(&&*value.to_ascii_lowercase());
+            if !values.all(keyword.name).iter().all(is_harmless) {
+                return Err(format!("ssh_config sets {}", keyword.name));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Reads a time such as `90` or `1m30s`. Zero is no limit.
@@ -137,7 +176,7 @@ fn duration(text: &str) -> Option<Duration> {
     parts.sum()
 }
 
-fn proxy(values: &Values) -> Result<Proxy, String> {
+pub(super) fn proxy(values: &Values) -> Result<Proxy, String> {
     if let Some(command) = values.some("ProxyCommand") {
         return Ok(Proxy::Command(values.expand(command)?));
     }
@@ -168,7 +207,7 @@ fn paths(values: &Values, keyword: &str, defaults: &[&str]) -> Result<Vec<PathBu
     Ok(paths)
 }
 
-fn trust(values: &Values) -> Result<TrustConfig, String> {
+pub(super) fn trust(values: &Values) -> Result<TrustConfig, String> {
     let checking = values.parsed("StrictHostKeyChecking", |value| match value {
         "yes" | "true" | "ask" => Some(Checking::Strict),
         "accept-new" => Some(Checking::AcceptNew),
@@ -192,19 +231,15 @@ fn trust(values: &Values) -> Result<TrustConfig, String> {
     })
 }
 
-fn login(values: &Values) -> Result<LoginConfig, String> {
+pub(super) fn login(values: &Values) -> Result<LoginConfig, String> {
     let prompts = values.parsed("NumberOfPasswordPrompts", |n| n.parse::<u32>().ok())? != Some(0);
     let interactive = values.flag("KbdInteractiveAuthentication", true)?;
     let password = values.flag("PasswordAuthentication", true)?;
     let gssapi = values.flag("GSSAPIAuthentication", false)?;
-    let known = [
-        ("gssapi-with-mic", gssapi),
-        ("publickey", values.flag("PubkeyAuthentication", true)?),
-        ("keyboard-interactive", interactive && prompts),
-        ("password", password && prompts),
-    ];
-    let enabled = known.iter().filter(|(_, on)| *on).map(|(name, _)| *name);
-    let mut methods: Vec<_> = enabled.collect();
+    let keys = values.flag("PubkeyAuthentication", true)?;
+    let switches = [gssapi, keys, interactive && prompts, password && prompts];
+    let enabled = METHODS.into_iter().zip(switches).filter(|(_, on)| *on);
+    let mut methods: Vec<_> = enabled.map(|(name, _)| name).collect();
     if let Some(preferred) = values.one("PreferredAuthentications") {
         let rank = |method: &&str| preferred.split(',').position(|name| name == *method);
         methods.retain(|method| rank(method).is_some());
@@ -247,7 +282,7 @@ fn login(values: &Values) -> Result<LoginConfig, String> {
 }
 
 /// What `SendEnv` and `SetEnv` offer to the server.
-fn environment(values: &Values) -> Vec<(String, String)> {
+pub(super) fn environment(values: &Values) -> Vec<(String, String)> {
     let mut patterns = Vec::new();
     for &wanted in values.all("SendEnv") {
         match wanted.strip_prefix('-') {

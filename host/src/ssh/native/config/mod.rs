@@ -4,6 +4,7 @@
 
 mod algorithms;
 mod controller;
+mod fingerprint;
 mod host;
 mod keywords;
 mod parse;
@@ -13,6 +14,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::files;
+use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::destination::Destination;
 use crate::{ErrorKind, Failure};
@@ -111,6 +113,30 @@ impl Config {
         hop: Hop,
         deadline: Option<&Deadline>,
     ) -> Result<HostConfig, String> {
+        HostConfig::new(
+            &self.values(destination, hop, deadline)?,
+            self.crypto_policy,
+        )
+    }
+
+    /// Adds a host's settings to `fingerprint`, and returns how the host is reached.
+    pub(super) fn add_hop(
+        &self,
+        fingerprint: &mut Fingerprint,
+        destination: &Destination,
+        hop: Hop,
+        deadline: &Deadline,
+    ) -> Result<Proxy, String> {
+        let values = self.values(destination, hop, Some(deadline))?;
+        fingerprint::add_hop(fingerprint, &values, deadline)
+    }
+
+    fn values<'a>(
+        &'a self,
+        destination: &'a Destination,
+        hop: Hop<'a>,
+        deadline: Option<&Deadline>,
+    ) -> Result<Values<'a>, String> {
         if let Some(reason) = &self.needs_ssh {
             return Err(reason.clone());
         }
@@ -128,6 +154,6 @@ impl Config {
         if self.final_pass {
             values.apply(&self.lines, deadline)?;
         }
-        HostConfig::new(&values, self.crypto_policy)
+        Ok(values)
     }
 }

@@ -1,6 +1,6 @@
 //! Which lines apply to a host, and what `%` tokens mean for it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::os::unix::process::CommandExt;
@@ -105,6 +105,11 @@ impl<'a> Values<'a> {
             "user" => pattern::selects(list.split(','), self.user()),
             _all => true,
         })
+    }
+
+    /// Every keyword that has a value, in an order that does not vary.
+    pub(super) fn sorted(&self) -> BTreeMap<&&str, &Vec<&'a str>> {
+        self.values.iter().collect()
     }
 
     pub(super) fn all(&self, keyword: &str) -> &[&'a str] {

@@ -1,0 +1,162 @@
+//! From a resolved host to a running command: on the host's latest login, or else on a new one.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use super::config::Proxy;
+use super::connection::Connection;
+use super::connector::Caches;
+use super::handshake::handshake;
+use super::kerberos::Ticket;
+use super::lessons::Topic;
+use super::login::Login;
+use super::obstacle::Obstacle;
+use super::pipe::{ChannelPipe, Unstarted};
+use super::resolved::ResolvedHost;
+use super::shared::SharedConnection;
+use super::trust::{Search, Trusted};
+use super::wire::Wire;
+use crate::ssh::deadline::Deadline;
+use crate::ssh::failures::AFTER_NO_VERDICT;
+use crate::ssh::login_slot::{LatestLogin, Opened, Reuse};
+use crate::ssh::secrets::Secrets;
+use crate::transport::Pipe;
+use crate::{ErrorKind, Failure};
+
+/// What leads to the first server on the way.
+pub(super) enum FirstHop {
+    Tcp(OwnedFd),
+    ProxyCommand(Box<dyn Pipe>),
+}
+
+pub(super) struct Establisher<'a> {
+    pub(super) caches: &'a Caches,
+    pub(super) secrets: Secrets<'a>,
+    pub(super) deadline: &'a Deadline,
+    pub(super) reach_first_hop: &'a dyn Fn() -> Result<FirstHop, Failure>,
+}
+
+impl Establisher<'_> {
+    /// Gives `line` to a login shell on `host`.
+    pub(super) fn open(
+        &self,
+        host: &ResolvedHost,
+        line: &str,
+        reuse: Reuse,
+    ) -> Result<Opened, Obstacle> {
+        let (deadline, environment) = (self.deadline, &host.config.environment);
+        let mut turn = reuse.take_turn(deadline);
+        if let Some(shared) = turn.latest.connection.upgrade() {
+            let open = |deadline: &Deadline| ChannelPipe::open(shared, deadline);
+            match turn.latest.try_joining(deadline, open) {
+                Ok(pipe) => {
+                    tracing::info!("joining the login that is open");
+                    let login = turn.end();
+                    return match pipe.start(line, environment, deadline) {
+                        Ok(()) => Ok(Opened::new(pipe, login)),
+                        Err(Unstarted::Unanswered(failure)) => Err(failure.into()),
+                        Err(declined) => Err(self.explain(declined).into()),
+                    };
+                }
+                // It is full, or has gone silent or ended.
+                Err(_) => turn.latest.connection = Weak::new(),
+            }
+        }
+        let shared = Arc::new(SharedConnection::new(self.log_in(host)?));
+        let connection = Arc::downgrade(&shared);
+        let pipe = ChannelPipe::open(shared, deadline).map_err(|why| self.explain(why))?;
+        turn.latest = LatestLogin {
+            connection,
+            ..LatestLogin::finished(deadline)
+        };
+        let login = turn.end();
+        let started = pipe.start(line, environment, deadline);
+        started.map_err(|why| self.explain(why))?;
+        Ok(Opened::new(pipe, login))
+    }
+
+    /// Why a server that has just let us in runs no command.
+    fn explain(&self, why: Unstarted) -> Failure {
+        let message = match why {
+            Unstarted::Declined(error) => format!(
+                "the server let us in and would run no command ({}); check its MaxSessions and \
+                 its log",
+                error.message()
+            ),
+            Unstarted::Unanswered(failure) if self.deadline.left().is_zero() => return failure,
+            // sshd hangs up here when it can't set up the account's session, and would do so again.
+            Unstarted::Unanswered(_) => {
+                format!("the server let us in and then hung up; {AFTER_NO_VERDICT}")
+            }
+        };
+        Failure::new(ErrorKind::Login, message)
+    }
+
+    fn log_in(&self, host: &ResolvedHost) -> Result<Connection, Obstacle> {
+        let logged_in = self.connect(host).and_then(|(mut connection, trusted)| {
+            let secrets = self.secrets.in_batch_mode(host.config.login.batch);
+            let login = Login {
+                connection: &mut connection,
+                config: &host.config,
+                secrets: secrets.for_jump_host(host.is_jump_host),
+                deadline: self.deadline,
+                keyring: host.keyring.clone(),
+                trusted,
+                may_have_ticket: host.ticket != Ticket::Absent,
+                may_use_ssh: host.may_use_ssh,
+            };
+            login.run().map(|()| connection)
+        });
+        logged_in.inspect_err(|obstacle| self.caches.learn_from(obstacle, host))
+    }
+
+    /// Connects, exchanges keys and judges the host's key.
+    fn connect(&self, host: &ResolvedHost) -> Result<(Connection, Trusted), Obstacle> {
+        let (config, known_hosts) = (&host.config, &self.caches.known_hosts);
+        let (lessons, topic) = (&self.caches.lessons, Topic::SearchAllHashedNames);
+        let identity = &host.identity();
+        // A ProxyCommand may record the host's key, as FreeIPA's does. So known_hosts is read
+        // when ssh reads it: once the proxy is up, and again once the server has shown its key.
+        let proxy_may_record = matches!(config.proxy, Proxy::Command(_));
+        let mut search = match lessons.recall(topic, identity) {
+            Some(_) => Search::Complete,
+            None => Search::Quick,
+        };
+        loop {
+            let mut connection = Connection::new(self.wire_to(host)?)?;
+            let mut records = known_hosts.records(config, search)?;
+            // ssh applies ConnectTimeout up to the end of the key exchange.
+            let sooner = self.deadline.within(config.connect_timeout);
+            let key = handshake(&mut connection, config, &records.algorithms(), &sooner)?;
+            if proxy_may_record {
+                known_hosts.check_usable(config)?;
+                records = known_hosts.records(config, search)?;
+            }
+            // Many new hosts queue for the lock on known_hosts.
+            if let Some(trusted) = self.deadline.paused(|| records.verify(&key))? {
+                return Ok((connection, trusted));
+            }
+            lessons.learn(
+                topic,
+                identity,
+                "the host's recorded key is of a less usual type",
+            );
+            search = Search::Complete;
+        }
+    }
+
+    fn wire_to(&self, host: &ResolvedHost) -> Result<Wire, Obstacle> {
+        let Some(jump_host) = &host.jump_host else {
+            return Ok(match (self.reach_first_hop)()? {
+                FirstHop::Tcp(socket) => Wire::socket(socket, true),
+                FirstHop::ProxyCommand(proxy) => Wire::over(proxy),
+            });
+        };
+        let log_in = || {
+            let connection = self.log_in(jump_host);
+            connection.map_err(|obstacle| obstacle.at_jump_host(&jump_host.config.host))
+        };
+        let jump_hosts = &self.caches.jump_hosts;
+        jump_hosts.tunnel(&jump_host.identity(), &host.config, self.deadline, log_in)
+    }
+}
