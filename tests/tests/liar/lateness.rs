@@ -128,7 +128,10 @@ fn a_run_with_no_deadline_may_go_on_for_an_hour_without_its_controller() {
             liar.greet()?;
             let (slot, request) = liar.next_request()?;
             let minutes = (request.unattended_ms / 60_000).to_string();
-            liar.send(slot, &ToController::Output(Stream::Stdout, minutes.as_bytes()))?;
+            liar.send(
+                slot,
+                &ToController::Output(Stream::Stdout, minutes.as_bytes()),
+            )?;
             liar.send(slot, &ToController::Finished(success()))
         };
         let report = against(tell_minutes, |host| {

@@ -11,6 +11,8 @@ const PLAYBOOK: &str = "
     - shell: echo once >>/tmp/log; until test -e /tmp/cut; do sleep 0.01; done
     - raw: test -t 0 && id -un >>/tmp/log
       become: true
+    - meta: reset_connection
+    - raw: echo anew >>/tmp/log
 ";
 
 /// A command line of Ansible's, whose `rest` may hold variables.
@@ -37,7 +39,9 @@ fn a_playbook_with_pipelining_and_become_survives_cuts() {
         relay.cause(Fault::Cut);
         std::fs::write("cut", "").unwrap();
         playbook.wait().prints("");
-        sh("cat log").prints("once\nroot\n");
+        sh("cat log").prints("once\nroot\nanew\n");
+        // Its ControlPersist keeps the first login. Each cut costs two more, and the reset one.
+        assert_eq!(relay.connections(), 6);
         assert!(world.read("/root/noise") == world.read("noise"));
         sh("grep '^<web> (0, .*; reconnecting' output | uniq | wc -l").prints("2\n");
     });

@@ -121,3 +121,24 @@ fn an_interactive_session_is_refused() {
         assert_eq!(at_terminal("web test -t 1"), (1, false));
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn control_persist_keeps_a_login_until_it_is_stopped_but_no_sudo() {
+    with_server(|_, relay| {
+        let ssh = "bsup-ssh -o ControlMaster=auto -o ControlPersist=1M -S /tmp/master";
+        sh(&format!("{ssh} -O check web")).exits(255);
+        sh(&format!(
+            "{ssh} web true && {ssh} web true && {ssh} -O check web"
+        ))
+        .exits(0);
+        assert_eq!(relay.connections(), 1);
+        sh(&format!("{ssh} -O exit web && {ssh} web true")).exits(0);
+        assert_eq!(relay.connections(), 2);
+        sh("bsup-ssh -O check web && bsup-ssh -O stop web").exits(0);
+        for flags in [SUDO, "--persist 0"] {
+            sh(&format!("{ssh} {flags} web true")).exits(0);
+            sh(&format!("{ssh} -O check web")).exits(255);
+        }
+    });
+}

@@ -26,6 +26,7 @@ fn with_server(test: impl FnOnce(&World, &Relay)) {
         let port = relay.port();
         world.ssh_config(&format!("Host web\nHostName 127.0.0.1\nPort {port}"));
         test(world, &relay);
+        sh("bsupctl broker stop");
     });
 }
 

@@ -1,5 +1,6 @@
 //! `ssh`: OpenSSH's command line and exit codes, for the tools that drive it.
 
+mod master;
 mod options;
 mod session;
 mod words;
@@ -7,6 +8,7 @@ mod words;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use bsup_host::request::Action;
 use bsup_host::targets::Target;
@@ -17,7 +19,7 @@ use signal_hook::iterator::Signals;
 
 use super::reach::LoginFlags;
 use crate::error::{self, Error, Result, note};
-use crate::flags::connect::Passwords;
+use crate::flags::connect::{Connector, Passwords};
 use crate::flags::options::{ProgramFlags, RunFlags};
 use crate::flags::units;
 use crate::interrupt;
@@ -28,6 +30,9 @@ use words::SshWords;
 
 /// ssh's exit code for anything but the command's own.
 pub const FAILED: u8 = 255;
+
+/// The time for the rest of a login, after a key exchange that `ConnectTimeout` has bounded.
+const LOGIN_TIME: Duration = Duration::from_secs(15);
 
 /// Our command line, where the name `bsup-ssh` stands for `bsupctl ssh`.
 pub fn command_line() -> Vec<OsString> {
@@ -54,6 +59,10 @@ pub struct Ssh {
     /// Print the user, host name, port and keys that a login would use, and make none
     #[arg(short = 'G')]
     describe: bool,
+
+    /// Check for a connection that is kept to this host, or have it closed
+    #[arg(short = 'O', value_name = "ORDER", conflicts_with = "describe")]
+    order: Option<master::Order>,
 
     /// Print the version
     #[arg(short = 'V', action = ArgAction::Version)]
@@ -85,8 +94,12 @@ impl Ssh {
             error::silence_notes();
         }
         self.add_to_transport(options)?;
+        // Neither of these logs in, so no password is asked for.
+        let passwordless = || self.login.transport.connector(&Passwords::default());
         if self.describe {
-            return self.print_description(&target).map(|()| 0);
+            return print_description(&passwordless()?, &target).map(|()| 0);
+        } else if let Some(order) = self.order {
+            return order.carry_out(passwordless()?.host(&target)).map(|()| 0);
         }
         let (program, input) = session.program(&self.words.command, self.program)?;
         let request = self.run.request(program, &self.login.identity);
@@ -97,11 +110,11 @@ impl Ssh {
 
     /// Hands over the options that remain, which are about the connection.
     fn add_to_transport(&mut self, mut options: SshOptions) -> Result<()> {
-        let transport = &mut self.login.transport;
-        options.take("ControlPersist");
-        if let Some(option) = options.0.first().filter(|_| transport.via.is_some()) {
+        if let (Some(option), Some(_)) = (options.0.first(), &self.login.transport.via) {
             return Err(option.refused("--via makes no SSH connection"));
         }
+        master::persist_as_asked(&mut options, &mut self.login)?;
+        let transport = &mut self.login.transport;
         // That option bounds only the key exchange, and must not be cut short by our own default.
         let asked = options.get("ConnectTimeout");
         let asked = asked.and_then(|option| units::positive_duration(&option.value).ok());
@@ -110,24 +123,20 @@ impl Ssh {
         transport.ssh_options = options.into_lines();
         Ok(())
     }
-
-    /// git asks this to find out whether it may pass a port and options.
-    fn print_description(&self, target: &Target) -> Result<()> {
-        let connector = self.login.transport.connector(&Passwords::default())?;
-        let client = connector.ssh(target);
-        let client = client.ok_or_else(|| Error::usage("--via has no SSH settings for -G"))?;
-        let host = client.describe(&target.destination).map_err(Error::usage)?;
-        let (user, name, port) = (host.user, host.host, host.port);
-        let mut text = format!("user {user}\nhostname {name}\nport {port}\n");
-        for key in host.identity_files {
-            text += &format!("identityfile {}\n", key.display());
-        }
-        Console::stdout().write(text)
-    }
 }
 
-/// The time for the rest of a login, after a key exchange that `ConnectTimeout` has bounded.
-const LOGIN_TIME: std::time::Duration = std::time::Duration::from_secs(15);
+/// git asks this to find out whether it may pass a port and options.
+fn print_description(connector: &Connector, target: &Target) -> Result<()> {
+    let client = connector.ssh(target);
+    let client = client.ok_or_else(|| Error::usage("--via has no SSH settings for -G"))?;
+    let host = client.describe(&target.destination).map_err(Error::usage)?;
+    let (user, name, port) = (host.user, host.host, host.port);
+    let mut text = format!("user {user}\nhostname {name}\nport {port}\n");
+    for key in host.identity_files {
+        text += &format!("identityfile {}\n", key.display());
+    }
+    Console::stdout().write(text)
+}
 
 fn run_on_own_streams(mut command: Command) -> Result<u8> {
     let (interrupted, reader_gone) = (Canceller::new(), Canceller::new());
