@@ -11,6 +11,7 @@ mod ratios;
 mod release;
 mod sandbox;
 mod sync;
+mod tools;
 mod warm;
 mod wide;
 
@@ -108,10 +109,12 @@ fn main() {
                 ("release", release::run),
                 ("thousands", fleet::thousands),
                 ("million", sync::million),
+                ("tools", tools::run),
             ];
 
             for &(name, section) in sections {
-                let by_default = wanted.is_empty() && !matches!(name, "thousands" | "million");
+                let by_default =
+                    wanted.is_empty() && !matches!(name, "thousands" | "million" | "tools");
                 if by_default || wanted.split(' ').any(|word| word == name) {
                     let ((), time) = race::timed(|| section(&stage));
                     eprintln!("\n({name} took {} s)", time.as_secs());
