@@ -1,5 +1,6 @@
 //! Times bsup beside its peers, over real sshd and sudo. `tests/bench` runs it.
 
+mod broker;
 mod bulk;
 mod cold;
 mod features;
@@ -97,6 +98,7 @@ fn main() {
             let sections: &[(&str, Section)] = &[
                 ("versions", versions),
                 ("warm", warm::run),
+                ("broker", broker::run),
                 ("cold", cold::run),
                 ("fleet", fleet::run),
                 ("bulk", bulk::run),
@@ -108,13 +110,14 @@ fn main() {
                 ("wide", wide::run),
                 ("release", release::run),
                 ("thousands", fleet::thousands),
+                ("idle", broker::thousand_idle),
                 ("million", sync::million),
                 ("tools", tools::run),
             ];
 
             for &(name, section) in sections {
                 let by_default =
-                    wanted.is_empty() && !matches!(name, "thousands" | "million" | "tools");
+                    wanted.is_empty() && !matches!(name, "thousands" | "idle" | "million" | "tools");
                 if by_default || wanted.split(' ').any(|word| word == name) {
                     let ((), time) = race::timed(|| section(&stage));
                     eprintln!("\n({name} took {} s)", time.as_secs());
