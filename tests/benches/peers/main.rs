@@ -116,8 +116,8 @@ fn main() {
             ];
 
             for &(name, section) in sections {
-                let by_default =
-                    wanted.is_empty() && !matches!(name, "thousands" | "idle" | "million" | "tools");
+                let by_default = wanted.is_empty()
+                    && !matches!(name, "thousands" | "idle" | "million" | "tools");
                 if by_default || wanted.split(' ').any(|word| word == name) {
                     let ((), time) = race::timed(|| section(&stage));
                     eprintln!("\n({name} took {} s)", time.as_secs());

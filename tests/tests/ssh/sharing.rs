@@ -173,3 +173,15 @@ fn a_login_that_has_gone_silent_or_grown_old_is_not_joined() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_variable_that_the_server_turns_down_is_not_taken_for_a_refusal_of_the_command() {
+    Rig::real().run(|world| {
+        let server = world.sshd().config("AcceptEnv WANTED").start();
+        for variables in ["OTHER=1", "WANTED=1 OTHER=1", "OTHER=1 WANTED=1"] {
+            world.ssh_config(&format!("SetEnv {variables}"));
+            assert_all_answer(&host(Transport::Ssh2, &server.destination()));
+        }
+    });
+}

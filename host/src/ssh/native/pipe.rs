@@ -72,12 +72,12 @@ impl ChannelPipe {
         deadline: &Deadline,
     ) -> Result<(), Unstarted> {
         let mut channel = self.channel();
+        let mut last_was_accepted = false;
         for (index, (name, value)) in environment.iter().enumerate() {
             let mut is_last = index + 1 == environment.len();
             let answer = self.ask(deadline, |_| {
                 let result = channel.setenv(name, value);
                 // The command leaves right behind the last variable, which saves a round trip.
-                // Both are still queued, so one's answer can't be taken for the other's.
                 if std::mem::take(&mut is_last) {
                     let _ = channel.exec(line);
                 }
@@ -87,8 +87,14 @@ impl ChannelPipe {
             if let Err(Unstarted::Unanswered(_)) = answer {
                 return answer;
             }
+            last_was_accepted = answer.is_ok();
         }
-        self.ask(deadline, |_| channel.exec(line))
+        match self.ask(deadline, |_| channel.exec(line)) {
+            // When both answers have arrived, libssh2 gives the good one to whoever asks first. A
+            // server that takes variables also runs commands, so the refusal was the variable's.
+            Err(Unstarted::Declined(_)) if last_was_accepted => Ok(()),
+            answer => answer,
+        }
     }
 
     /// Repeats a call until the server has answered. Others use the connection meanwhile.
