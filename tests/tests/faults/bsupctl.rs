@@ -14,13 +14,16 @@ use serde_json::{Value, json};
 
 use crate::client::{DRIBBLE, News};
 use crate::trees;
-use crate::trial::{Bond, NEW_MODE, Phase, Route, Shape, Task, Trial};
+use crate::trial::{Bond, KEEP_FOR, NEW_MODE, Persist, Phase, Route, Shape, Task, Trial};
 
 const REQUESTS: &str = "/tmp/requests";
 const PASSWORD_FILE: &str = "/tmp/password";
 
 /// What the shell says before it waits for the word to become `bsupctl`.
 const READY: &str = "ready";
+
+/// A word of the command that warms the broker up, which is no job of the trial.
+pub const WARM_UP: &str = "warm-up";
 
 fn time(duration: Duration) -> String {
     format!("{}ms", duration.as_millis())
@@ -44,6 +47,23 @@ pub fn run(trial: &Trial, destination: &str) -> Command {
         _ => command.arg("batch"),
     };
     command.args(["-v", "--grace", &time(trial.limits.grace)]);
+    reach(&mut command, trial, destination);
+    command
+}
+
+/// Leaves a shim with the broker, for the trial's client to borrow.
+pub fn warm_up(trial: &Trial, destination: &str) {
+    let mut command = Command::new("bsupctl");
+    reach(command.arg("run"), trial, destination);
+    // On a busy machine this may miss the trial's limits, and the trial is then a cold one.
+    command.args(["--", "true", WARM_UP]).output().unwrap();
+}
+
+/// Adds the flags for the trial's route and identity.
+fn reach(command: &mut Command, trial: &Trial, destination: &str) {
+    if trial.persist != Persist::No {
+        command.args(["--persist", &time(KEEP_FOR)]);
+    }
     match trial.route {
         Route::Local => command.arg("--local"),
         Route::Ssh2 => command.args(["-w", destination, "--transport", "ssh2"]),
@@ -64,18 +84,18 @@ pub fn run(trial: &Trial, destination: &str) -> Command {
         command.args(["--reconnect-timeout", &time(trial.limits.reconnect_timeout)]);
     }
     match &trial.identity {
-        Identity::Operator => &mut command,
+        Identity::Operator => &mut *command,
         Identity::Root => command.arg("--sudo"),
         Identity::Account(name) => command.args(["--as", name]),
     };
-    give_password(&mut command, trial);
-    command
+    give_password(command, trial);
 }
 
 /// Comes back to a chain, by nothing but its id in the history. `None` if that has no job.
 pub fn attach(trial: &Trial) -> Option<Command> {
     let history = stdout_of(Command::new("bsupctl").args(["jobs", "--json"]));
-    let job: Value = serde_json::from_str(history.lines().next()?).unwrap();
+    let line = history.lines().find(|line| !line.contains(WARM_UP))?;
+    let job: Value = serde_json::from_str(line).unwrap();
     let mut command = Command::new("bsupctl");
     command.args(["attach", job["job"].as_str().unwrap(), "--json"]);
     command.args([

@@ -4,6 +4,7 @@
 use std::io::Read;
 use std::time::Duration;
 
+use bsup_host::broker::Broker;
 use bsup_host::fleet::{Event, Fleet, Plan, Work};
 use bsup_host::ssh::{Client, Transport};
 use bsup_host::{Child, Command, Error, Host, Leftovers, Report, Timeout, run_chain, run_job};
@@ -11,8 +12,9 @@ use bsup_tests::{PASSWORD, PATIENCE};
 use serde::{Deserialize, Serialize};
 use tracing::span::{Attributes, Id, Record};
 
+use crate::bsupctl::WARM_UP;
 use crate::trees;
-use crate::trial::{Bond, Job, NEW_MODE, Phase, Route, Shape, Task, Trial};
+use crate::trial::{Bond, Job, KEEP_FOR, NEW_MODE, Persist, Phase, Route, Shape, Task, Trial};
 
 /// The wrapper of [`Route::Dribble`].
 pub const DRIBBLE: [&str; 3] = [
@@ -32,7 +34,11 @@ pub fn main(trial: &Trial, destination: &str) {
     // The end of input is the word to go, so that a fault can come before the first step.
     crate::tell(&News::Reached(Phase::Connect));
     std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
-    let [host, other] = [(); 2].map(|()| host(trial, destination));
+    let broker = Broker::default();
+    let [host, other] = [(); 2].map(|()| match trial.persist {
+        Persist::No => host(trial, destination),
+        Persist::Cold | Persist::Warm => host(trial, destination).persist(&broker, KEEP_FOR),
+    });
     let ended = |(index, report): (usize, Report)| crate::tell(&News::Ended(index, report.into()));
     let commands = trial.jobs.iter().map(|job| command(&host, trial, job));
     match trial.shape {
@@ -70,8 +76,11 @@ pub fn main(trial: &Trial, destination: &str) {
             });
         }
     }
-    host.close();
-    other.close();
+    // Closing a connection would keep it from the broker.
+    if trial.persist == Persist::No {
+        host.close();
+        other.close();
+    }
 }
 
 fn named(job: &Job) -> bsup_host::Job {
@@ -108,6 +117,9 @@ fn sync(host: &Host, job: &Job, timeout: Timeout) -> Command {
 pub fn attach(trial: &Trial, destination: &str) {
     let host = patient_host(trial, destination);
     for receipt in host.receipts(trial.identity.clone(), None).unwrap() {
+        if receipt.summary.contains(WARM_UP) {
+            continue;
+        }
         let mut jobs = trial.jobs.iter();
         let index = jobs
             .position(|job| receipt.summary.contains(&job.tag))

@@ -13,6 +13,7 @@ use crate::trial::{DISK, TAG};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Victim {
     Client,
+    Broker,
     Ssh,
     Sshd,
     Sudo,
@@ -55,8 +56,9 @@ pub struct Stack<'a> {
 }
 
 impl Fault {
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 26] = [
         Self::Kill(Victim::Client),
+        Self::Kill(Victim::Broker),
         Self::Kill(Victim::Ssh),
         Self::Kill(Victim::Sshd),
         Self::Kill(Victim::Sudo),
@@ -64,6 +66,7 @@ impl Fault {
         Self::Kill(Victim::Guard),
         Self::Kill(Victim::Keeper),
         Self::Stop(Victim::Client),
+        Self::Stop(Victim::Broker),
         Self::Stop(Victim::Ssh),
         Self::Stop(Victim::Sshd),
         Self::Stop(Victim::Sudo),
@@ -135,6 +138,10 @@ impl Fault {
     }
 }
 
+fn is_broker(process: &Process) -> bool {
+    process.command_line.ends_with("--be-the-broker")
+}
+
 /// Mends a [`Fault::FullDisk`].
 pub fn free_disk() {
     let _ = fs::remove_file(format!("{DISK}/filler"));
@@ -159,6 +166,7 @@ impl Stack<'_> {
     fn role(&self, process: &Process, all: &[Process]) -> Option<Victim> {
         match process.name.as_str() {
             _ if process.pid == self.client => Some(Victim::Client),
+            _ if is_broker(process) => Some(Victim::Broker),
             "ssh" => Some(Victim::Ssh),
             "sshd" | "sshd-session" => Some(Victim::Sshd),
             "sudo" => Some(Victim::Sudo),
@@ -204,9 +212,10 @@ impl Stack<'_> {
     fn exhaust(&self, side: Side, resource: Resource, rng: &mut Rng) -> bool {
         let mut chosen = self.processes();
         chosen.retain(|process| match side {
-            Side::Controller => process.pid == self.client,
+            Side::Controller => process.pid == self.client || is_broker(process),
             Side::Target => {
                 process.pid != self.client
+                    && !is_broker(process)
                     && process.name != "ssh"
                     && !process.command_line.contains(TAG)
             }

@@ -12,7 +12,7 @@ use crate::client::News;
 use crate::fault::{Fault, Stack, Victim, free_disk};
 use crate::judge::{Verdict, is_result, require};
 use crate::running::{Clients, RunningClient};
-use crate::trial::{Client, Phase, Route, Shape, TAG, Task, Trial};
+use crate::trial::{Client, KEEP_FOR, Persist, Phase, Route, Shape, TAG, Task, Trial};
 
 /// How long past its deadline and grace the library says that a run may take to return.
 const MARGIN: Duration = Duration::from_secs(5);
@@ -22,6 +22,9 @@ const SLACK: Duration = Duration::from_secs(8);
 
 /// `bsupctl`'s limit on sudo and on placing the shim, which no flag changes.
 const BSUPCTL_ELEVATION: Duration = Duration::from_secs(20);
+
+/// How long a call waits for a broker that hangs.
+const BROKER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// More news of logins than this, for each job, means that the client is in a loop.
 const MOST_PHASES: usize = 100;
@@ -79,7 +82,8 @@ impl<'a> Play<'a> {
             Client::Library => self.trial.limits.login,
             Client::Bsupctl => self.trial.limits.login.max(BSUPCTL_ELEVATION),
         };
-        (self.trial.lifetime() + MARGIN).max(login) + SLACK
+        let for_broker = BROKER_PATIENCE * u32::from(self.trial.persist != Persist::No);
+        (self.trial.lifetime() + MARGIN).max(login) + for_broker + SLACK
     }
 
     /// Hears the client out, and causes the faults on the way.
@@ -266,7 +270,7 @@ impl<'a> Play<'a> {
             self.stack.relay.cause(NetworkFault::Cut);
         }
         // A shim may wait for the client to come back, and a chain may have steps to go.
-        let limit = self.trial.limits.reconnect_timeout + self.trial.lifetime() + MARGIN;
+        let limit = self.trial.limits.reconnect_timeout + self.trial.lifetime() + KEEP_FOR + MARGIN;
         await_none("processes outlived the client", limit, || {
             // sudo stops itself when it sees its child stopped, which may be after the first try.
             self.stack.mend();

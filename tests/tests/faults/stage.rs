@@ -14,7 +14,7 @@ use crate::judge::{self, Verdict};
 use crate::play::Play;
 use crate::running::Clients;
 use crate::trees;
-use crate::trial::{Bond, Client, DISK, JOURNALS, OLD, Shape, Task, Trial};
+use crate::trial::{Bond, Client, DISK, JOURNALS, OLD, Persist, Shape, Task, Trial};
 
 const ACCOUNTS: [&str; 3] = ["root", OPERATOR, ACCOUNT];
 
@@ -65,6 +65,7 @@ fn features(trial: &Trial) -> Vec<String> {
         ("a put of what is there", has(|task| task == Task::Reput)),
         ("names", trial.bond == Bond::Named),
         ("detaching", trial.bond == Bond::Detached),
+        ("a broker", trial.persist != Persist::No),
         ("two hosts", trial.shape == Shape::TwoHosts),
     ];
     let present = features.into_iter().filter(|(_, is_present)| *is_present);
@@ -108,6 +109,9 @@ impl<'w> Stage<'w> {
             trial,
             destination: relay.destination(),
         };
+        if trial.persist == Persist::Warm {
+            crate::bsupctl::warm_up(trial, &clients.destination);
+        }
         let mut client = clients.start();
         let stack = Stack {
             world: self.world,

@@ -129,7 +129,8 @@ pub fn inspect(job: &Job) -> Result<Progress, String> {
         let is_in_new_folder = path.starts_with("folder") && now.contains_key(Path::new("folder"));
         let may_be_old = job.task == Task::Update && !is_in_new_folder;
         let is_new = new.contains_key(*path) && now.get(*path) == new.get(*path);
-        !is_new && !(may_be_old && now.get(*path) == old.get(*path))
+        let is_old = may_be_old && now.get(*path) == old.get(*path);
+        !is_new && !is_old
     };
     match old.keys().chain(new.keys()).chain(now.keys()).find(is_torn) {
         Some(path) => Err(format!("its tree is torn at {path:?}")),

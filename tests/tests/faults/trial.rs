@@ -78,6 +78,19 @@ pub enum Shape {
     Rollout,
 }
 
+/// How long the broker keeps a connection. A trial ends only once it has exited by itself.
+pub const KEEP_FOR: Duration = Duration::from_secs(3);
+
+/// Whether the client goes through a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persist {
+    No,
+    /// The client starts the broker.
+    Cold,
+    /// An earlier call has left a shim there.
+    Warm,
+}
+
 /// What the jobs have to do with their controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bond {
@@ -264,6 +277,7 @@ pub struct Trial {
     pub cold: bool,
     pub shape: Shape,
     pub bond: Bond,
+    pub persist: Persist,
     pub jobs: Vec<Job>,
     pub limits: Limits,
     /// For the choices that are left until a fault is caused.
@@ -298,6 +312,14 @@ impl Trial {
             .unwrap();
         let shape = *rng.choice(shapes(client)).unwrap();
         let bond = *rng.choice(bonds(client, shape, route)).unwrap();
+        let needs_broker = strikes
+            .iter()
+            .any(|it| it.fault.victim() == Some(Victim::Broker));
+        let may_have_broker = matches!(route, Route::Ssh2 | Route::OpenSsh);
+        let persist = match needs_broker || may_have_broker && rng.u8(..4) == 0 {
+            true => rng.choice([Persist::Cold, Persist::Warm]).unwrap(),
+            false => Persist::No,
+        };
         let is_split = strikes.iter().any(|it| it.fault == Fault::Split);
         let jobs = (0..rng.usize(1..3) + usize::from(shape != Shape::Sequence)).map(|index| {
             let largest = rng.choice([1000, 300_000, 300_000, 3 << 20]).unwrap();
@@ -331,6 +353,7 @@ impl Trial {
             cold: rng.u8(..if is_split { 4 } else { 2 }) == 0,
             shape,
             bond,
+            persist,
             jobs,
             rng,
         }
@@ -418,7 +441,7 @@ fn routes(fault: Fault) -> &'static [Route] {
     match (fault, fault.victim()) {
         (_, Some(Victim::Ssh)) => &[Route::OpenSsh],
         (Fault::Cut | Fault::Outage | Fault::Stall | Fault::Silence, _)
-        | (_, Some(Victim::Sshd)) => &[Route::Ssh2, Route::OpenSsh],
+        | (_, Some(Victim::Sshd | Victim::Broker)) => &[Route::Ssh2, Route::OpenSsh],
         (Fault::Split, _) => &[Route::Ssh2, Route::OpenSsh, Route::Dribble],
         _ => &[Route::Local, Route::Ssh2, Route::Ssh2, Route::OpenSsh],
     }
