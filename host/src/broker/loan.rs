@@ -77,6 +77,7 @@ impl Loan {
             sockets,
             broker: Arc::clone(&self.messenger),
             ending: Arc::clone(&self.ending),
+            extra: 0,
         })
     }
 }
@@ -113,6 +114,8 @@ struct RelayedPipe {
     sockets: Sockets,
     broker: Arc<Messenger>,
     ending: Arc<OnceLock<Ending>>,
+    /// How far the broker has been asked to widen it.
+    extra: u64,
 }
 
 enum Ending {
@@ -159,6 +162,16 @@ impl Pipe for RelayedPipe {
 
     fn was_cut(&mut self) -> bool {
         !matches!(self.ending(), Ending::Closed)
+    }
+
+    fn widen(&mut self, extra: u64) {
+        // Whole MiBs keep the messages so few that the socket always has room for them.
+        let extra = extra.next_multiple_of(1 << 20);
+        if extra > self.extra {
+            self.extra = extra;
+            // Reading will find a broker that has gone.
+            let _ = self.broker.send(&DuringLoan::Widen { extra });
+        }
     }
 
     fn release(self: Box<Self>) {

@@ -80,6 +80,8 @@ pub(super) enum DuringLoan {
     /// A delegated login follows. If that succeeds, the broker then sends the pipe's sockets, and
     /// when the pipe ends, an optional `Failure` that says how it was cut.
     LogIn { caller: u64 },
+    /// The relay's pipe is to be [widened](crate::transport::Pipe::widen). There is no answer.
+    Widen { extra: u64 },
     /// It comes with the shim's sockets, and ends the loan.
     Keep { note: ShimNote, until: SystemTime },
 }

@@ -81,6 +81,7 @@ impl Connection {
 
     /// Goes on over a new pipe. Any earlier one must have been [taken](Self::take_pipe).
     pub(super) fn attach(&mut self, launched: Launched) {
+        self.runs.round_trip = launched.login.round_trip;
         let Launched {
             pipe,
             greeting,
@@ -142,7 +143,11 @@ impl Connection {
         }
         let heard = self.read(now, wakeups)?;
         self.admit(&mut lock(queue), now, wakeups);
-        self.runs.collect(&mut self.session, now, wakeups);
+        let extra_credit = self.runs.collect(&mut self.session, now, wakeups);
+        if let Some(pipe) = &mut self.pipe {
+            // All runs together get no more than one could, which bounds what is ahead of a result.
+            pipe.widen(extra_credit.min(bsup::MAX_EXTRA_CREDIT));
+        }
         match self.write(now) {
             Ok(wrote) => Ok(heard || wrote),
             Err(error) if error.kind() == WouldBlock => self.read(now, wakeups),

@@ -36,6 +36,8 @@ pub(crate) struct Reuse<'a> {
 pub(crate) struct LoginTimes {
     pub(crate) at: SystemTime,
     pub(crate) took: Duration,
+    /// The server's quickest answer. It is zero where the pipe can't be [widened](Pipe::widen).
+    pub(crate) round_trip: Duration,
 }
 
 /// A command's streams, and the login that carries them.
@@ -88,8 +90,11 @@ impl<'a> Reuse<'a> {
 impl LoginTimes {
     /// A login that has just succeeded.
     pub(crate) fn now(took: Duration) -> Self {
-        let at = SystemTime::now();
-        Self { at, took }
+        Self {
+            at: SystemTime::now(),
+            took,
+            round_trip: Duration::ZERO,
+        }
     }
 }
 

@@ -60,6 +60,9 @@ pub(crate) trait Pipe: Send {
     /// Closes the pipe once what was written has gone through, and lets the program live on.
     fn release(self: Box<Self>) {}
 
+    /// Lets this many more bytes than usual be on their way to us. The caller must keep reading.
+    fn widen(&mut self, _extra: u64) {}
+
     /// The pipe as sockets that another process could take over, if it is that.
     fn sockets(&self) -> Option<&Sockets> {
         None

@@ -31,6 +31,7 @@ on_pairs!([stub_openssh_operator] [real_ssh2_account_password]:
 );
 on_pairs!([stub_openssh_root_password] [real_ssh2_root_password]: a_login_that_is_refused_is_not_tried_again);
 on_pairs!([] [real_ssh2_operator real_openssh_root]: a_gibibyte_passes_both_ways_through_twenty_cuts);
+on_pairs!([] [real_ssh2_operator]: a_long_link_gets_a_wider_window_that_is_bounded_and_outlasts_a_cut);
 
 fn a_conversation_goes_on_across_cuts(target: &Target) {
     let (note, notes) = mpsc::channel();
@@ -252,6 +253,31 @@ fn a_slow_link_is_not_a_lost_one(target: &Target) {
     let started = Instant::now();
     assert_eq!(output(command.grace(Duration::ZERO)).len(), 800_000);
     assert!(started.elapsed() > deadline + MARGIN);
+}
+
+fn a_long_link_gets_a_wider_window_that_is_bounded_and_outlasts_a_cut(target: &Target) {
+    const READ_FIRST: usize = 16 * MIB;
+    let (data, relay) = (noise(64 * MIB), target.relay());
+    fs::write(format!("{SHARED}/data"), &data).unwrap();
+    relay.delay(Duration::from_millis(200));
+    let mut child = target.sh("cat data").spawn();
+    let (mut stdout, mut heard) = (child.stdout.take().unwrap(), vec![0; READ_FIRST]);
+    stdout.read_exact(&mut heard).unwrap();
+
+    // The reader has taken up to a window more than it has read, and another window follows that.
+    let unread = || relay.carried(Direction::Down) - READ_FIRST as u64;
+    wait_until("more than two usual windows to be unread", || {
+        unread() > 2 * bsup::WINDOW + MIB as u64
+    });
+    // Its answer comes behind all that the first run may send.
+    assert_eq!(output(&target.sh("echo behind")), "behind\n");
+    assert!(unread() < 2 * bsup::KEPT_OUTPUT + MIB as u64);
+
+    relay.cause_after(Fault::Cut, Direction::Down, MIB as u64);
+    stdout.read_to_end(&mut heard).unwrap();
+    assert_same(&heard, &data);
+    assert!(child.wait().unwrap().ok());
+    assert_eq!(relay.connections(), 2);
 }
 
 fn a_login_that_is_refused_is_not_tried_again(target: &Target) {

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
-use bsup_tests::{Fault, Process, wait_until};
+use bsup_tests::{Direction, Fault, Process, wait_until};
 use rustix::process::Signal;
 
 use crate::support::{PRETEND, Running, in_world as in_stub_world, sh, start};
@@ -234,5 +234,33 @@ fn nothing_that_is_kept_holds_a_stream_of_its_caller() {
         let directory = fs::read_link(format!("/proc/{}/cwd", status().pid));
         assert_eq!(directory.unwrap().as_os_str(), "/");
         sh("bsupctl broker stop").exits(0);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn calls_that_stop_with_wide_windows_open_do_not_end_the_login_that_they_share() {
+    const MIB: u64 = 1 << 20;
+    in_world(|world| {
+        let server = world.sshd().start();
+        let relay = world.relay(server.port());
+        relay.delay(Duration::from_millis(100));
+        let host = &format!("{} --transport ssh2", relay.destination());
+        let size = |name| fs::metadata(name).map_or(0, |it| it.len());
+        let names = ["/tmp/a", "/tmp/b", "/tmp/c", "/tmp/d"];
+        let stopped = names.map(|name| {
+            let call = line(host, "-n -- head -c 48M /dev/zero");
+            let running = start(&format!("exec {call} >{name}"));
+            wait_until("its window to have grown", || size(name) > 8 * MIB);
+            running.signal(Signal::STOP);
+            running
+        });
+        run(host, "-- true").exits(0);
+        // With the usual windows, each would have left 2 MiB at most.
+        let unread = relay.carried(Direction::Down) - names.map(size).iter().sum::<u64>();
+        assert!(unread > 16 * MIB, "{unread}");
+        stopped.iter().for_each(|it| it.signal(Signal::CONT));
+        stopped.into_iter().for_each(|it| _ = it.wait().exits(0));
+        assert_eq!((names.map(size), server.logins()), ([48 * MIB; 4], 1));
     });
 }

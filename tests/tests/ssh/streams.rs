@@ -116,6 +116,18 @@ fn the_server_logs_an_orderly_end() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn a_window_that_has_been_widened_survives_new_keys() {
+    Rig::real().run(|world| {
+        let relay = world.relay(world.sshd().config("RekeyLimit 1500K").start().port());
+        relay.delay(Duration::from_millis(40));
+        let (client, script) = (client(Ssh2), "head -c 16M /dev/zero");
+        let output = run_within(&client, &relay.destination(), script, b"", PATIENCE);
+        assert!(output.unwrap() == vec![0; 16 << 20]);
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn small_packets_and_constant_new_keys_are_not_taken_for_a_flood() {
     Rig::real().run(|world| {
         let server = world.sshd().config("RekeyLimit 16K").start();

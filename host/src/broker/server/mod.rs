@@ -203,6 +203,7 @@ impl Server {
             }
             match caller.receive_with()? {
                 (DuringLoan::LogIn { caller: id }, _) => *relay = self.log_in(caller, id, &loan)?,
+                (DuringLoan::Widen { extra }, _) => relay.iter_mut().for_each(|it| it.widen(extra)),
                 (DuringLoan::Keep { note, until }, descriptors) => {
                     let sockets = Sockets::from_descriptors(descriptors)?;
                     loan.keep(sockets, relay.take(), note, until);

@@ -1,5 +1,6 @@
 //! Carrying a libssh2 channel's streams to and from sockets that a caller can hold.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind::WouldBlock};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -31,8 +32,10 @@ pub(super) struct Relay {
 
 struct Output {
     socket: Arc<OwnedFd>,
-    /// What the socket had no room for. Nothing more is read until it has gone.
-    unsent: Vec<u8>,
+    /// What the socket had no room for.
+    unsent: VecDeque<u8>,
+    /// Reading stops while more than this is unsent.
+    room: usize,
     has_ended: bool,
 }
 
@@ -76,6 +79,13 @@ impl Relay {
         }
     }
 
+    /// Lets `extra` more bytes be on their way, and makes room for them in case the caller stops.
+    /// Left in libssh2, they would look like a flood to the login's other channels.
+    pub(super) fn widen(&mut self, extra: u64) {
+        let extra = extra.min(bsup::MAX_EXTRA_CREDIT) as usize;
+        self.stdout.room = self.stdout.room.max(extra);
+    }
+
     /// Does what can be done without waiting. Returns whether the pipe is still of use.
     pub(super) fn look_after(&mut self) -> bool {
         self.advance(&mut Buffer::new()).is_ok()
@@ -96,6 +106,8 @@ impl Relay {
     fn advance(&mut self, buffer: &mut Buffer) -> Result<Option<Readiness>, Interruption> {
         for _ in 0..STEPS {
             let input = self.pass_input(buffer).ok_or(Interruption::CallerClosed)?;
+            let room_left = self.stdout.room.saturating_sub(self.stdout.unsent.len());
+            self.pipe.widen(room_left as u64);
             let moved = self.stderr.pass(buffer, |into| self.pipe.read_stderr(into))
                 | self.stdout.pass(buffer, |into| self.pipe.read(into));
             let outputs = [&self.stdout, &self.stderr];
@@ -118,10 +130,13 @@ impl Relay {
 
     fn readiness(&mut self, input: Input) -> Option<Readiness> {
         let outputs = [&self.stdout, &self.stderr];
-        let mut readiness = match outputs.iter().find(|it| !it.unsent.is_empty()) {
-            Some(full) => Readiness::default().or_writable(&full.socket),
-            None => self.pipe.readiness(input == Input::Blocked)?,
+        let mut readiness = match outputs.iter().any(|it| it.is_full() || it.is_last_unsent()) {
+            true => Readiness::default(),
+            false => self.pipe.readiness(input == Input::Blocked)?,
         };
+        for waiting in outputs.iter().filter(|it| !it.unsent.is_empty()) {
+            readiness = readiness.or_writable(&waiting.socket);
+        }
         if input != Input::Blocked {
             readiness = readiness.or(&self.stdout.socket, false);
         }
@@ -160,10 +175,20 @@ impl Output {
         rustix::io::ioctl_fionbio(&theirs, true)?;
         let output = Self {
             socket: ours.into(),
-            unsent: Vec::new(),
+            unsent: VecDeque::new(),
+            room: 0,
             has_ended: false,
         };
         Ok((output, theirs))
+    }
+
+    fn is_full(&self) -> bool {
+        self.unsent.len() > self.room
+    }
+
+    /// A pipe that has ended is always ready, so then only the socket is worth waiting for.
+    fn is_last_unsent(&self) -> bool {
+        self.has_ended && !self.unsent.is_empty()
     }
 
     /// Returns whether anything happened.
@@ -173,13 +198,24 @@ impl Output {
         read: impl FnOnce(&mut [u8]) -> io::Result<usize>,
     ) -> bool {
         if !self.unsent.is_empty() {
-            let sent = self.send(&self.unsent);
-            self.unsent = self.unsent.split_off(sent);
-            return sent > 0;
+            let sent = self.send(self.unsent.as_slices().0);
+            self.unsent.drain(..sent);
+            if self.unsent.is_empty() {
+                self.unsent.shrink_to_fit();
+            }
+            if sent > 0 || self.is_full() {
+                return sent > 0;
+            }
         }
         match read(&mut buffer.0) {
             Ok(count @ 1..) => {
-                self.unsent = buffer.0[self.send(&buffer.0[..count])..count].into();
+                let bytes = &buffer.0[..count];
+                let sent = if self.unsent.is_empty() {
+                    self.send(bytes)
+                } else {
+                    0
+                };
+                self.unsent.extend(&bytes[sent..]);
                 buffer.note_use(count);
                 true
             }

@@ -1,7 +1,7 @@
 //! A libssh2 session on its wire.
 
 use std::io::{self, Read, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ssh2::{Channel, Error, ErrorCode, Session};
 
@@ -23,6 +23,8 @@ pub(super) struct Connection {
     pub(super) session: Session,
     callbacks: IoCallbacks,
     pub(super) wire: Wire,
+    /// The quickest that the server has answered during the login.
+    pub(super) round_trip: Option<Duration>,
 }
 
 pub(super) fn would_block(error: &Error) -> bool {
@@ -37,6 +39,7 @@ impl Connection {
             callbacks: IoCallbacks::install(&mut session),
             session,
             wire,
+            round_trip: None,
         })
     }
 
@@ -61,10 +64,14 @@ impl Connection {
         awaited: &str,
         mut call: impl FnMut(&mut Session) -> Result<T, Error>,
     ) -> Result<Result<T, Error>, Failure> {
+        let (asked_at, before) = (Instant::now(), self.wire.received);
         loop {
             let seen = self.wire.received;
             let result = self.call_reading(&mut call);
             if let Some(answer) = self.answer_in(result)? {
+                // A call that libssh2 settles by itself says nothing of the link.
+                let took = (self.wire.received > before).then(|| asked_at.elapsed());
+                self.round_trip = self.round_trip.into_iter().chain(took).min();
                 return Ok(answer);
             }
             if self.wire.received > MAX_LOGIN_BYTES {

@@ -62,13 +62,17 @@ impl Establisher<'_> {
                 Err(_) => turn.latest.connection = Weak::new(),
             }
         }
-        let shared = Arc::new(SharedConnection::new(self.log_in(host)?));
+        let logged_in = self.log_in(host)?;
+        // A jump host's tunnel keeps its own 2 MiB, so a wider window inside it would gain nothing.
+        let round_trip = logged_in.round_trip.filter(|_| host.jump_host.is_none());
+        let shared = Arc::new(SharedConnection::new(logged_in));
         let connection = Arc::downgrade(&shared);
         let pipe = ChannelPipe::open(shared, deadline).map_err(|why| self.explain(why))?;
         turn.latest = LatestLogin {
             connection,
             ..LatestLogin::finished(deadline)
         };
+        turn.latest.times.round_trip = round_trip.unwrap_or_default();
         let login = turn.end();
         let started = pipe.start(line, environment, deadline);
         started.map_err(|why| self.explain(why))?;

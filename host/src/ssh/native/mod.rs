@@ -28,6 +28,7 @@ mod relay;
 mod resolved;
 mod shared;
 mod trust;
+mod window;
 mod wire;
 
 pub(super) use agent::Agent;

@@ -8,6 +8,7 @@ use ssh2::{Channel, Session};
 use super::connection::{Connection, HANDOVER};
 use super::obstacle::broken;
 use super::shared::{SharedConnection, UserId};
+use super::window::ReceiveWindow;
 use crate::Failure;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::shell_ended;
@@ -26,6 +27,7 @@ pub(super) struct ChannelPipe {
     user: UserId,
     /// `None` only while it is being opened.
     channel: Option<Channel>,
+    window: ReceiveWindow,
     /// Bytes that libssh2 took in a write that then returned `WouldBlock`.
     taken: usize,
     /// The last write waits for the socket and not for the server.
@@ -54,6 +56,7 @@ impl ChannelPipe {
             user: shared.add_user().map_err(Unstarted::Unanswered)?,
             shared,
             channel: None,
+            window: ReceiveWindow::default(),
             taken: 0,
             congested: false,
             stdout_ended: false,
@@ -137,18 +140,25 @@ impl ChannelPipe {
 
     /// Also returns how much the connection had received by then.
     fn read_stream(
-        &self,
+        &mut self,
         id: i32,
         buffer: &mut [u8],
         may_receive: bool,
     ) -> (io::Result<usize>, u64) {
-        let mut stream = self.channel().stream(id);
+        let mut channel = self.channel();
+        let mut stream = channel.stream(id);
         let blocked =
             |result: &io::Result<usize>| matches!(result, Err(e) if e.kind() == WouldBlock);
         self.shared.with(self.user, |connection| {
-            let mut result = connection.read(&mut stream, buffer);
-            if may_receive && blocked(&result) {
-                result = connection.read_arrivals(&mut stream, buffer);
+            let mut result = Err(WouldBlock.into());
+            if self.window.settle(connection, &mut channel, may_receive) {
+                result = connection.read(&mut stream, buffer);
+                if may_receive && blocked(&result) {
+                    result = connection.read_arrivals(&mut stream, buffer);
+                }
+            }
+            if let Ok(1..) = result {
+                self.window.top_up(connection, &mut channel);
             }
             // Reading makes libssh2 widen the window, and answer the server's requests.
             let _ = connection.wire.flush();
@@ -225,6 +235,10 @@ impl Pipe for ChannelPipe {
 
     fn was_cut(&mut self) -> bool {
         (self.shared).with(self.user, |it| it.wire.ended && !self.channel().eof())
+    }
+
+    fn widen(&mut self, extra: u64) {
+        self.window.extra = extra;
     }
 
     fn release(mut self: Box<Self>) {
