@@ -63,9 +63,10 @@ mod linux {
         }
     }
 
-    /// A TCP socket that does not block, and that no child inherits.
-    #[cfg(feature = "ssh2")]
-    pub(crate) fn tcp_socket(family: rustix::net::AddressFamily) -> Result<std::os::fd::OwnedFd> {
+    /// A stream socket that does not block, and that no child inherits.
+    pub(crate) fn stream_socket(
+        family: rustix::net::AddressFamily,
+    ) -> Result<std::os::fd::OwnedFd> {
         use rustix::net::{SocketFlags, SocketType, socket_with};
 
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -133,8 +134,9 @@ mod macos {
         }
     }
 
-    #[cfg(feature = "ssh2")]
-    pub(crate) fn tcp_socket(family: rustix::net::AddressFamily) -> Result<std::os::fd::OwnedFd> {
+    pub(crate) fn stream_socket(
+        family: rustix::net::AddressFamily,
+    ) -> Result<std::os::fd::OwnedFd> {
         let socket = rustix::net::socket(family, rustix::net::SocketType::STREAM, None)?;
         rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
         rustix::io::ioctl_fionbio(&socket, true)?;

@@ -1,5 +1,6 @@
 //! The folder for sockets that only this account may reach.
 
+use std::collections::BTreeSet;
 use std::fs::DirBuilder;
 use std::io::ErrorKind::AlreadyExists;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -7,11 +8,13 @@ use std::path::{Path, PathBuf};
 
 use crate::{ErrorKind, Failure};
 
+const NAME: &str = "bsup-sockets";
+
 /// With a socket's name, this still fits in the 104 bytes that macOS allows.
 const LONGEST_PATH: usize = 64;
 
 /// Where the folder is, whether or not it exists.
-pub(crate) fn path() -> PathBuf {
+fn path() -> PathBuf {
     let uid = rustix::process::geteuid().as_raw();
     // After `su`, the variable may still name the other account's folder.
     let is_ours = |folder: &PathBuf| {
@@ -19,11 +22,27 @@ pub(crate) fn path() -> PathBuf {
         folder.is_absolute() && folder.metadata().is_ok_and(is_private)
     };
     let chosen = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-    let chosen = chosen
-        .filter(is_ours)
-        .map(|folder| folder.join("bsup-sockets"));
+    let chosen = chosen.filter(is_ours).map(|folder| folder.join(NAME));
     let chosen = chosen.filter(|path| path.as_os_str().len() <= LONGEST_PATH);
-    chosen.unwrap_or_else(|| format!("/tmp/bsup-sockets-{uid}").into())
+    chosen.unwrap_or_else(|| in_tmp(uid))
+}
+
+fn in_tmp(uid: u32) -> PathBuf {
+    format!("/tmp/{NAME}-{uid}").into()
+}
+
+/// The folders that exist and that this account's other programs may have chosen. A login has
+/// `XDG_RUNTIME_DIR`, and cron or `su` may not.
+pub(crate) fn all_in_use() -> Result<BTreeSet<PathBuf>, Failure> {
+    let (own, uid) = (path(), rustix::process::geteuid().as_raw());
+    if own.symlink_metadata().is_ok() {
+        check(&own)?;
+    }
+    let candidates = [own, in_tmp(uid), format!("/run/user/{uid}/{NAME}").into()];
+    Ok(candidates
+        .into_iter()
+        .filter(|it| check(it).is_ok())
+        .collect())
 }
 
 /// Makes the folder if need be, and returns it if it is safe.
@@ -35,7 +54,7 @@ pub(crate) fn prepare() -> Result<PathBuf, Failure> {
     }
 }
 
-pub(crate) fn check(path: &Path) -> Result<(), Failure> {
+fn check(path: &Path) -> Result<(), Failure> {
     let folder = (path.symlink_metadata()).map_err(|error| unusable(path, &error.to_string()))?;
     if !folder.is_dir() {
         Err(unusable(path, "it is a file or a link"))

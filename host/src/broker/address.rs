@@ -8,18 +8,22 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::net::{AddressFamily, SocketAddrUnix};
 use serde::de::DeserializeOwned;
 
 use super::Broker;
 use super::messages::{self, Request};
 use crate::fingerprint::Fingerprint;
 use crate::transport::{Messenger, reap_later, withhold_inherited};
-use crate::{platform, runtime_folder};
+use crate::{lock, platform, runtime_folder};
 
 /// How long a broker may take to answer what needs no network.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long a broker that took longer is then done without.
+const AVOIDED_FOR: Duration = Duration::from_secs(60);
 
 /// A broker that is exiting drops the calls that reach it. The next try starts another.
 const TRIES: usize = 3;
@@ -74,7 +78,14 @@ pub(super) fn ask_if_running<T: DeserializeOwned>(
 }
 
 fn connect(socket: &Path) -> io::Result<Messenger> {
-    let socket = UnixStream::connect(socket)?;
+    // A broker that has hung fills its backlog, and a connect that may block would then never end.
+    let (address, socket) = (
+        SocketAddrUnix::new(socket)?,
+        platform::stream_socket(AddressFamily::UNIX)?,
+    );
+    rustix::net::connect(&socket, &address)?;
+    let socket = UnixStream::from(socket);
+    socket.set_nonblocking(false)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
     Ok(socket.into())
@@ -111,6 +122,9 @@ pub(super) struct Answered<T> {
 impl Broker {
     /// Makes a request, and starts a broker for it if need be.
     pub(super) fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<Answered<T>> {
+        if lock(&self.hung_at).is_some_and(|at| at.elapsed() < AVOIDED_FOR) {
+            return Err(ErrorKind::TimedOut.into());
+        }
         let folder = runtime_folder::prepare().map_err(io::Error::other)?;
         let socket = socket_in(&folder);
         for _ in 0..TRIES {
@@ -120,6 +134,10 @@ impl Broker {
             };
             match ask(&broker, request) {
                 Err(error) if is_hang_up(&error) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    *lock(&self.hung_at) = Some(Instant::now());
+                    return Err(ErrorKind::TimedOut.into());
+                }
                 Err(error) => return Err(error),
                 Ok((answer, descriptors)) => {
                     return Ok(Answered {

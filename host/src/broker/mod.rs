@@ -24,7 +24,8 @@ mod server;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use crate::transport::Messenger;
 use crate::{ErrorKind, Failure, runtime_folder};
@@ -42,6 +43,8 @@ pub use server::serve;
 pub struct Broker {
     command: Arc<[OsString]>,
     pub(crate) reuses: bool,
+    /// When it last left a request unanswered. Other hosts then don't wait for it again.
+    hung_at: Arc<Mutex<Option<Instant>>>,
     /// While this is open, the broker remembers what our logins have in common.
     #[cfg_attr(not(feature = "ssh2"), expect(dead_code))]
     attendance: Arc<OnceLock<(u64, Option<Messenger>)>>,
@@ -67,6 +70,7 @@ impl Broker {
                 .chain(arguments)
                 .collect(),
             reuses: true,
+            hung_at: Arc::default(),
             attendance: Arc::default(),
         }
     }
@@ -106,11 +110,6 @@ pub fn stop() -> Result<Vec<Status>, Failure> {
 
 /// Asks every broker, though one of them may fail.
 fn ask_all(request: &Request) -> Result<Vec<Status>, Failure> {
-    let folder = runtime_folder::path();
-    if folder.symlink_metadata().is_err() {
-        return Ok(Vec::new());
-    }
-    runtime_folder::check(&folder)?;
     let unanswered = |path: &Path, error: io::Error| {
         let message = format!(
             "the broker at {path:?} did not answer: {error}; if its process is stopped, continue or \
@@ -118,7 +117,10 @@ fn ask_all(request: &Request) -> Result<Vec<Status>, Failure> {
         );
         Failure::new(ErrorKind::Connect, message)
     };
-    let sockets = address::all_sockets(&folder).map_err(|error| unanswered(&folder, error))?;
+    let mut sockets = Vec::new();
+    for folder in runtime_folder::all_in_use()? {
+        sockets.extend(address::all_sockets(&folder).map_err(|it| unanswered(&folder, it))?);
+    }
     let ask = |path: &Path| {
         let answer = address::ask_if_running(path, request);
         answer.map_err(|error| unanswered(path, error)).transpose()
@@ -127,7 +129,7 @@ fn ask_all(request: &Request) -> Result<Vec<Status>, Failure> {
     answers.into_iter().collect()
 }
 
-/// Whether the broker keeps a shim on this route. It may also be told to `forget` the route.
+/// Whether the broker has a shim on this route, idle or lent. It may also be told to `forget` the route.
 pub(crate) fn knows(route: crate::fingerprint::Digest, forget: bool) -> bool {
     let Ok(folder) = runtime_folder::prepare() else {
         return false;

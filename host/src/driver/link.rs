@@ -4,11 +4,12 @@
 //! free does its own I/O, which saves a command the wake-up of that thread.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use event_listener::Event;
 
+use super::at_exit;
 use super::connection::Connection;
 use super::queue::{Queue, QueuedRun};
 use super::reconnect::Reconnector;
@@ -34,6 +35,8 @@ const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Keeps a connection available. Once this is dropped, it closes after its runs have ended.
 pub(crate) struct Link(Arc<Shared>);
+
+pub(super) struct WeakLink(Weak<Shared>);
 
 struct Shared {
     settings: Arc<HostSettings>,
@@ -80,7 +83,7 @@ impl Drop for SendAheadPermit {
 
 impl Link {
     pub(crate) fn new(settings: Arc<HostSettings>, identity: Identity) -> Self {
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             settings,
             identity,
             connection: Mutex::default(),
@@ -88,7 +91,11 @@ impl Link {
             queue: Mutex::default(),
             sent_ahead: AtomicUsize::new(0),
             thread_ended: Event::new(),
-        }))
+        });
+        if shared.settings.launcher.persistence.is_some() {
+            at_exit::give_back(WeakLink(Arc::downgrade(&shared)));
+        }
+        Self(shared)
     }
 
     pub(super) fn settings(&self) -> &HostSettings {
@@ -104,11 +111,7 @@ impl Link {
 
     /// Whether no run is here, waiting or running.
     pub(crate) fn is_idle(&self) -> bool {
-        let connection = lock(&self.0.connection);
-        !connection
-            .as_ref()
-            .is_some_and(|open| open.session.is_busy())
-            && !lock(&self.0.queue).has_work()
+        self.0.is_idle(&lock(&self.0.connection))
     }
 
     pub(super) fn permit_sending_ahead(&self) -> Option<SendAheadPermit> {
@@ -192,19 +195,21 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        // The process may exit before the thread wakes. The target would then keep output that we
-        // have had, in case we come back for it.
-        if self.is_idle()
-            && let Some(open) = &mut *lock(&self.0.connection)
-        {
-            if self.0.may_persist() {
-                open.give_to_broker();
-            }
-            if self.0.settings.runs_go_on() {
-                open.say_goodbye(Duration::ZERO);
-            }
-        }
+        self.0.leave_if_idle();
         self.0.lower_demand(Demand::Unwanted);
+    }
+}
+
+impl WeakLink {
+    pub(super) fn exists(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    pub(super) fn leave_if_idle(&self) {
+        self.0
+            .upgrade()
+            .iter()
+            .for_each(|link| link.leave_if_idle());
     }
 }
 
@@ -234,6 +239,28 @@ enum Next {
 }
 
 impl Shared {
+    fn is_idle(&self, connection: &Option<Connection>) -> bool {
+        let is_busy = connection
+            .as_ref()
+            .is_some_and(|open| open.session.is_busy());
+        !is_busy && !lock(&self.queue).has_work()
+    }
+
+    /// The process may exit before the link's thread wakes. The broker would then not get the shim,
+    /// and the target would keep output that we have had, in case we come back for it.
+    fn leave_if_idle(&self) {
+        let mut connection = lock(&self.connection);
+        let is_idle = self.is_idle(&connection);
+        if let Some(open) = connection.as_mut().filter(|_| is_idle) {
+            if self.may_persist() {
+                open.give_to_broker();
+            }
+            if self.settings.runs_go_on() {
+                open.say_goodbye(Duration::ZERO);
+            }
+        }
+    }
+
     fn lower_demand(&self, demand: Demand) {
         let mut control = lock(&self.control);
         control.demand = control.demand.max(demand);

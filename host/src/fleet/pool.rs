@@ -66,12 +66,6 @@ impl<K: Clone + Eq + Hash> Pool<K> {
         }
     }
 
-    /// Drops every host.
-    pub(super) fn clear(&mut self) {
-        self.hosts.clear();
-        self.idle.clear();
-    }
-
     /// Drops the hosts that have been idle longest until the rest fit, and returns their keys.
     pub fn make_room(&mut self) -> Vec<K> {
         let excess = (self.room_for)(self.hosts.len())..self.hosts.len();

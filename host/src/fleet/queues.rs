@@ -138,10 +138,6 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
             Some(self.work_through(machine, kept.unwrap_or_else(&new_chain), &answer))
         };
         self.fleet.schedule(usize::MAX, ready, drop, work).await;
-        // The process may exit while another thread still holds these queues.
-        let state = &mut *lock(&self.state);
-        state.queues.clear();
-        state.pool.clear();
     }
 
     /// Answers one machine's requests until it has none, or is held. That counts as `ok`.

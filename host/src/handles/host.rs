@@ -175,7 +175,7 @@ impl Host {
         self.change(|settings| settings.launcher.persistence = persistence)
     }
 
-    /// Whether a broker has an idle connection to this host, for any identity. None is started.
+    /// Whether a broker has a connection to this host, idle or in use, for any identity. None is started.
     pub fn is_persisted(&self) -> bool {
         self.0.settings.launcher.is_known_to_broker(false)
     }

@@ -55,7 +55,7 @@ impl Launcher {
         borrowed.inspect_err(warn).ok()
     }
 
-    /// Whether the broker keeps a shim for this host. It may also be told to `forget` the host.
+    /// Whether the broker has a shim for this host. It may also be told to `forget` the host.
     pub(crate) fn is_known_to_broker(&self, forget: bool) -> bool {
         (self.fingerprint()).is_some_and(|route| broker::knows(route.digest(), forget))
     }

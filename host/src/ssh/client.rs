@@ -174,7 +174,13 @@ impl Client {
         #[cfg(not(feature = "ssh2"))]
         let reason = self.reason_for_ssh()?;
         tracing::info!("{destination}: using the system's ssh, because {reason}");
-        let ssh = self.system(destination, reason);
+        #[cfg_attr(not(feature = "ssh2"), expect(unused_mut))]
+        let mut ssh = self.system(destination, reason);
+        #[cfg(feature = "ssh2")]
+        {
+            // That spares asking ssh whether the user has a master.
+            ssh.avoids_master |= self.native(&deadline).names_no_master();
+        }
         ssh.open(line, reuse, self.secrets(&deadline), &deadline)
     }
 

@@ -215,8 +215,10 @@ fn status_and_stop_reach_the_brokers_of_other_versions_too() {
         // Like another version, another view of the files has a broker of its own.
         let call = format!("bsupctl run {PRETEND} -w a --persist 1m -- true");
         sh(&format!("{call} && unshare -cm {call}")).exits(0);
-        assert_eq!(sh("bsupctl broker status --json").json().len(), 2);
-        sh("bsupctl broker stop").exits(0);
+        // A login that has a runtime folder must also find what cron has started.
+        let in_login = "mkdir -pm 700 run; XDG_RUNTIME_DIR=/tmp/run bsupctl broker";
+        assert_eq!(sh(&format!("{in_login} status --json")).json().len(), 2);
+        sh(&format!("{in_login} stop")).exits(0);
         sh("bsupctl broker status").exits(1);
     });
 }

@@ -130,7 +130,9 @@ impl Shelf {
     }
 
     pub(super) fn keeps_route(&self, route: &Digest) -> bool {
-        lock(&self.state).kept.keys().any(|kind| kind.0 == *route)
+        let state = lock(&self.state);
+        let mut kinds = state.kept.keys().chain(state.borrowers.keys());
+        state.routes.contains_key(route) && kinds.any(|kind| kind.0 == *route)
     }
 
     /// Has the next call on this route log in anew. Calls in progress go on.

@@ -138,6 +138,10 @@ impl Connector<'_> {
         Ok(fingerprint)
     }
 
+    pub(in crate::ssh) fn names_no_master(&self) -> bool {
+        self.config_files().is_ok_and(|it| it.names_no_master())
+    }
+
     /// Why libssh2 is used, and where it falls short of ssh.
     fn reason(&self, config: &HostConfig) -> String {
         let reason = match self.transport {

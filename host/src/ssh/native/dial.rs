@@ -92,7 +92,7 @@ fn begin(address: &SocketAddr) -> rustix::io::Result<OwnedFd> {
         SocketAddr::V4(_) => AddressFamily::INET,
         SocketAddr::V6(_) => AddressFamily::INET6,
     };
-    let socket = crate::platform::tcp_socket(family)?;
+    let socket = crate::platform::stream_socket(family)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     match rustix::net::connect(&socket, address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),

@@ -79,8 +79,8 @@ impl SystemSsh<'_> {
                 return Ok(Opened { pipe, login });
             }
         }
-        let may_be_master = |it: Settings| self.avoids_master || !it.may_find_master();
-        let may_be_master = self.settings(deadline).is_ok_and(may_be_master);
+        let finds_none = |settings: Settings| !settings.may_find_master();
+        let may_be_master = self.avoids_master || self.settings(deadline).is_ok_and(finds_none);
         let (master, role) = may_be_master.then(Master::new).flatten().unzip();
         let role = role.unwrap_or_else(|| Role::alone(self.avoids_master));
         turn.latest.master = None;

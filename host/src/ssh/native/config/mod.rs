@@ -119,6 +119,18 @@ impl Config {
         )
     }
 
+    /// Whether no host could have a `ControlPath`.
+    pub(super) fn names_no_master(&self) -> bool {
+        fn names_one(lines: &[Line]) -> bool {
+            lines.iter().any(|line| match line {
+                Line::Include(lines) => names_one(lines),
+                Line::Set(keyword, _) => keyword.name == "ControlPath",
+                Line::Host(_) | Line::Match(_) => false,
+            })
+        }
+        self.needs_ssh.is_none() && !names_one(&self.options) && !names_one(&self.lines)
+    }
+
     /// Adds a host's settings to `fingerprint`, and returns how the host is reached.
     pub(super) fn add_hop(
         &self,
