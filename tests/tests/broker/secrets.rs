@@ -96,6 +96,23 @@ fn questions_go_to_the_calling_terminal_and_no_answer_stays_in_the_broker() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn libssh2s_copy_of_an_answer_does_not_stay_when_nothing_follows_to_overwrite_it() {
+    in_world(|world| {
+        let config = "KbdInteractiveAuthentication yes\nPubkeyAuthentication no\nMaxAuthTries 1";
+        let server = world.sshd().config(config).start();
+        run(&world.sshd().start().destination(), "-- true").exits(0);
+        let mut running = on_terminal(&line(&server.destination(), "-n -- true"));
+        let mistyped = "not the password ".repeat(20);
+        answer(&mut running, "SSH password", &mistyped);
+        running.wait().exits(125);
+        let broker = broker_process();
+        wait_until("one thread", || broker.usage().unwrap().threads == 1);
+        assert!(!remembers(world, &broker, "not the password not the password"));
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn no_other_account_can_reach_the_broker_even_if_its_folder_is_opened() {
     in_world(|world| {
         let host = &world.sshd().start().destination();
