@@ -119,7 +119,12 @@ pub(super) fn report(
         error.message +=
             &format!("; {count} of its processes could not be killed, and need root or a reboot");
     }
-    [report.stdout_dropped, report.stderr_dropped] = finished.dropped;
+    // A detached request may find its run over. The output stays on the target even then.
+    let unsent = finished
+        .lengths
+        .map(|len| if request.fields.detached { len } else { 0 });
+    [report.stdout_dropped, report.stderr_dropped] =
+        [0, 1].map(|at| finished.dropped[at].saturating_add(unsent[at]));
     report.wall = started.then(|| Duration::from_micros(finished.wall_us));
     report.cpu = started.then(|| Duration::from_micros(finished.cpu_us));
     report.max_rss_kib = started.then_some(finished.max_rss_kib);

@@ -260,7 +260,10 @@ fn compare_first_hand(trial: &Trial, job: &Job, traces: &Traces, report: &Report
             "it changed its tree, and says otherwise"
         );
     }
-    require!(report.stdout_dropped == 0, "some of its output was dropped");
+    require!(
+        report.stdout_dropped == 0 || trial.bond == Bond::Detached,
+        "some of its output was dropped"
+    );
     compare(trial, job, traces, report)
 }
 

@@ -26,6 +26,12 @@ fn a_request_can_be_named_and_detached() {
         sh("bsupctl attach nightly")
             .exits(3)
             .prints("before\nafter\n");
+        // A detached request gets no output even if its run is over, and must not seem to have it all.
+        let late = &sh("head -1 steps | bsupctl batch -w a").json()[0];
+        assert_eq!(
+            (&late["code"], &late["stdout_dropped"]),
+            (&3.into(), &13.into())
+        );
         assert_eq!(starts("g"), 1);
     });
 }
