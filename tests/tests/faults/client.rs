@@ -123,7 +123,7 @@ pub fn attach(trial: &Trial, destination: &str) {
         let mut jobs = trial.jobs.iter();
         let index = jobs
             .position(|job| receipt.summary.contains(&job.tag))
-            .unwrap();
+            .unwrap_or_else(|| panic!("no job has the receipt {:?}", receipt.summary));
         let follow = match trial.jobs[index].task {
             // Following it would keep it alive for ever.
             Task::Cancel => host.cancel(&receipt),

@@ -83,6 +83,13 @@ pub fn excuse(trial: &Trial) -> Option<String> {
     let hinders_return =
         |fault: &Fault| fault.is_shortage() && *fault != Fault::NoProcesses(Side::Target);
     let breaks_connection = |fault: Fault| !fault.is_shortage() && !fault.spares_the_connection();
+    // A sudo that is killed in the new login looks like one that refused, which is never asked again.
+    if let [first, second] = trial.strikes[..]
+        && breaks_connection(first.fault)
+        && second.fault == Fault::Kill(Victim::Sudo)
+    {
+        return Some("a lost connection, and then a killed sudo".into());
+    }
     let shortage = trial.faults().find(hinders_return);
     let shortage = shortage.filter(|_| trial.faults().any(breaks_connection))?;
     Some(format!("{shortage:?} and a lost connection"))

@@ -173,6 +173,11 @@ impl<'w> Stage<'w> {
         free_disk();
         let jobs = Path::new(DISK).join("jobs");
         let receipts = ACCOUNTS.map(|name| on_disk(name, ".local").join("state"));
+        // A shim that can't make its folder on a full disk keeps its receipts here.
+        let elsewhere = |name| format!("/var/tmp/bsup-receipts-{}", self.world.account(name).id());
+        let receipts = receipts
+            .into_iter()
+            .chain(ACCOUNTS.map(|name| elsewhere(name).into()));
         let caches = caches().into_iter().filter(|_| trial.cold);
         for folder in caches
             .chain(receipts)
