@@ -114,10 +114,9 @@ mod macos {
         let _ = rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC);
     }
 
-    /// Here only the permissions of the socket and of its folder keep other accounts out.
     #[cfg(feature = "ssh2")]
-    pub(crate) fn is_own_account(_socket: impl AsFd) -> bool {
-        true
+    pub(crate) fn is_own_account(socket: impl AsFd) -> bool {
+        nix::unistd::getpeereid(socket).is_ok_and(|(uid, _)| uid == nix::unistd::geteuid())
     }
 
     pub(crate) fn namespaces() -> [Option<PathBuf>; 2] {
