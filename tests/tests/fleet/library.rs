@@ -113,9 +113,10 @@ fn an_observer_can_stop_the_next_wave() {
 #[test]
 fn an_observer_can_amend_a_verdict_and_halt_without_stopping_what_runs() {
     in_world(|_| {
-        sh("mkfifo /tmp/gate").exits(0);
         let (fleet, mut messages) = (fleet_of(2), Vec::new());
-        let work = |host: &Host| Work::command(shell(host, "test $LC_HOST = a || cat /tmp/gate"));
+        // With a FIFO, the observer would wait for a reader that the blocked scheduler had yet to start.
+        let gated = "until test $LC_HOST = a -o -e /tmp/gate; do sleep 0.01; done";
+        let work = |host: &Host| Work::command(shell(host, gated));
         let tally = fleet.run(hosts(["a", "b", "c"]), work, |event| match event {
             Event::Ending { index: 0, report } => {
                 report.error = Some(Failure::new(ErrorKind::Output, "a: lost"));
