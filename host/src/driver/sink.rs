@@ -49,7 +49,7 @@ pub(super) fn drain(
         return Ok(());
     }
     let theirs = handle.clone();
-    spawn_thread("bsup-output", move || copy(&theirs, stream, sink, is_get)).map_err(|error| {
+    spawn_thread("bsup-output", move || copy(theirs, stream, sink, is_get)).map_err(|error| {
         let reason = format!("can't start a thread: {error}; raise this process's limits");
         Failure::new(ErrorKind::Start, reason)
     })?;
@@ -57,7 +57,7 @@ pub(super) fn drain(
     Ok(())
 }
 
-fn copy(handle: &RunHandle, stream: Stream, mut sink: Box<dyn Sink>, is_get: bool) {
+fn copy(handle: RunHandle, stream: Stream, mut sink: Box<dyn Sink>, is_get: bool) {
     let mut taken = Vec::new();
     let written = loop {
         taken.clear();
@@ -76,9 +76,13 @@ fn copy(handle: &RunHandle, stream: Stream, mut sink: Box<dyn Sink>, is_get: boo
         }
     };
     block_on(handle.run.reached(Stage::Reported));
+    // The caller may exit as soon as the run ends. Unless it is then the link's last holder, the shim
+    // gets no goodbye and never goes back to its broker.
+    let RunHandle { run, link } = handle;
+    drop(link);
     // One sink at a time amends the result, and the run's own lock is not held while it does.
-    let _turn = lock(&handle.run.amending);
-    let state = handle.run.state();
+    let _turn = lock(&run.amending);
+    let state = run.state();
     let report = state
         .report
         .as_deref()
@@ -96,10 +100,10 @@ fn copy(handle: &RunHandle, stream: Stream, mut sink: Box<dyn Sink>, is_get: boo
         if is_get && (report.ok() || report.error_kind() == Some(failure.kind)) {
             (report.outcome, report.code, report.error) = (Outcome::Failed, None, None);
         }
-        report.error.get_or_insert(handle.run.name_host(failure));
+        report.error.get_or_insert(run.name_host(failure));
     }
     then_wake(|wakeups| {
-        let mut state = handle.run.state();
+        let mut state = run.state();
         state.report = Some(Box::new(report));
         state.open_sinks -= 1;
         if state.open_sinks == 0 {

@@ -107,7 +107,11 @@ fn libssh2s_copy_of_an_answer_does_not_stay_when_nothing_follows_to_overwrite_it
         running.wait().exits(125);
         let broker = broker_process();
         wait_until("one thread", || broker.usage().unwrap().threads == 1);
-        assert!(!remembers(world, &broker, "not the password not the password"));
+        assert!(!remembers(
+            world,
+            &broker,
+            "not the password not the password"
+        ));
     });
 }
 

@@ -142,3 +142,12 @@ fn control_persist_keeps_a_login_until_it_is_stopped_but_no_sudo() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn every_call_gives_its_connection_back() {
+    with_server(|_, relay| {
+        sh("for _ in $(seq 40); do bsup-ssh --persist 1m web echo || exit; done").exits(0);
+        assert_eq!(relay.connections(), 1);
+    });
+}
