@@ -92,7 +92,10 @@ mod tests {
 
     impl Flow {
         fn new(spare: &'static AtomicU64) -> Self {
-            Self(Window::drawing_on(spare), Instant::now())
+            let (mut window, now) = (Window::drawing_on(spare), Instant::now());
+            // A connection first looks at a stream before any of it has arrived.
+            window.follow(0, FAR, now);
+            Self(window, now)
         }
 
         /// Reads `mib` MiB at `rate` MiB a second, and returns the extra credit after that.
