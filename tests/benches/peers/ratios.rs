@@ -12,10 +12,10 @@ struct Ratio {
 static RATIOS: Mutex<Vec<Ratio>> = Mutex::new(Vec::new());
 
 /// The chart's measures, in pixels.
-const WIDTH: f64 = 860.0;
+const WIDTH: f64 = 940.0;
 const ROW: f64 = 22.0;
 const TOP: f64 = 56.0;
-const BARS: std::ops::Range<f64> = 400.0..WIDTH - 50.0;
+const BARS: std::ops::Range<f64> = 490.0..WIDTH - 50.0;
 
 /// The chart has a background of its own, so that it can be read on a dark page.
 const STYLE: &str = "text{font:13px sans-serif;fill:#222}.end{text-anchor:end}.middle{text-anchor:middle}\
