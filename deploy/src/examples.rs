@@ -77,8 +77,8 @@ Examples:
 
 pub const BROKER: &str = "\
 Examples:
-  bsupctl run -w web01 --persist 10m -- uptime
   bsupctl broker status
+  bsupctl broker status --json
   bsupctl broker stop";
 
 pub const DOCTOR: &str = "\
