@@ -81,6 +81,7 @@ pub mod targets;
 pub mod template;
 mod time;
 mod transport;
+mod wait;
 
 pub use driver::{Amount, Progress};
 pub use executor::{CommandOutput, Executor, PartialOutput, RunLimits, RunWithInputError};

@@ -24,12 +24,14 @@ pub(crate) struct Wakeup {
 mod linux {
     use std::fs::File;
     use std::io::Write;
-    use std::os::fd::{AsFd, AsRawFd};
+    use std::mem::MaybeUninit;
+    use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
     use std::path::PathBuf;
+    use std::time::Duration;
 
-    use rustix::event::{EventfdFlags, eventfd};
+    use rustix::event::{EventfdFlags, PollFlags, epoll, eventfd};
     use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-    use rustix::io::Result;
+    use rustix::io::{Errno, Result};
     use rustix::net::{RecvFlags, SendFlags};
 
     /// The flags with which a write to `socket` raises no SIGPIPE.
@@ -63,10 +65,63 @@ mod linux {
         }
     }
 
+    /// Watches many descriptors for many threads, and reports each to one of them.
+    pub(crate) struct Poller(OwnedFd);
+
+    impl Poller {
+        pub(crate) const EXISTS: bool = true;
+
+        pub(crate) fn new() -> Result<Self> {
+            epoll::create(epoll::CreateFlags::CLOEXEC).map(Self)
+        }
+
+        /// Reports `fd` for as long as it is readable.
+        pub(crate) fn watch_always(&self, fd: &OwnedFd) -> Result<()> {
+            epoll::add(&self.0, fd, number_of(fd), epoll::EventFlags::IN)
+        }
+
+        /// Reports `fd` once, when it is ready for any of `events`. This replaces an earlier call.
+        pub(crate) fn watch_once(&self, fd: &OwnedFd, events: PollFlags) -> Result<()> {
+            let mut flags = epoll::EventFlags::ONESHOT;
+            flags.set(epoll::EventFlags::IN, events.contains(PollFlags::IN));
+            flags.set(epoll::EventFlags::OUT, events.contains(PollFlags::OUT));
+            match epoll::modify(&self.0, fd, number_of(fd), flags) {
+                Err(Errno::NOENT) => epoll::add(&self.0, fd, number_of(fd), flags),
+                modified => modified,
+            }
+        }
+
+        /// The descriptor that has been ready for longest, unless none is within `patience`.
+        pub(crate) fn next(&self, patience: Duration) -> Option<RawFd> {
+            let (mut room, timeout) = ([MaybeUninit::uninit()], patience.try_into().ok());
+            let (events, _) = epoll::wait(&self.0, &mut room, timeout.as_ref()).ok()?;
+            events.first().map(|event| event.data.u64() as RawFd)
+        }
+    }
+
+    fn number_of(fd: &OwnedFd) -> epoll::EventData {
+        epoll::EventData::new_u64(fd.as_raw_fd() as u64)
+    }
+
+    /// A thread of this process, as the kernel knows it.
+    #[derive(Clone, Copy, PartialEq)]
+    pub(crate) struct ThreadId(rustix::process::Pid);
+
+    impl ThreadId {
+        pub(crate) fn current() -> Self {
+            Self(rustix::thread::gettid())
+        }
+
+        /// Whether it is known to have a CPU, or to be waiting only for one.
+        pub(crate) fn is_runnable(self) -> bool {
+            let path = format!("/proc/self/task/{}/stat", self.0.as_raw_nonzero());
+            let stat = std::fs::read_to_string(path).unwrap_or_default();
+            (stat.rsplit_once(") ")).is_some_and(|(_, state)| state.starts_with('R'))
+        }
+    }
+
     /// A stream socket that does not block, and that no child inherits.
-    pub(crate) fn stream_socket(
-        family: rustix::net::AddressFamily,
-    ) -> Result<std::os::fd::OwnedFd> {
+    pub(crate) fn stream_socket(family: rustix::net::AddressFamily) -> Result<OwnedFd> {
         use rustix::net::{SocketFlags, SocketType, socket_with};
 
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -94,9 +149,11 @@ mod linux {
 #[cfg(not(target_os = "linux"))]
 mod macos {
     use std::fs::File;
-    use std::os::fd::AsFd;
+    use std::os::fd::{AsFd, OwnedFd, RawFd};
     use std::path::PathBuf;
+    use std::time::Duration;
 
+    use rustix::event::PollFlags;
     use rustix::io::{Errno, Result};
     use rustix::net::{RecvFlags, SendFlags, sockopt};
 
@@ -133,9 +190,43 @@ mod macos {
         }
     }
 
-    pub(crate) fn stream_socket(
-        family: rustix::net::AddressFamily,
-    ) -> Result<std::os::fd::OwnedFd> {
+    /// There is none, so each connection has a thread.
+    pub(crate) enum Poller {}
+
+    impl Poller {
+        pub(crate) const EXISTS: bool = false;
+
+        pub(crate) fn new() -> Result<Self> {
+            Err(Errno::NOSYS)
+        }
+
+        pub(crate) fn watch_always(&self, _: &OwnedFd) -> Result<()> {
+            match *self {}
+        }
+
+        pub(crate) fn watch_once(&self, _: &OwnedFd, _: PollFlags) -> Result<()> {
+            match *self {}
+        }
+
+        pub(crate) fn next(&self, _: Duration) -> Option<RawFd> {
+            match *self {}
+        }
+    }
+
+    #[derive(Clone, Copy, PartialEq)]
+    pub(crate) struct ThreadId;
+
+    impl ThreadId {
+        pub(crate) fn current() -> Self {
+            Self
+        }
+
+        pub(crate) fn is_runnable(self) -> bool {
+            false
+        }
+    }
+
+    pub(crate) fn stream_socket(family: rustix::net::AddressFamily) -> Result<OwnedFd> {
         let socket = rustix::net::socket(family, rustix::net::SocketType::STREAM, None)?;
         rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
         rustix::io::ioctl_fionbio(&socket, true)?;

@@ -9,7 +9,8 @@ use super::Broker;
 use super::address::Answered;
 use super::messages::{Borrow, DuringLoan, Lent, Request, ShimNote};
 use crate::ssh::shell_ended;
-use crate::transport::{Messenger, Pipe, Readiness, Sockets};
+use crate::transport::{Messenger, Pipe, Sockets};
+use crate::wait::{BoxFuture, Readiness};
 use crate::{ErrorKind, Failure};
 
 /// The right to give one shim to the broker. It is made even if the broker had none to lend.
@@ -174,8 +175,8 @@ impl Pipe for RelayedPipe {
         }
     }
 
-    fn release(self: Box<Self>) {
-        Box::new(self.sockets).release();
+    fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::new(self.sockets).release()
     }
 
     fn sockets(&self) -> Option<&Sockets> {

@@ -15,7 +15,8 @@ use crate::report::{ErrorKind, Failure, quoted};
 use crate::session::{Event, Session};
 use crate::ssh::LoginTimes;
 use crate::time::later;
-use crate::transport::{Pipe, Readiness};
+use crate::transport::Pipe;
+use crate::wait::Readiness;
 
 /// The read buffer starts small, since most connections carry little, and grows under flow.
 const READ_BUFFER: std::ops::RangeInclusive<usize> = 2 * 1024..=256 * 1024;
@@ -280,7 +281,9 @@ impl Connection {
                         pipe.read_stderr(&mut self.buffer),
                         pipe.read(&mut self.buffer),
                     );
-                    let _ = pipe.readiness(true).map(|ready| ready.wait(Some(deadline)));
+                    let _ = pipe
+                        .readiness(true)
+                        .map(|ready| ready.block(Some(deadline)));
                 }
                 Ok(false) | Err(_) => return,
             }

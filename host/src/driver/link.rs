@@ -1,7 +1,7 @@
-//! One identity's queue of runs for a host, and the thread that keeps its connection.
+//! One identity's queue of runs for a host, and the task that keeps its connection.
 //!
-//! The thread connects, waits on the pipe and runs the timers. A caller that finds the connection
-//! free does its own I/O, which saves a command the wake-up of that thread.
+//! The task connects, waits on the pipe and runs the timers. A caller that finds the connection
+//! free does its own I/O, which saves a command the wake-up of that task.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -15,19 +15,19 @@ use super::queue::{Queue, QueuedRun};
 use super::reconnect::Reconnector;
 use super::run::Stage;
 use super::settings::HostSettings;
-use super::tasks::{Wakeups, spawn_thread, then_wake};
+use super::tasks::{Wakeups, then_wake};
 use crate::launch::{Attempt, Begun, Launched, cancelled};
 use crate::lock::lock;
 use crate::report::{ErrorKind, Failure};
 use crate::request::Identity;
 use crate::session::MARGIN;
 use crate::time::later;
-use crate::transport::{Bell, Readiness};
+use crate::wait::{self, Bell, Readiness, blocking, give_way};
 
 /// Chains may hold this many slots with steps that are sent ahead. The rest are for running.
 const MAX_SENT_AHEAD: usize = bsup::MAX_RUNS / 2;
 
-/// A thread that wakes this late takes it that the process was suspended.
+/// A task that wakes this late takes it that the process was suspended.
 const SUSPENSION: Duration = Duration::from_secs(1);
 
 /// How long a goodbye may wait for room in the pipe.
@@ -45,7 +45,7 @@ struct Shared {
     control: Mutex<Control>,
     queue: Mutex<Queue>,
     sent_ahead: AtomicUsize,
-    thread_ended: Event,
+    task_ended: Event,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,11 +60,11 @@ enum Demand {
     Closed,
 }
 
-/// What callers and the thread tell each other.
+/// What callers and the task tell each other.
 #[derive(Default)]
 struct Control {
     demand: Demand,
-    /// Wakes the thread, for as long as there is one.
+    /// Wakes the task, for as long as there is one.
     bell: Option<Bell>,
     /// When the connection that is open becomes too old.
     expires_at: Option<Instant>,
@@ -90,7 +90,7 @@ impl Link {
             control: Mutex::default(),
             queue: Mutex::default(),
             sent_ahead: AtomicUsize::new(0),
-            thread_ended: Event::new(),
+            task_ended: Event::new(),
         });
         if shared.settings.launcher.persistence.is_some() {
             at_exit::give_back(WeakLink(Arc::downgrade(&shared)));
@@ -129,11 +129,11 @@ impl Link {
         self.0.lower_demand(Demand::HungUp);
     }
 
-    /// Waits until the link has no connection and no thread.
+    /// Waits until the link has no connection and no task.
     pub(crate) fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
         let shared = Arc::clone(&self.0);
         async move {
-            let ended = shared.thread_ended.listen();
+            let ended = shared.task_ended.listen();
             if lock(&shared.control).bell.is_some() {
                 ended.await;
             }
@@ -151,14 +151,14 @@ impl Link {
                 return self.0.pump_or_ring(wakeups);
             }
             if queue.has_work()
-                && let Err(failure) = self.start_thread(&mut control)
+                && let Err(failure) = self.start_task(&mut control)
             {
                 queue.fail(&failure, wakeups);
             }
         });
     }
 
-    fn start_thread(&self, control: &mut Control) -> Result<(), Failure> {
+    fn start_task(&self, control: &mut Control) -> Result<(), Failure> {
         if control.demand == Demand::HungUp {
             control.demand = Demand::Wanted;
         }
@@ -175,9 +175,9 @@ impl Link {
             .settings
             .launcher
             .is_local()
-            .then(|| shared.begin(Logins::Any));
+            .then(|| blocking(shared.begin(Logins::Any)));
         let theirs = bell.clone();
-        spawn_thread("bsup-link", move || shared.run_thread(&theirs, begun)).map_err(exhausted)?;
+        wait::spawn(async move { shared.run_task(&theirs, begun).await }).map_err(exhausted)?;
         control.bell = Some(bell);
         Ok(())
     }
@@ -187,7 +187,7 @@ impl Link {
         then_wake(|wakeups| self.0.pump_or_ring(wakeups));
     }
 
-    /// As [`nudge`](Self::nudge), leaving the work to the link's thread.
+    /// As [`nudge`](Self::nudge), leaving the work to the link's task.
     pub(super) fn ring(&self) {
         self.0.ring();
     }
@@ -229,7 +229,7 @@ enum Logins {
     New,
 }
 
-/// What the thread does after one turn at the connection.
+/// What the task does after one turn at the connection.
 enum Next {
     /// Waits for these descriptors, if any are given, until this time at the latest.
     Continue(Option<Readiness>, Instant),
@@ -246,7 +246,7 @@ impl Shared {
         !is_busy && !lock(&self.queue).has_work()
     }
 
-    /// The process may exit before the link's thread wakes. The broker would then not get the shim,
+    /// The process may exit before the link's task wakes. The broker would then not get the shim,
     /// and the target would keep output that we have had, in case we come back for it.
     fn leave_if_idle(&self) {
         let mut connection = lock(&self.connection);
@@ -283,7 +283,7 @@ impl Shared {
         }
     }
 
-    fn begin(&self, logins: Logins) -> Result<Begun, Failure> {
+    async fn begin(&self, logins: Logins) -> Result<Begun, Failure> {
         let settings = &self.settings;
         let oldest = SystemTime::now().checked_sub(settings.timing.max_age);
         let attempt = Attempt {
@@ -294,7 +294,8 @@ impl Shared {
             may_use_broker: !settings.timing.connects_once,
             hurry: None,
         };
-        (settings.launcher).begin(&settings.name, &self.identity, attempt)
+        // A login's state is large, and a connection outlasts it.
+        Box::pin((settings.launcher).begin(&settings.name, &self.identity, attempt)).await
     }
 
     /// A caller that closes a connection wants its shim gone.
@@ -303,7 +304,7 @@ impl Shared {
     }
 
     /// Connects and serves, for as long as runs are waiting.
-    fn run_thread(&self, bell: &Bell, mut begun: Option<Result<Begun, Failure>>) {
+    async fn run_task(&self, bell: &Bell, mut begun: Option<Result<Begun, Failure>>) {
         let wanted = || match lock(&self.control).demand {
             Demand::Wanted => true,
             Demand::Unwanted => lock(&self.queue).has_work(),
@@ -311,12 +312,17 @@ impl Shared {
         };
         let mut logins = Logins::Any;
         loop {
-            let begun = begun.take().unwrap_or_else(|| self.begin(logins));
-            let launched =
-                begun.and_then(|begun| self.settings.launcher.complete(begun, bell, &wanted));
-            let served = launched.and_then(|launched| self.serve(launched, bell, &mut logins));
+            let served = async {
+                let begun = match begun.take() {
+                    Some(begun) => begun?,
+                    None => self.begin(logins).await?,
+                };
+                let launched = self.settings.launcher.complete(begun, bell, &wanted);
+                self.serve(launched.await?, bell, &mut logins).await
+            };
+            let served = served.await;
             if !then_wake(|wakeups| self.goes_on_after(served, wakeups)) {
-                self.thread_ended.notify(usize::MAX);
+                self.task_ended.notify(usize::MAX);
                 return;
             }
         }
@@ -345,7 +351,12 @@ impl Shared {
     }
 
     /// Serves one connection until it ends. An error means that another would fare no better.
-    fn serve(&self, launched: Launched, bell: &Bell, logins: &mut Logins) -> Result<(), Failure> {
+    async fn serve(
+        &self,
+        launched: Launched,
+        bell: &Bell,
+        logins: &mut Logins,
+    ) -> Result<(), Failure> {
         let (login, is_brokered) = (launched.login.took, launched.loan.is_some());
         let connection = Connection::new(&self.settings, launched);
         // First, since a caller's thread may use the connection as soon as it is there.
@@ -356,7 +367,7 @@ impl Shared {
         let cause = loop {
             let next = then_wake(|wakeups| {
                 let mut guard = lock(&self.connection);
-                let connection = guard.as_mut().expect("only this thread takes it");
+                let connection = guard.as_mut().expect("only this task takes it");
                 if wake_at.elapsed() > SUSPENSION {
                     connection
                         .session
@@ -367,11 +378,12 @@ impl Shared {
             });
             match next {
                 Next::Continue(ready, timer) => {
-                    // A caller's new run is not due for `MARGIN`, so it need not wake this thread.
+                    // A caller's new run is not due for `MARGIN`, so it need not wake this task.
                     wake_at = timer.clamp(Instant::now(), Instant::now() + MARGIN);
-                    ready
-                        .into_iter()
-                        .for_each(|ready| bell.wait_or(ready, wake_at));
+                    match ready {
+                        Some(ready) => bell.wait_or(ready, wake_at).await,
+                        None => give_way().await,
+                    }
                 }
                 Next::Retire => break None,
                 Next::Lose(cause) => break Some(cause),
@@ -379,7 +391,7 @@ impl Shared {
         };
         let refusal = reconnector.refusal.take();
         drop(reconnector);
-        let ended = self.end_connection(cause);
+        let ended = self.end_connection(cause).await;
         // What the broker kept may have died meanwhile. The runs that wait get one new login.
         if is_brokered && ended.is_err() && *logins == Logins::Any {
             *logins = Logins::New;
@@ -429,10 +441,10 @@ impl Shared {
         }
     }
 
-    fn end_connection(&self, lost: Option<Failure>) -> Result<(), Failure> {
+    async fn end_connection(&self, lost: Option<Failure>) -> Result<(), Failure> {
         let mut connection = lock(&self.connection)
             .take()
-            .expect("only this thread takes it");
+            .expect("only this task takes it");
         lock(&self.control).expires_at = None;
         let runs_go_on = connection.session.has_runs_that_go_on();
         if lost.is_none() {
@@ -448,7 +460,7 @@ impl Shared {
         // Dropping a pipe may kill the shim, or cut the goodbye off on its way.
         match pipe {
             Some(pipe) if runs_go_on || lost.is_none() && self.settings.runs_go_on() => {
-                pipe.release()
+                pipe.release().await
             }
             pipe => drop(pipe),
         }

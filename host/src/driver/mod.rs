@@ -3,7 +3,7 @@
 //! - A `Run` is the state that a caller's handles share with the connection.
 //! - `submit` takes a run through all that comes before its request: its turn in a chain, any
 //!   look-up, and its files. Files are read and written on threads of their own.
-//! - A [`Link`] is one identity's queue of runs, and the thread that keeps its connection.
+//! - A [`Link`] is one identity's queue of runs, and the task that keeps its connection.
 //! - A `Connection` moves bytes between a pipe, a session and the runs.
 //!
 //! Locks are taken in this order: a link's connection, its queue, a run. Nobody is woken until all

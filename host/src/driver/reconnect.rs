@@ -1,6 +1,6 @@
 //! Logging in again under runs whose connection has broken or gone silent.
 //!
-//! Each attempt has a thread of its own. The link's thread meanwhile keeps the runs' deadlines, and
+//! Each attempt is a task of its own. The link's task meanwhile keeps the runs' deadlines, and
 //! keeps listening to a silent pipe, which may yet come back to life first.
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,7 +16,8 @@ use crate::request::Identity;
 use crate::session::Progress;
 use crate::ssh::had_no_verdict;
 use crate::time::{jittered, later};
-use crate::transport::{Bell, Pipe};
+use crate::transport::Pipe;
+use crate::wait::{self, Bell};
 
 /// An attempt that hangs in a cut network is given up after this long, unless logins are slow here.
 /// With the longest pause, that brings a run back within 15 s of the network's return.
@@ -33,7 +34,7 @@ const SETTLED: Duration = Duration::from_secs(3);
 pub(super) struct Reconnector<'a> {
     settings: &'a Arc<HostSettings>,
     identity: &'a Identity,
-    /// Wakes the link's thread.
+    /// Wakes the link's task.
     bell: &'a Bell,
     /// How long each stage of an attempt may take.
     pub(super) patience: Duration,
@@ -67,7 +68,7 @@ struct Outage {
 struct RunningAttempt {
     result: mpsc::Receiver<Result<Launched, Failure>>,
     abandoned: Arc<AtomicBool>,
-    /// Wakes the attempt's thread.
+    /// Wakes the attempt's task.
     bell: Bell,
 }
 
@@ -233,10 +234,13 @@ impl<'a> Reconnector<'a> {
             may_use_broker: false,
             hurry: Some(self.patience),
         };
-        spawn_thread("bsup-login", move || {
+        wait::spawn(async move {
             let (launcher, wanted) = (&settings.launcher, || !abandoned.load(Ordering::Relaxed));
-            let begun = launcher.begin(&settings.name, &identity, kind);
-            let _ = sender.send(begun.and_then(|begun| launcher.complete(begun, &bell, &wanted)));
+            let launched = async {
+                let begun = launcher.begin(&settings.name, &identity, kind).await?;
+                launcher.complete(begun, &bell, &wanted).await
+            };
+            let _ = sender.send(launched.await);
             link_bell.ring();
         })?;
         Ok(attempt)
@@ -266,5 +270,5 @@ fn pause_after(attempts: u32) -> Duration {
 
 /// Closing a pipe may wait a moment for its far end, which in a cut network never answers.
 fn release_in_background(pipe: Box<dyn Pipe>) {
-    let _ = spawn_thread("bsup-close", move || pipe.release());
+    let _ = wait::spawn(async { pipe.release().await });
 }

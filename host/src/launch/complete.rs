@@ -11,28 +11,30 @@ use crate::broker::Loan;
 use crate::report::{ErrorKind, Failure};
 use crate::ssh::LoginTimes;
 use crate::time::later;
-use crate::transport::{Bell, Pipe};
+use crate::transport::Pipe;
+use crate::wait::Bell;
 
 impl Launcher {
     /// Goes on until the shim has started. `wanted` is asked whether to, whenever `bell` rings.
-    pub(crate) fn complete(
+    pub(crate) async fn complete(
         &self,
         begun: Begun,
         bell: &Bell,
-        wanted: &dyn Fn() -> bool,
+        wanted: &(dyn Fn() -> bool + Sync),
     ) -> Result<Launched, Failure> {
         let mut starting = match begun {
             Begun::Borrowed(launched) => return Ok(*launched),
             Begun::Starting(starting) => starting,
         };
-        let greeting = match self.await_shim(&mut starting, bell, wanted) {
+        let greeting = match self.await_shim(&mut starting, bell, wanted).await {
             Err(_) if starting.loan.as_ref().is_some_and(Loan::broker_died) => {
                 let alone = Attempt {
                     may_use_broker: false,
                     ..starting.attempt
                 };
-                let again = self.begin(&starting.host, &starting.identity, alone)?;
-                return self.complete(again, bell, wanted);
+                let again = Box::pin(self.begin(&starting.host, &starting.identity, alone));
+                let again = again.await?;
+                return Box::pin(self.complete(again, bell, wanted)).await;
             }
             greeting => greeting?,
         };
@@ -48,15 +50,15 @@ impl Launcher {
         })
     }
 
-    fn await_shim(
+    async fn await_shim(
         &self,
         starting: &mut Starting,
         bell: &Bell,
-        wanted: &dyn Fn() -> bool,
+        wanted: &(dyn Fn() -> bool + Sync),
     ) -> Result<Greeting, Failure> {
         let (pipe, startup) = (&mut *starting.opened.pipe, &mut starting.startup);
         let (attempt, host, identity) = (starting.attempt, &starting.host, &starting.identity);
-        let mut span = std::mem::replace(&mut starting.span, tracing::Span::none()).entered();
+        let mut span = std::mem::replace(&mut starting.span, tracing::Span::none());
         // It may hold the password.
         let mut unwritten =
             Zeroizing::new(std::mem::take(&mut starting.opened.preamble).into_bytes());
@@ -67,23 +69,22 @@ impl Launcher {
             if stage.replace(startup.stage()) != Some(startup.stage()) {
                 let patience = self.patience(startup.stage(), attempt);
                 deadline = later(Instant::now(), patience);
-                span = match (startup.stage(), span.exit()) {
+                span = match (startup.stage(), span) {
                     (Stage::Connecting, span) => span,
                     (Stage::Elevating, _) => tracing::info_span!("elevate", host, %identity),
                     (Stage::Placing, _) => tracing::info_span!("place", host, %identity),
-                }
-                .entered();
+                };
             }
             if let Some(event) = startup.next_event()? {
                 match event {
                     Event::Progress => {}
                     Event::PasswordWanted => unwritten = self.password_line(),
                     Event::ShimWanted(cpu) => {
-                        tracing::info!(?cpu, "sending the shim");
+                        tracing::info!(parent: &span, ?cpu, "sending the shim");
                         unwritten = self.shims.image(cpu)?.to_vec().into();
                     }
                     Event::Started(greeting) => {
-                        tracing::info!(shim = %greeting.shim, "started");
+                        tracing::info!(parent: &span, shim = %greeting.shim, "started");
                         return Ok(greeting);
                     }
                 }
@@ -114,7 +115,7 @@ impl Launcher {
                         return Err(failure);
                     }
                     if let Some(ready) = pipe.readiness(!unwritten.is_empty()) {
-                        bell.wait_or(ready, deadline);
+                        bell.wait_or(ready, deadline).await;
                     }
                     if !wanted() {
                         return Err(cancelled());
@@ -138,7 +139,9 @@ impl Launcher {
             match pipe.read_stderr(buffer) {
                 Ok(count @ 1..) => startup.feed_stderr(&buffer[..count]),
                 Err(error) if error.kind() == WouldBlock => {
-                    _ = pipe.readiness(false).map(|ready| ready.wait(Some(give_up)))
+                    _ = pipe
+                        .readiness(false)
+                        .map(|ready| ready.block(Some(give_up)))
                 }
                 _ => break,
             }

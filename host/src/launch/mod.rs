@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use secrecy::SecretString;
+use tracing::Instrument;
 
 use crate::broker::Loan;
 use crate::report::{ErrorKind, Failure};
@@ -170,7 +171,7 @@ impl Launcher {
     }
 
     /// Opens the transport towards a shim for `identity`. Over SSH that includes the login.
-    pub(crate) fn begin(
+    pub(crate) async fn begin(
         &self,
         host: &str,
         identity: &Identity,
@@ -195,7 +196,8 @@ impl Launcher {
             }
             (loan, _) => loan,
         };
-        let opened = span.in_scope(|| self.open(sudo, &token, attempt, loan.as_ref()))?;
+        let opening = self.open(sudo, &token, attempt, loan.as_ref());
+        let opened = opening.instrument(span.clone()).await?;
         Ok(Begun::Starting(Box::new(Starting {
             startup: Startup::new(token, opened.announces, elevated),
             opened,
@@ -216,7 +218,7 @@ impl Launcher {
         attempt.hurry.map_or(chosen, |most| chosen.min(most))
     }
 
-    fn open(
+    async fn open(
         &self,
         mut argv: Vec<OsString>,
         token: &Token,
@@ -258,14 +260,16 @@ impl Launcher {
                     slot: &self.login,
                     oldest: attempt.oldest_login,
                 };
-                let ssh::Opened { pipe, login } = client.open(
+                let line = line::for_shell(token, &argv)?;
+                let opening = client.open(
                     destination,
-                    &line::for_shell(token, &argv)?,
+                    &line,
                     self.patience(Stage::Connecting, attempt),
                     reuse,
                     #[cfg(feature = "ssh2")]
                     loan.map(|loan| loan as _),
-                )?;
+                );
+                let ssh::Opened { pipe, login } = opening.await?;
                 let login = Some(login);
                 opened(pipe, true, String::new()).map(|it| Opened { login, ..it })
             }

@@ -16,6 +16,7 @@ use super::native::{self, Obstacle};
 use super::secrets::{Answers, SecretSources, Secrets};
 use super::system::{Installation, SystemSsh};
 use crate::fingerprint::Fingerprint;
+use crate::wait::blocking;
 use crate::{ErrorKind, Failure, Remedy};
 
 /// SSH settings, and what many hosts can share. Clones share it too.
@@ -153,12 +154,12 @@ impl Client {
     }
 
     /// Gives `line` to a login shell. A login may take `timeout`, and so may the wait for another's.
-    pub(crate) fn open(
+    pub(crate) async fn open(
         &self,
         destination: &Destination,
         line: &str,
         timeout: Duration,
-        reuse: Reuse,
+        reuse: Reuse<'_>,
         #[cfg(feature = "ssh2")] broker: Option<&dyn native::Delegate>,
     ) -> Result<Opened, Failure> {
         self.validate(destination)?;
@@ -167,6 +168,7 @@ impl Client {
         let reason = match self
             .native(&deadline)
             .open(destination, line, reuse, broker)
+            .await
         {
             Ok(opened) => return Ok(opened),
             Err(obstacle) => self.reason_for_ssh(obstacle)?,
@@ -181,7 +183,7 @@ impl Client {
             // That spares asking ssh whether the user has a master.
             ssh.avoids_master |= self.native(&deadline).names_no_master();
         }
-        ssh.open(line, reuse, self.secrets(&deadline), &deadline)
+        blocking(async { ssh.open(line, reuse, self.secrets(&deadline), &deadline) })
     }
 
     fn validate(&self, destination: &Destination) -> Result<(), Failure> {

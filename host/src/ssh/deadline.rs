@@ -1,20 +1,32 @@
 //! The time that is left to connect.
 
-use std::cell::Cell;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::{ErrorKind, Failure};
+use crate::{ErrorKind, Failure, lock};
 
 pub(super) struct Deadline {
     timeout: Duration,
-    end: Cell<Instant>,
+    end: Mutex<Instant>,
+}
+
+/// Stops a deadline's clock until it is dropped.
+pub(super) struct Pause<'a> {
+    deadline: &'a Deadline,
+    left: Duration,
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.deadline.set_left(self.left);
+    }
 }
 
 impl Deadline {
     pub(super) fn after(timeout: Duration) -> Self {
         // `Duration::MAX` would overflow the clock.
         let timeout = timeout.min(Duration::from_secs(u32::MAX.into()));
-        let end = Cell::new(Instant::now() + timeout);
+        let end = Mutex::new(Instant::now() + timeout);
         Self { timeout, end }
     }
 
@@ -25,7 +37,7 @@ impl Deadline {
             Some(limit) if limit < self.left() => Self::after(limit),
             _ => Self {
                 timeout: self.timeout,
-                end: self.end.clone(),
+                end: self.end().into(),
             },
         }
     }
@@ -35,7 +47,7 @@ impl Deadline {
     }
 
     pub(super) fn end(&self) -> Instant {
-        self.end.get()
+        *lock(&self.end)
     }
 
     pub(super) fn left(&self) -> Duration {
@@ -44,14 +56,17 @@ impl Deadline {
 
     /// Stops the clock while `wait` runs, for waits that are no fault of the host.
     pub(super) fn paused<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let left = self.left();
-        let result = wait();
-        self.set_left(left);
-        result
+        let _pause = self.pause();
+        wait()
+    }
+
+    pub(super) fn pause(&self) -> Pause<'_> {
+        let (deadline, left) = (self, self.left());
+        Pause { deadline, left }
     }
 
     pub(super) fn set_left(&self, left: Duration) {
-        self.end.set(Instant::now() + left);
+        *lock(&self.end) = Instant::now() + left;
     }
 
     /// Fails once the deadline has passed, naming what was `awaited`.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::deadline::Deadline;
+use super::deadline::{Deadline, Pause};
 #[cfg(feature = "ssh2")]
 use super::native::SharedConnection;
 use super::system::Master;
@@ -124,17 +124,12 @@ impl LatestLogin {
         }
     }
 
-    /// Tries to join this login. Its network may have gone silent, so `join` gets a short deadline
-    /// of its own, and a new login will still have all of `deadline`.
-    pub(super) fn try_joining<T>(
-        &self,
-        deadline: &Deadline,
-        join: impl FnOnce(&Deadline) -> T,
-    ) -> T {
-        let patience = (2 * self.times.took)
-            .max(LEAST_PATIENCE)
-            .min(deadline.left());
-        deadline.paused(|| join(&Deadline::after(patience)))
+    /// The deadline for joining this login. Its network may have gone silent, so that is a short one.
+    /// `deadline` stands still meanwhile, so that a new login will have all of it.
+    pub(super) fn time_to_join<'a>(&self, deadline: &'a Deadline) -> (Deadline, Pause<'a>) {
+        let patience = (2 * self.times.took).max(LEAST_PATIENCE);
+        let pause = deadline.pause();
+        (Deadline::after(patience.min(deadline.left())), pause)
     }
 }
 

@@ -17,8 +17,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Readiness, has_hung_up};
+use super::has_hung_up;
 use crate::platform;
+use crate::wait::Readiness;
 
 /// Far more than the list of a broker's connections takes, which is the longest message.
 const MAX_MESSAGE: usize = 64 << 20;
@@ -78,7 +79,7 @@ impl Messenger {
     /// Whether a message, or the end of the connection, arrives within `patience`.
     pub(crate) fn has_news_within(&self, patience: Duration) -> bool {
         let news = self.also(Readiness::default());
-        news.poll(Some(Instant::now() + patience)).unwrap_or(true)
+        news.block(Some(Instant::now() + patience)).unwrap_or(true)
     }
 
     /// `readiness`, or news here.

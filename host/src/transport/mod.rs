@@ -10,14 +10,12 @@ mod reaper;
 mod sockets;
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::Arc;
-use std::time::Instant;
+use std::os::fd::BorrowedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Failure;
-use crate::platform::Wakeup;
+use crate::wait::{BoxFuture, Readiness};
 
 pub(crate) use inherited::withhold_inherited;
 pub(crate) use messenger::Messenger;
@@ -58,7 +56,9 @@ pub(crate) trait Pipe: Send {
     }
 
     /// Closes the pipe once what was written has gone through, and lets the program live on.
-    fn release(self: Box<Self>) {}
+    fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 
     /// Lets this many more bytes than usual be on their way to us. The caller must keep reading.
     fn widen(&mut self, _extra: u64) {}
@@ -78,78 +78,9 @@ impl io::Read for dyn Pipe {
     }
 }
 
-/// Descriptors to wait on. They are shared, so that the wait need not borrow the pipe.
-#[derive(Default)]
-pub(crate) struct Readiness(Vec<(Arc<OwnedFd>, PollFlags)>);
-
-impl Readiness {
-    /// Also waits for `fd` to be readable, and to be writable if `writable` is set.
-    pub(crate) fn or(mut self, fd: &Arc<OwnedFd>, writable: bool) -> Self {
-        let mut events = PollFlags::IN;
-        events.set(PollFlags::OUT, writable);
-        self.0.push((Arc::clone(fd), events));
-        self
-    }
-
-    /// Also waits for `fd` to be writable, and not for it to be readable.
-    pub(crate) fn or_writable(mut self, fd: &Arc<OwnedFd>) -> Self {
-        self.0.push((Arc::clone(fd), PollFlags::OUT));
-        self
-    }
-
-    pub(crate) fn or_bell(self, bell: &Bell) -> Self {
-        self.or(&bell.0.heard, false)
-    }
-
-    /// Returns when a descriptor is ready, a signal arrives or `deadline` passes.
-    pub(crate) fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
-        self.poll(deadline).map(drop)
-    }
-
-    /// Waits, and says whether the last descriptor is ready.
-    pub(crate) fn poll(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        let watched = self.0.iter().map(|(fd, events)| PollFd::new(fd, *events));
-        let mut fds: Vec<_> = watched.collect();
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.and_then(|left| Timespec::try_from(left).ok());
-        match poll(&mut fds, timeout.as_ref()) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => {
-                Ok(fds.last().is_some_and(|fd| !fd.revents().is_empty()))
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-}
-
 /// Whether a Unix socket's peer has closed it.
 fn has_hung_up(socket: BorrowedFd) -> bool {
     let mut watched = [PollFd::new(&socket, PollFlags::IN)];
     let _ = poll(&mut watched, Some(&Timespec::default()));
     watched[0].revents().contains(PollFlags::HUP)
-}
-
-/// Ends another thread's wait. Clones are the same bell.
-#[derive(Clone)]
-pub(crate) struct Bell(Wakeup);
-
-impl Bell {
-    pub(crate) fn new() -> io::Result<Self> {
-        Wakeup::new().map(Self)
-    }
-
-    pub(crate) fn ring(&self) {
-        // If there is no room, the bell is ringing already.
-        let _ = rustix::io::write(&self.0.rung, &1u64.to_ne_bytes());
-    }
-
-    pub(crate) fn silence(&self) {
-        let _ = rustix::io::read(&self.0.heard, &mut [0; 256]);
-    }
-
-    /// Waits for `ready`, the bell or the deadline.
-    pub(crate) fn wait_or(&self, ready: Readiness, deadline: Instant) {
-        if let Ok(true) = ready.or_bell(self).poll(Some(deadline)) {
-            self.silence();
-        }
-    }
 }

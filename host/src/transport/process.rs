@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::sockets::{Sockets, socket_pair};
-use super::{Pipe, Readiness, reap_later};
+use super::{Pipe, reap_later};
+use crate::wait::{BoxFuture, Readiness, blocking};
 use crate::{ErrorKind, Failure, lock};
 
 /// Turns a child's stderr and exit status into the reason that it reached no target.
@@ -85,7 +86,7 @@ impl ProcessPipe {
         self.sockets.end_input();
         match &self.sharing {
             Sharing::Carries(carrier) if carrier.is_needed() => {
-                self.sockets.await_close(false);
+                blocking(self.sockets.await_close(false));
                 *lock(&carrier.child) = Some(child);
                 None
             }
@@ -116,7 +117,7 @@ impl ProcessPipe {
 
     /// Waits for every holder of the child's streams to let go, as they do when they exit.
     fn await_exit(&mut self) -> bool {
-        self.sockets.await_close(true)
+        blocking(self.sockets.await_close(true))
     }
 }
 
@@ -169,16 +170,18 @@ impl Pipe for ProcessPipe {
         self.end().and_then(|status| status.code()) == Some(255)
     }
 
-    fn release(mut self: Box<Self>) {
-        let Some(child) = self.end_input() else {
-            return;
-        };
-        if !self.await_exit() {
-            // It ends an ssh that is stuck in a dead network, and a shim takes it for the disconnect
-            // that it is.
-            let _ = kill_process_group(Pid::from_child(&child), Signal::HUP);
-        }
-        reap_later(child);
+    fn release(mut self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let Some(child) = self.end_input() else {
+                return;
+            };
+            if !self.sockets.await_close(true).await {
+                // It ends an ssh that is stuck in a dead network, and a shim takes it for the
+                // disconnect that it is.
+                let _ = kill_process_group(Pid::from_child(&child), Signal::HUP);
+            }
+            reap_later(child);
+        })
     }
 
     fn sockets(&self) -> Option<&Sockets> {

@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 
-use super::{Pipe, Readiness, has_hung_up};
+use super::{Pipe, has_hung_up};
 use crate::platform::send;
 use crate::report::quoted;
+use crate::wait::{BoxFuture, Readiness};
 use crate::{ErrorKind, Failure};
 
 /// How long the far end gets to close, once it has been asked to.
@@ -83,7 +84,7 @@ impl Sockets {
     }
 
     /// Waits a moment for stdout to end, and stderr `too`. Returns whether they did.
-    pub(super) fn await_close(&mut self, stderr_too: bool) -> bool {
+    pub(super) async fn await_close(&mut self, stderr_too: bool) -> bool {
         let deadline = Instant::now() + PATIENCE;
         let mut discarded = [0; 4096];
         while Instant::now() < deadline {
@@ -91,10 +92,24 @@ impl Sockets {
             match self.read(&mut discarded) {
                 Ok(1..) => {}
                 _ if self.stdout_ended && (self.stderr_ended || !stderr_too) => return true,
-                _ => _ = self.readiness(false).map(|open| open.wait(Some(deadline))),
+                _ => _ = self.open_streams(false).wait(deadline).await,
             }
         }
         false
+    }
+
+    fn open_streams(&self, unwritten: bool) -> Readiness {
+        let mut readiness = Readiness::default();
+        if !self.stdout_ended {
+            readiness = readiness.or(&self.stdout, false);
+            if unwritten {
+                readiness = readiness.or_writable(&self.stdin);
+            }
+        }
+        if !self.stderr_ended {
+            readiness = readiness.or(&self.stderr, false);
+        }
+        readiness
     }
 }
 
@@ -121,17 +136,7 @@ impl Pipe for Sockets {
     }
 
     fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
-        let mut readiness = Readiness::default();
-        if !self.stdout_ended {
-            readiness = readiness.or(&self.stdout, false);
-            if unwritten {
-                readiness = readiness.or_writable(&self.stdin);
-            }
-        }
-        if !self.stderr_ended {
-            readiness = readiness.or(&self.stderr, false);
-        }
-        Some(readiness)
+        Some(self.open_streams(unwritten))
     }
 
     fn explain(&mut self, stderr: &str) -> Failure {
@@ -140,9 +145,9 @@ impl Pipe for Sockets {
         Failure::new(ErrorKind::Connect, message)
     }
 
-    fn release(mut self: Box<Self>) {
+    fn release(mut self: Box<Self>) -> BoxFuture<'static, ()> {
         self.end_input();
-        self.await_close(false);
+        Box::pin(async move { _ = self.await_close(false).await })
     }
 
     fn sockets(&self) -> Option<&Sockets> {

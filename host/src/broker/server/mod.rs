@@ -17,7 +17,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::messages::{Borrow, DuringLoan, Lent, Request};
 use crate::ssh::{Caches, Reuse, log_in_for};
-use crate::transport::{Bell, Messenger, Readiness, Sockets};
+use crate::transport::{Messenger, Sockets};
+use crate::wait::{Bell, Readiness, blocking};
 use crate::{lock, platform};
 use relay::{Interruption, Relay};
 use shelf::{Registration, Shelf};
@@ -66,7 +67,8 @@ pub fn serve() -> io::Result<()> {
     let watched = Arc::new(OwnedFd::from(listener.try_clone()?));
     let mut next_round = Instant::now() + ROUND;
     loop {
-        (server.bell).wait_or(Readiness::default().or(&watched, false), next_round);
+        let call = Readiness::default().or(&watched, false);
+        blocking(server.bell.wait_or(call, next_round));
         server.accept(&listener);
         if Instant::now() >= next_round || server.shelf.is_closed() {
             next_round = Instant::now() + ROUND;

@@ -12,7 +12,8 @@ use secrecy::zeroize::Zeroizing;
 
 use crate::Failure;
 use crate::platform::send;
-use crate::transport::{Messenger, Pipe, Readiness, Sockets, socket_pair};
+use crate::transport::{Messenger, Pipe, Sockets, socket_pair};
+use crate::wait::{Readiness, blocking};
 
 /// The buffer starts small, since most calls carry little, and grows under flow.
 const BUFFER: std::ops::RangeInclusive<usize> = 2 * 1024..=256 * 1024;
@@ -69,7 +70,7 @@ impl Relay {
         let mut buffer = Buffer::new();
         loop {
             let has_message = match self.advance(&mut buffer) {
-                Ok(Some(readiness)) => caller.also(readiness).poll(None).unwrap_or(true),
+                Ok(Some(readiness)) => caller.also(readiness).block(None).unwrap_or(true),
                 Ok(None) => caller.has_news_within(Duration::ZERO),
                 Err(interruption) => return interruption,
             };
@@ -97,9 +98,9 @@ impl Relay {
         while Instant::now() < deadline
             && let Ok(readiness) = self.advance(&mut buffer)
         {
-            let _ = readiness.map(|readiness| readiness.wait(Some(deadline)));
+            let _ = readiness.map(|readiness| readiness.block(Some(deadline)));
         }
-        self.pipe.release();
+        blocking(self.pipe.release());
     }
 
     /// Returns what to wait for, or `None` if there is more to do now.

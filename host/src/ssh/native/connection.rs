@@ -10,7 +10,7 @@ use super::obstacle::{broken, exhausted};
 use super::wire::Wire;
 use crate::Failure;
 use crate::ssh::deadline::Deadline;
-use crate::transport::Readiness;
+use crate::wait::Readiness;
 
 /// Far more than any login takes.
 const MAX_LOGIN_BYTES: u64 = 4 << 20;
@@ -58,7 +58,7 @@ impl Connection {
     }
 
     /// Repeats a call until libssh2 has the server's answer, good or bad.
-    pub(super) fn complete<T>(
+    pub(super) async fn complete<T>(
         &mut self,
         deadline: &Deadline,
         awaited: &str,
@@ -79,7 +79,7 @@ impl Connection {
             }
             deadline.check(awaited)?;
             if let Some(readiness) = self.readiness_for_answer(seen) {
-                readiness.wait(Some(deadline.end())).map_err(broken)?;
+                readiness.wait(deadline.end()).await.map_err(broken)?;
             }
         }
     }

@@ -25,6 +25,7 @@ use crate::ssh::destination::Destination;
 use crate::ssh::login_slot::{Opened, Reuse};
 use crate::ssh::secrets::Secrets;
 use crate::ssh::system::{self, Installation};
+use crate::wait::blocking;
 use crate::{ErrorKind, Failure, lock};
 
 /// More hops than this are a loop.
@@ -84,11 +85,11 @@ impl Connector<'_> {
     }
 
     /// Gives `line` to a login shell. With a `broker`, the connection is in that process.
-    pub(in crate::ssh) fn open(
+    pub(in crate::ssh) async fn open(
         &self,
         destination: &Destination,
         line: &str,
-        reuse: Reuse,
+        reuse: Reuse<'_>,
         broker: Option<&dyn Delegate>,
     ) -> Result<Opened, Obstacle> {
         let host = self.resolve(destination)?;
@@ -98,19 +99,20 @@ impl Connector<'_> {
             caches: self.caches,
             secrets: self.secrets,
             deadline: self.deadline,
-            reach_first_hop: &|| self.reach(&host.first_hop().config),
+            reach_first_hop: &|| Box::pin(self.reach(&host.first_hop().config)),
         };
-        match broker.map(|broker| establisher.open_by(broker, &host, line)) {
+        match broker.map(|broker| blocking(establisher.open_by(broker, &host, line))) {
             Some(Ok(opened)) => return opened,
             Some(Err(error)) => tracing::info!(%error, "logging in without the broker"),
             None => {}
         }
-        establisher.open(&host, line, reuse)
+        establisher.open(&host, line, reuse).await
     }
 
-    fn reach(&self, config: &HostConfig) -> Result<FirstHop, Failure> {
+    async fn reach(&self, config: &HostConfig) -> Result<FirstHop, Failure> {
         let Proxy::Command(command) = &config.proxy else {
-            return dial(config, &self.deadline.within(config.connect_timeout)).map(FirstHop::Tcp);
+            let sooner = self.deadline.within(config.connect_timeout);
+            return dial(config, &sooner).await.map(FirstHop::Tcp);
         };
         let secrets = self.secrets.in_batch_mode(config.login.batch);
         let proxy = system::start_proxy(command, self.installation, secrets, self.deadline);

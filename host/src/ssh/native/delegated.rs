@@ -20,9 +20,10 @@ use crate::ssh::deadline::Deadline;
 use crate::ssh::login_slot::{LoginTimes, Opened, Reuse};
 use crate::ssh::secrets::{Answers, SecretSources, Secrets};
 use crate::transport::{Messenger, Pipe, Sockets};
+use crate::wait::blocking;
 
 /// A broker, as its caller's login sees it. After any error, the caller logs in by itself.
-pub(crate) trait Delegate {
+pub(crate) trait Delegate: Sync {
     /// Has the broker call [`log_in_for`], and gives the way to it.
     fn begin_login(&self) -> io::Result<&Messenger>;
 
@@ -68,7 +69,7 @@ struct Reached {
 
 impl Establisher<'_> {
     /// As [`Self::open`], with the connection in the broker's process.
-    pub(super) fn open_by(
+    pub(super) async fn open_by(
         &self,
         broker: &dyn Delegate,
         host: &ResolvedHost,
@@ -93,7 +94,7 @@ impl Establisher<'_> {
                 }
                 FromBroker::ReachFirstHop { time_left } => {
                     self.deadline.set_left(time_left);
-                    self.pass_first_hop(messenger)?;
+                    self.pass_first_hop(messenger).await?;
                 }
                 FromBroker::Done(Ok(login)) => {
                     let pipe = broker.take_pipe()?;
@@ -107,8 +108,8 @@ impl Establisher<'_> {
         }
     }
 
-    fn pass_first_hop(&self, messenger: &Messenger) -> io::Result<()> {
-        let first_hop = (self.reach_first_hop)();
+    async fn pass_first_hop(&self, messenger: &Messenger) -> io::Result<()> {
+        let first_hop = (self.reach_first_hop)().await;
         let reached = Reached {
             result: first_hop.as_ref().map(drop).map_err(Clone::clone),
             time_left: self.deadline.left(),
@@ -151,11 +152,13 @@ pub(crate) fn log_in_for(
         caches,
         secrets: Secrets::new(&sources, &answers, deadline),
         deadline,
-        reach_first_hop: &|| ask_for_first_hop(caller, deadline).map_err(broken)?,
+        reach_first_hop: &|| {
+            Box::pin(async { ask_for_first_hop(caller, deadline).map_err(broken)? })
+        },
     };
     let opened = find_keys(&mut order.host, &order.directory, caches, deadline)
         .map_err(Obstacle::from)
-        .and_then(|()| establisher.open(&order.host, &order.line, reuse));
+        .and_then(|()| blocking(establisher.open(&order.host, &order.line, reuse)));
     let result = opened.as_ref().map(|it| it.login).map_err(Clone::clone);
     caller.send(&FromBroker::Done(result))?;
     Ok(opened.ok().map(|it| it.pipe))

@@ -3,28 +3,29 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, sockopt};
 
+use super::obstacle::exhausted;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::native::config::{Family, HostConfig};
+use crate::wait::{Bell, Readiness};
 use crate::{ErrorKind, Failure};
 
 /// How long one address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub(super) fn dial(config: &HostConfig, deadline: &Deadline) -> Result<OwnedFd, Failure> {
-    let mut addresses = resolve(config, deadline)?;
+pub(super) async fn dial(config: &HostConfig, deadline: &Deadline) -> Result<OwnedFd, Failure> {
+    let mut addresses = resolve(config, deadline).await?;
     addresses.retain(|address| match config.family {
         Family::Any => true,
         Family::V4 => address.is_ipv4(),
         Family::V6 => address.is_ipv6(),
     });
-    race(&addresses, deadline)?.map_err(|error| {
+    race(&addresses, deadline).await?.map_err(|error| {
         let (host, port) = (&config.host, config.port);
         let message = format!(
             "can't connect to {host} port {port}: {error}; check the address, and that an SSH \
@@ -34,17 +35,25 @@ pub(super) fn dial(config: &HostConfig, deadline: &Deadline) -> Result<OwnedFd, 
     })
 }
 
-fn resolve(config: &HostConfig, deadline: &Deadline) -> Result<Vec<SocketAddr>, Failure> {
+async fn resolve(config: &HostConfig, deadline: &Deadline) -> Result<Vec<SocketAddr>, Failure> {
     if let Ok(address) = config.host.parse::<IpAddr>() {
         return Ok(vec![(address, config.port).into()]);
     }
     // The resolver takes no timeout, so it is left behind on a thread if it is slow.
-    let (sender, receiver) = mpsc::channel();
-    let place = (config.host.clone(), config.port);
-    let resolver = std::thread::Builder::new().spawn(move || sender.send(place.to_socket_addrs()));
-    resolver.map_err(super::obstacle::exhausted)?;
-    let found = receiver.recv_timeout(deadline.left());
-    let found = found.map_err(|_| deadline.missed("the name to be resolved"))?;
+    let ((sender, receiver), bell) = (mpsc::channel(), Bell::new().map_err(exhausted)?);
+    let (place, theirs) = ((config.host.clone(), config.port), bell.clone());
+    let resolver = std::thread::Builder::new().spawn(move || {
+        let _ = sender.send(place.to_socket_addrs());
+        theirs.ring();
+    });
+    resolver.map_err(exhausted)?;
+    let found = loop {
+        if let Ok(found) = receiver.try_recv() {
+            break found;
+        }
+        deadline.check("the name to be resolved")?;
+        bell.wait_or(Readiness::default(), deadline.end()).await;
+    };
     found.map(Iterator::collect).map_err(|error| {
         let host = &config.host;
         let message = format!("can't resolve {host:?}: {error}; check the name and ssh_config");
@@ -52,36 +61,41 @@ fn resolve(config: &HostConfig, deadline: &Deadline) -> Result<Vec<SocketAddr>, 
     })
 }
 
-fn race(addresses: &[SocketAddr], deadline: &Deadline) -> Result<io::Result<OwnedFd>, Failure> {
+async fn race(
+    addresses: &[SocketAddr],
+    deadline: &Deadline,
+) -> Result<io::Result<OwnedFd>, Failure> {
     let mut untried = addresses.iter();
     let mut pending = Vec::new();
+    let mut next_at = Instant::now();
     let mut last_error = io::Error::other("it has no address of the configured AddressFamily");
     loop {
-        match untried.next().map(begin) {
-            Some(Ok(socket)) => pending.push(socket),
-            Some(Err(error)) => {
-                last_error = error.into();
-                continue;
+        if Instant::now() >= next_at || pending.is_empty() {
+            match untried.next().map(begin) {
+                Some(Ok(socket)) => pending.push(Arc::new(socket)),
+                Some(Err(error)) => {
+                    last_error = error.into();
+                    continue;
+                }
+                None if pending.is_empty() => return Ok(Err(last_error)),
+                None => {}
             }
-            None if pending.is_empty() => return Ok(Err(last_error)),
-            None => {}
+            next_at = match untried.len() {
+                0 => deadline.end(),
+                _ => deadline.end().min(Instant::now() + HEAD_START),
+            };
         }
         deadline.check("a TCP connection")?;
-        let wait = match untried.len() {
-            0 => deadline.left(),
-            _ => deadline.left().min(HEAD_START),
-        };
-        let watched = pending.iter().map(|fd| PollFd::new(fd, PollFlags::OUT));
-        let mut watched: Vec<_> = watched.collect();
-        match poll(&mut watched, Timespec::try_from(wait).ok().as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Ok(Err(error.into())),
+        let answer = || (pending.iter()).fold(Readiness::default(), Readiness::or_writable);
+        if let Err(error) = answer().wait(next_at).await {
+            return Ok(Err(error));
         }
-        if let Some(index) = watched.iter().position(|fd| !fd.revents().is_empty()) {
-            let socket = pending.remove(index);
+        let answered = answer().first_ready();
+        if let Some(index) = answered {
+            let socket = Arc::into_inner(pending.remove(index)).expect("no wait holds it");
             match sockopt::socket_error(&socket).flatten() {
                 Ok(()) => return Ok(Ok(socket)),
-                Err(error) => last_error = error.into(),
+                Err(error) => (last_error, next_at) = (error.into(), Instant::now()),
             }
         }
     }
@@ -120,7 +134,8 @@ mod tests {
         ];
         let addresses = addresses.map(Result::unwrap);
         let deadline = Deadline::after(Duration::from_secs(60));
-        let socket = TcpStream::from(race(&addresses, &deadline).unwrap().unwrap());
+        let raced = crate::wait::blocking(race(&addresses, &deadline));
+        let socket = TcpStream::from(raced.unwrap().unwrap());
         assert_eq!(socket.peer_addr().unwrap(), addresses[2]);
     }
 }

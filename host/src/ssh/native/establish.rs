@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
-use super::config::Proxy;
+use super::config::{HostConfig, Proxy};
 use super::connection::Connection;
 use super::connector::Caches;
 use super::handshake::handshake;
@@ -21,6 +21,7 @@ use crate::ssh::failures::AFTER_NO_VERDICT;
 use crate::ssh::login_slot::{LatestLogin, Opened, Reuse};
 use crate::ssh::secrets::Secrets;
 use crate::transport::Pipe;
+use crate::wait::{BoxFuture, blocking};
 use crate::{ErrorKind, Failure};
 
 /// What leads to the first server on the way.
@@ -33,26 +34,28 @@ pub(super) struct Establisher<'a> {
     pub(super) caches: &'a Caches,
     pub(super) secrets: Secrets<'a>,
     pub(super) deadline: &'a Deadline,
-    pub(super) reach_first_hop: &'a dyn Fn() -> Result<FirstHop, Failure>,
+    pub(super) reach_first_hop: &'a (dyn Fn() -> BoxFuture<'a, Result<FirstHop, Failure>> + Sync),
 }
 
 impl Establisher<'_> {
     /// Gives `line` to a login shell on `host`.
-    pub(super) fn open(
+    pub(super) async fn open(
         &self,
         host: &ResolvedHost,
         line: &str,
-        reuse: Reuse,
+        reuse: Reuse<'_>,
     ) -> Result<Opened, Obstacle> {
         let (deadline, environment) = (self.deadline, &host.config.environment);
         let mut turn = reuse.take_turn(deadline);
         if let Some(shared) = turn.latest.connection.upgrade() {
-            let open = |deadline: &Deadline| ChannelPipe::open(shared, deadline);
-            match turn.latest.try_joining(deadline, open) {
+            let (sooner, pause) = turn.latest.time_to_join(deadline);
+            let joined = ChannelPipe::open(shared, &sooner).await;
+            drop(pause);
+            match joined {
                 Ok(pipe) => {
                     tracing::info!("joining the login that is open");
                     let login = turn.end();
-                    return match pipe.start(line, environment, deadline) {
+                    return match pipe.start(line, environment, deadline).await {
                         Ok(()) => Ok(Opened::new(pipe, login)),
                         Err(Unstarted::Unanswered(failure)) => Err(failure.into()),
                         Err(declined) => Err(self.explain(declined).into()),
@@ -62,19 +65,20 @@ impl Establisher<'_> {
                 Err(_) => turn.latest.connection = Weak::new(),
             }
         }
-        let logged_in = self.log_in(host)?;
+        let logged_in = self.log_in(host).await?;
         // A jump host's tunnel keeps its own 2 MiB, so a wider window inside it would gain nothing.
         let round_trip = logged_in.round_trip.filter(|_| host.jump_host.is_none());
         let shared = Arc::new(SharedConnection::new(logged_in));
         let connection = Arc::downgrade(&shared);
-        let pipe = ChannelPipe::open(shared, deadline).map_err(|why| self.explain(why))?;
+        let pipe = ChannelPipe::open(shared, deadline).await;
+        let pipe = pipe.map_err(|why| self.explain(why))?;
         turn.latest = LatestLogin {
             connection,
             ..LatestLogin::finished(deadline)
         };
         turn.latest.times.round_trip = round_trip.unwrap_or_default();
         let login = turn.end();
-        let started = pipe.start(line, environment, deadline);
+        let started = pipe.start(line, environment, deadline).await;
         started.map_err(|why| self.explain(why))?;
         Ok(Opened::new(pipe, login))
     }
@@ -96,8 +100,9 @@ impl Establisher<'_> {
         Failure::new(ErrorKind::Login, message)
     }
 
-    fn log_in(&self, host: &ResolvedHost) -> Result<Connection, Obstacle> {
-        let logged_in = self.connect(host).and_then(|(mut connection, trusted)| {
+    async fn log_in(&self, host: &ResolvedHost) -> Result<Connection, Obstacle> {
+        let logged_in = async {
+            let (mut connection, trusted) = self.connect(host).await?;
             let secrets = self.secrets.in_batch_mode(host.config.login.batch);
             let login = Login {
                 connection: &mut connection,
@@ -109,13 +114,13 @@ impl Establisher<'_> {
                 may_have_ticket: host.ticket != Ticket::Absent,
                 may_use_ssh: host.may_use_ssh,
             };
-            login.run().map(|()| connection)
-        });
-        logged_in.inspect_err(|obstacle| self.caches.learn_from(obstacle, host))
+            login.run().await.map(|()| connection)
+        };
+        (logged_in.await).inspect_err(|obstacle| self.caches.learn_from(obstacle, host))
     }
 
     /// Connects, exchanges keys and judges the host's key.
-    fn connect(&self, host: &ResolvedHost) -> Result<(Connection, Trusted), Obstacle> {
+    async fn connect(&self, host: &ResolvedHost) -> Result<(Connection, Trusted), Obstacle> {
         let (config, known_hosts) = (&host.config, &self.caches.known_hosts);
         let (lessons, topic) = (&self.caches.lessons, Topic::SearchAllHashedNames);
         let identity = &host.identity();
@@ -127,11 +132,11 @@ impl Establisher<'_> {
             None => Search::Quick,
         };
         loop {
-            let mut connection = Connection::new(self.wire_to(host)?)?;
+            let mut connection = Connection::new(self.wire_to(host).await?)?;
             let mut records = known_hosts.records(config, search)?;
             // ssh applies ConnectTimeout up to the end of the key exchange.
             let sooner = self.deadline.within(config.connect_timeout);
-            let key = handshake(&mut connection, config, &records.algorithms(), &sooner)?;
+            let key = handshake(&mut connection, config, &records.algorithms(), &sooner).await?;
             if proxy_may_record {
                 known_hosts.check_usable(config)?;
                 records = known_hosts.records(config, search)?;
@@ -149,18 +154,22 @@ impl Establisher<'_> {
         }
     }
 
-    fn wire_to(&self, host: &ResolvedHost) -> Result<Wire, Obstacle> {
+    async fn wire_to(&self, host: &ResolvedHost) -> Result<Wire, Obstacle> {
         let Some(jump_host) = &host.jump_host else {
-            return Ok(match (self.reach_first_hop)()? {
+            return Ok(match (self.reach_first_hop)().await? {
                 FirstHop::Tcp(socket) => Wire::socket(socket, true),
                 FirstHop::ProxyCommand(proxy) => Wire::over(proxy),
             });
         };
+        blocking(async { self.tunnel(jump_host, &host.config) })
+    }
+
+    fn tunnel(&self, jump_host: &ResolvedHost, target: &HostConfig) -> Result<Wire, Obstacle> {
         let log_in = || {
-            let connection = self.log_in(jump_host);
+            let connection = blocking(self.log_in(jump_host));
             connection.map_err(|obstacle| obstacle.at_jump_host(&jump_host.config.host))
         };
         let jump_hosts = &self.caches.jump_hosts;
-        jump_hosts.tunnel(&jump_host.identity(), &host.config, self.deadline, log_in)
+        jump_hosts.tunnel(&jump_host.identity(), target, self.deadline, log_in)
     }
 }

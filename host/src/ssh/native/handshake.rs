@@ -9,7 +9,7 @@ use super::obstacle::{Obstacle, broken};
 use crate::ssh::deadline::Deadline;
 
 /// Exchanges keys, and returns the host key that the server has proved to hold.
-pub(super) fn handshake(
+pub(super) async fn handshake(
     connection: &mut Connection,
     config: &HostConfig,
     host_keys: &List,
@@ -31,7 +31,8 @@ pub(super) fn handshake(
         preference.map_err(broken)?;
     }
     let awaited = "the server's greeting and key exchange";
-    if let Err(error) = connection.complete(deadline, awaited, ssh2::Session::handshake)? {
+    let exchange = connection.complete(deadline, awaited, ssh2::Session::handshake);
+    if let Err(error) = exchange.await? {
         let disagreed = error.code() == ErrorCode::Session(libssh2_sys::LIBSSH2_ERROR_KEX_FAILURE);
         return Err(match &connection.wire.goodbye {
             _ if disagreed => {

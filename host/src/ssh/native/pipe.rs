@@ -12,7 +12,8 @@ use super::window::ReceiveWindow;
 use crate::Failure;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::shell_ended;
-use crate::transport::{Pipe, Readiness};
+use crate::transport::Pipe;
+use crate::wait::{BoxFuture, Readiness};
 
 /// How much is encrypted for one send.
 const BATCH: usize = 128 << 10;
@@ -48,7 +49,7 @@ pub(super) enum Unstarted {
 
 impl ChannelPipe {
     /// libssh2 opens one channel at a time, and can open no other once one has gone unanswered.
-    pub(super) fn open(
+    pub(super) async fn open(
         shared: Arc<SharedConnection>,
         deadline: &Deadline,
     ) -> Result<Self, Unstarted> {
@@ -63,12 +64,13 @@ impl ChannelPipe {
             stderr_mark: 0,
             stdin_mark: 0,
         };
-        pipe.channel = Some(pipe.ask(deadline, |session| session.channel_session())?);
+        let channel = pipe.ask(deadline, |session| session.channel_session());
+        pipe.channel = Some(channel.await?);
         Ok(pipe)
     }
 
     /// Gives `line` to the login shell.
-    pub(super) fn start(
+    pub(super) async fn start(
         &self,
         line: &str,
         environment: &[(String, String)],
@@ -86,13 +88,14 @@ impl ChannelPipe {
                 }
                 result
             });
+            let answer = answer.await;
             // As with ssh, a variable that the server turns down is no error.
             if let Err(Unstarted::Unanswered(_)) = answer {
                 return answer;
             }
             last_was_accepted = answer.is_ok();
         }
-        match self.ask(deadline, |_| channel.exec(line)) {
+        match self.ask(deadline, |_| channel.exec(line)).await {
             // When both answers have arrived, libssh2 gives the good one to whoever asks first. A
             // server that takes variables also runs commands, so the refusal was the variable's.
             Err(Unstarted::Declined(_)) if last_was_accepted => Ok(()),
@@ -101,7 +104,7 @@ impl ChannelPipe {
     }
 
     /// Repeats a call until the server has answered. Others use the connection meanwhile.
-    fn ask<T>(
+    async fn ask<T>(
         &self,
         deadline: &Deadline,
         mut call: impl FnMut(&mut Session) -> Result<T, ssh2::Error>,
@@ -127,8 +130,27 @@ impl ChannelPipe {
             awaited.map_err(Unstarted::Unanswered)?;
             let of_wire = |connection: &mut Connection| connection.readiness_for_answer(seen);
             if let Some(readiness) = self.shared.readiness(self.user, of_wire) {
-                let waited = readiness.wait(Some(deadline.end()));
+                let waited = readiness.wait(deadline.end()).await;
                 waited.map_err(|error| Unstarted::Unanswered(broken(error)))?;
+            }
+        }
+    }
+
+    /// Ends the input, and waits a moment for the end of the output.
+    async fn close(mut self: Box<Self>) {
+        let deadline = Deadline::after(HANDOVER);
+        let _ = (self.shared).with(self.user, |it| it.call(|_| self.channel().send_eof()));
+        let mut discarded = vec![0; 1024];
+        while !deadline.left().is_zero() {
+            let _ = self.read_stderr(&mut discarded);
+            match self.read(&mut discarded) {
+                Ok(1..) => {}
+                Err(error) if error.kind() == WouldBlock => {
+                    if let Some(readiness) = self.readiness(false) {
+                        let _ = readiness.wait(deadline.end()).await;
+                    }
+                }
+                Ok(0) | Err(_) => return,
             }
         }
     }
@@ -241,22 +263,8 @@ impl Pipe for ChannelPipe {
         self.window.extra = extra;
     }
 
-    fn release(mut self: Box<Self>) {
-        let deadline = Deadline::after(HANDOVER);
-        let _ = (self.shared).with(self.user, |it| it.call(|_| self.channel().send_eof()));
-        let mut discarded = [0; 4096];
-        while !deadline.left().is_zero() {
-            let _ = self.read_stderr(&mut discarded);
-            match self.read(&mut discarded) {
-                Ok(1..) => {}
-                Err(error) if error.kind() == WouldBlock => {
-                    if let Some(readiness) = self.readiness(false) {
-                        let _ = readiness.wait(Some(deadline.end()));
-                    }
-                }
-                Ok(0) | Err(_) => return,
-            }
-        }
+    fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(self.close())
     }
 }
 

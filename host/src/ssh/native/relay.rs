@@ -12,7 +12,7 @@ use ssh2::{Channel, Stream};
 
 use super::connection::{Connection, HANDOVER, would_block};
 use crate::platform::send;
-use crate::transport::Readiness;
+use crate::wait::Readiness;
 
 /// How long a connection with no target on it is kept for the next.
 const LINGER: Duration = Duration::from_secs(30);
@@ -269,7 +269,7 @@ impl RelayLoop {
                 readiness = readiness.or(socket, !tunnel.down.is_empty());
             }
         }
-        readiness.wait(until)
+        readiness.block(until).map(drop)
     }
 }
 

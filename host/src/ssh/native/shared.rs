@@ -9,7 +9,7 @@ use ssh2::Channel;
 
 use super::connection::Connection;
 use super::obstacle::exhausted;
-use crate::transport::{Bell, Readiness};
+use crate::wait::{Bell, Readiness};
 use crate::{Failure, lock};
 
 pub(in crate::ssh) struct SharedConnection(Mutex<State>);

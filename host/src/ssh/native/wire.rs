@@ -12,7 +12,8 @@ use super::meter::MemoryMeter;
 use crate::platform::{self, send};
 use crate::report::quoted;
 use crate::ssh::failures::AFTER_EARLY_HANG_UP;
-use crate::transport::{Pipe, Readiness};
+use crate::transport::Pipe;
+use crate::wait::Readiness;
 use crate::{ErrorKind, Failure};
 
 /// A server that sends requests and reads no replies must not grow our queue for ever.

@@ -12,7 +12,8 @@ use crate::report::quoted;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::{HOW_TO_ACCEPT, shell_ended, unanswered_credentials};
 use crate::ssh::secrets::Secrets;
-use crate::transport::{Pipe, ProcessPipe, Readiness, Sharing, Sockets, withhold_inherited};
+use crate::transport::{Pipe, ProcessPipe, Sharing, Sockets, withhold_inherited};
+use crate::wait::{BoxFuture, Readiness};
 use crate::{ErrorKind, Failure};
 
 const MAX_STDERR: usize = 64 << 10;
@@ -112,7 +113,7 @@ impl StartedChild {
                         });
                     }
                     if let Some(readiness) = pipe.readiness(false).filter(|_| said == 0) {
-                        let _ = readiness.wait(Some(deadline.end()));
+                        let _ = readiness.block(Some(deadline.end()));
                     }
                     continue;
                 }
@@ -181,8 +182,8 @@ impl Pipe for LoggedInChild {
         self.pipe.was_cut()
     }
 
-    fn release(self: Box<Self>) {
-        Box::new(self.pipe).release();
+    fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::new(self.pipe).release()
     }
 
     fn sockets(&self) -> Option<&Sockets> {

@@ -72,8 +72,8 @@ impl SystemSsh<'_> {
     ) -> Result<Opened, Failure> {
         let mut turn = reuse.take_turn(deadline);
         if let Some(rider) = turn.latest.master.as_ref().and_then(Master::rider) {
-            let ride = |deadline: &Deadline| self.start(line, rider, secrets, deadline);
-            if let Ok(pipe) = turn.latest.try_joining(deadline, ride) {
+            let (sooner, _pause) = turn.latest.time_to_join(deadline);
+            if let Ok(pipe) = self.start(line, rider, secrets, &sooner) {
                 tracing::info!("joining the login that is open");
                 let login = turn.end();
                 return Ok(Opened { pipe, login });

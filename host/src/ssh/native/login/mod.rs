@@ -51,12 +51,12 @@ enum Attempt {
 impl Login<'_> {
     /// Once the server has been asked for a login, its hanging up is a refusal: that is how sshd
     /// turns away an account that has expired.
-    pub(super) fn run(mut self) -> Result<(), Obstacle> {
+    pub(super) async fn run(mut self) -> Result<(), Obstacle> {
         let mut progress = Progress {
             user: CString::new(&*self.config.user).map_err(broken)?,
             ..Progress::default()
         };
-        let interruption = match self.attempt_all(&mut progress) {
+        let interruption = match self.attempt_all(&mut progress).await {
             Ok(()) if self.connection.session.authenticated() => return Ok(()),
             Ok(()) => return Err(self.refusal(&progress).into()),
             Err(Obstacle::Failed(failure)) if failure.kind != ErrorKind::Login => failure,
@@ -85,9 +85,9 @@ impl Login<'_> {
         !has_password && !self.may_have_ticket && (1..=2).contains(&self.keyring.candidates.len())
     }
 
-    fn attempt_all(&mut self, progress: &mut Progress) -> Result<(), Obstacle> {
+    async fn attempt_all(&mut self, progress: &mut Progress) -> Result<(), Obstacle> {
         if !self.starts_with_keys() {
-            self.ask_for_methods(progress)?;
+            self.ask_for_methods(progress).await?;
         }
         if self.may_have_ticket && progress.offers("gssapi-with-mic") {
             return Err(Obstacle::NeedsSsh("the server offers GSSAPI".into()));
@@ -98,7 +98,7 @@ impl Login<'_> {
         let mut keys = candidates.iter();
         while !self.connection.session.authenticated() && self.connection.wire.goodbye.is_none() {
             if progress.offered.is_none() && keys.len() == 0 {
-                self.ask_for_methods(progress)?;
+                self.ask_for_methods(progress).await?;
                 if !progress.offers("publickey") {
                     // Their turn may come after another factor.
                     keys = candidates.iter();
@@ -110,12 +110,12 @@ impl Login<'_> {
             let attempt = match method {
                 None => return Ok(()),
                 Some("publickey") => match keys.next() {
-                    Some(key) => self.offer(key, progress)?,
+                    Some(key) => self.offer(key, progress).await?,
                     None => Attempt::Exhausted,
                 },
                 Some(_) if !self.may_send_password() => Attempt::Exhausted,
-                Some("password") => self.send_password(progress)?,
-                Some(_) => self.converse(progress)?,
+                Some("password") => self.send_password(progress).await?,
+                Some(_) => self.converse(progress).await?,
             };
             // A key can turn out to be of a kind that only ssh knows when its file is unlocked.
             if let Some(reason) = self.keyring.needs_ssh.take().filter(|_| self.may_use_ssh) {
@@ -126,7 +126,7 @@ impl Login<'_> {
             }
             if matches!(attempt, Attempt::Unclear) && !self.connection.session.authenticated() {
                 let before = progress.offered.clone();
-                self.ask_for_methods(progress)?;
+                self.ask_for_methods(progress).await?;
                 if progress.offered != before {
                     progress.rejected.pop();
                 } else if method != Some("publickey") {
@@ -138,14 +138,26 @@ impl Login<'_> {
         Ok(())
     }
 
-    fn ask_for_methods(&mut self, progress: &mut Progress) -> Result<(), Failure> {
+    /// Repeats a call until the server has answered it.
+    async fn ask<T>(
+        &mut self,
+        call: impl FnMut(&mut ssh2::Session) -> Result<T, ssh2::Error>,
+    ) -> Result<Result<T, ssh2::Error>, Failure> {
+        self.connection.complete(self.deadline, AWAITED, call).await
+    }
+
+    async fn ask_for_methods(&mut self, progress: &mut Progress) -> Result<(), Failure> {
         let ask = |session: &mut _| ffi::login_methods(session, &progress.user);
-        let offered = self.connection.complete(self.deadline, AWAITED, ask)?;
+        let offered = self.ask(ask).await?;
         progress.offered = Some(offered.map_err(broken)?);
         Ok(())
     }
 
-    fn offer(&mut self, key: &Candidate, progress: &mut Progress) -> Result<Attempt, Failure> {
+    async fn offer(
+        &mut self,
+        key: &Candidate,
+        progress: &mut Progress,
+    ) -> Result<Attempt, Failure> {
         let public = match (&key.public, &key.holder) {
             (Some(public), _) | (None, Holder::Agent(_, public)) => public,
             (None, Holder::File(path, file)) => match file.unlock(path, &self.secrets) {
@@ -177,9 +189,9 @@ impl Login<'_> {
             signed = signature.is_some();
             signature
         };
-        let result = self.connection.complete(deadline, AWAITED, |session| {
-            ffi::login_with_key(session, &progress.user, &public.0, &mut signer)
-        })?;
+        let offer =
+            |session: &mut _| ffi::login_with_key(session, &progress.user, &public.0, &mut signer);
+        let result = self.connection.complete(deadline, AWAITED, offer).await?;
         if result.is_err() && wanted == signed {
             progress.rejected.push(match &key.holder {
                 Holder::File(path, _) if !public.is_certificate() => format!("{path:?}"),
@@ -207,25 +219,22 @@ impl Login<'_> {
         false
     }
 
-    fn send_password(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
+    async fn send_password(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
         let HostConfig { user, host, .. } = self.config;
         let Some(password) = self.secrets.password(user, host) else {
             self.keyring.notes.push(no_password());
             return Ok(Attempt::Exhausted);
         };
         progress.secret_sent = true;
-        let result = self
-            .connection
-            .complete(self.deadline, AWAITED, |session| {
-                ffi::login_with_password(session, &progress.user, password.expose_secret())
-            })?;
-        if result.is_err() {
+        let (user, password) = (&progress.user, password.expose_secret());
+        let send = |session: &mut _| ffi::login_with_password(session, user, password);
+        if self.ask(send).await?.is_err() {
             progress.rejected.push(PASSWORD.into());
         }
         Ok(Attempt::Unclear)
     }
 
-    fn converse(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
+    async fn converse(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
         let mut dialogue = Dialogue {
             config: self.config,
             secrets: self.secrets,
@@ -234,14 +243,15 @@ impl Login<'_> {
             unanswered: None,
             notice: None,
         };
-        let result = self.connection.complete(self.deadline, AWAITED, |session| {
+        let go_on = |session: &mut _| {
             let result = ffi::login_by_dialogue(session, &progress.user, &mut dialogue);
             if dialogue.unanswered.is_some() {
                 Ok(())
             } else {
                 result
             }
-        });
+        };
+        let result = self.ask(go_on).await;
         progress.secret_sent |= dialogue.answered;
         progress.notice = dialogue.notice.or(progress.notice.take());
         let result = result?;
