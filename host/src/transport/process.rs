@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -31,8 +32,9 @@ pub(crate) enum Sharing {
 }
 
 /// Keeps a child that carries others from when its own pipe goes until the last of theirs does.
-#[derive(Default)]
 pub(crate) struct Carrier {
+    /// Where the others reach it. A child that is killed can't remove this itself.
+    socket: PathBuf,
     child: Mutex<Option<Child>>,
     /// Another process has one of the pipes, so the child is left to end by itself.
     is_needed_elsewhere: AtomicBool,
@@ -122,6 +124,14 @@ impl ProcessPipe {
 }
 
 impl Carrier {
+    pub(crate) fn new(socket: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            socket,
+            child: Mutex::default(),
+            is_needed_elsewhere: false.into(),
+        })
+    }
+
     fn is_needed(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 || self.is_needed_elsewhere.load(Ordering::Relaxed)
     }
@@ -129,6 +139,8 @@ impl Carrier {
 
 impl Drop for Carrier {
     fn drop(&mut self) {
+        // Only this process knew its name, so nobody else can join.
+        let _ = std::fs::remove_file(&self.socket);
         if let Some(child) = lock(&self.child).take() {
             if !*self.is_needed_elsewhere.get_mut() {
                 terminate(Pid::from_child(&child));

@@ -280,6 +280,7 @@ fn files_elsewhere() -> String {
     stdout_of(
         Command::new("find")
             .args(folders)
-            .args(["-xdev", "-printf", "%p\n"]),
+            // The system's ssh gets a folder for its control socket, which must be left empty.
+            .args(["-xdev", "!", "-name", "bsup-sockets-*", "-printf", "%p\n"]),
     )
 }

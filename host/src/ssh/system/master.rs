@@ -28,7 +28,8 @@ impl Master {
         let socket = runtime_folder::prepare().ok()?.join(name);
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
         let socket = socket.to_str().filter(|it| it.chars().all(is_plain))?;
-        let (control_path, process) = (format!("-oControlPath={socket}"), Arc::default());
+        let control_path = format!("-oControlPath={socket}");
+        let process = Carrier::new(socket.into());
         let options = ["-oControlMaster=yes", "-oControlPersist=no", &control_path];
         let master = Self {
             control_path: control_path.clone(),
