@@ -41,7 +41,8 @@ fn a_step_that_cannot_start_after_another_ran_makes_the_host_partial() {
 #[ignore = "needs tests/run"]
 fn a_host_that_goes_away_between_steps_is_partial_and_outranks_an_unreachable_one() {
     Rig::real().bsupctl().run(|world| {
-        let server = world.sshd().start();
+        // The second step's identity then needs a login of its own.
+        let server = world.sshd().config("MaxSessions 1").start();
         let (host, dead) = (server.destination(), world.free_port());
         sh("mkfifo /tmp/gate").exits(0);
         write_steps(&[
@@ -172,7 +173,8 @@ fn a_chain_can_remove_the_account_of_an_earlier_step() {
 #[ignore = "needs tests/run"]
 fn an_account_that_a_later_step_needs_logs_in_once() {
     Rig::real().bsupctl().run(|world| {
-        let server = world.sshd().start();
+        // Each shim then shows as a login.
+        let server = world.sshd().config("MaxSessions 1").start();
         let (app, root) = (
             json!({"shell": ":", "as": "app"}),
             json!({"shell": ":", "sudo": true}),
