@@ -32,6 +32,7 @@ numbered! {
         StdinFrom = 20,
         Release = 21,
         Goodbye = 22,
+        Lanes = 23,
     }
 }
 

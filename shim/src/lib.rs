@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod finished;
 mod frame;
+mod lanes;
 mod message;
 #[cfg(feature = "files")]
 pub mod platform;
@@ -24,6 +25,7 @@ pub mod tree;
 
 pub use finished::{Doubt, Ending, FileChange, Finished, Names, Step, Stop};
 pub use frame::{Decoder, HEADER_LEN, Kind, Piece, Slot, header};
+pub use lanes::{LANE_TAKEN, MAX_LANES, Rotation};
 pub use message::{Hello, Stream, ToController, ToShim};
 pub use receipt::{JobName, Label, Receipt};
 pub use request::{Action, Digest, Environment, Field, JobId, Keep, Request, RunId, fields};
@@ -67,7 +69,7 @@ pub const FINAL_CREDIT: u64 = 2 << 20;
 /// How much of a stream the target keeps for a controller that is away.
 pub const KEPT_OUTPUT: u64 = 16 << 20;
 
-/// The most that an output stream's window may grow. All that is on its way can then still be kept.
+/// The most that a stream's window may grow. All output that is on its way can then still be kept.
 pub const MAX_EXTRA_CREDIT: u64 = KEPT_OUTPUT - WINDOW;
 
 /// How long the shim goes on killing before it counts what is left as survivors.

@@ -44,6 +44,8 @@ tagged! {
         4 resume: Option<Nonce>,
         /// Counts the controller's connections, so that a late one can't take a newer one's place.
         5 generation: u64,
+        /// With `resume`: this pipe is only that [lane](crate::Rotation) of the present connection.
+        6 lane: u8,
     }
 }
 
@@ -87,6 +89,8 @@ pub enum ToShim<'a> {
     Release,
     /// The controller is leaving on purpose, and will not come back.
     Goodbye,
+    /// What follows is spread over the [lanes](crate::Rotation) that have these bits.
+    Lanes(u8),
 }
 
 /// A message from the shim.
@@ -152,6 +156,7 @@ impl<'a> ToShim<'a> {
             Self::Signal(number) => (Kind::Signal, _ = to.field(1, number)),
             Self::Release => (Kind::Release, ()),
             Self::Goodbye => (Kind::Goodbye, ()),
+            Self::Lanes(in_use) => (Kind::Lanes, _ = to.field(1, in_use)),
         };
         emit(kind, slot, to.as_bytes(), sink);
     }
@@ -182,6 +187,7 @@ impl<'a> ToShim<'a> {
             Kind::Signal => Self::Signal(from.field(1)?),
             Kind::Release => Self::Release,
             Kind::Goodbye => Self::Goodbye,
+            Kind::Lanes => Self::Lanes(from.field(1)?),
             _ => return Err(Malformed),
         };
         from.finish(message)

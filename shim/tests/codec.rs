@@ -101,7 +101,8 @@ fn to_shim() -> impl Strategy<Value = ToShim<'static>> {
                     lease_ms,
                     return_ms,
                     resume,
-                    generation: count.into()
+                    generation: count.into(),
+                    lane: count as u8,
                 })
             ),
         select(
@@ -110,7 +111,8 @@ fn to_shim() -> impl Strategy<Value = ToShim<'static>> {
                 ToShim::Ping,
                 ToShim::StdinEnd,
                 ToShim::Release,
-                ToShim::Goodbye
+                ToShim::Goodbye,
+                ToShim::Lanes(0b101)
             ][..]
         ),
         request().prop_map(ToShim::Open),

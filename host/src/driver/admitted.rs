@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use bsup::{Action, Finished, Stream};
+use bsup::{Action, Finished, Stream, WINDOW};
 
 use super::queue::QueuedRun;
 use super::run::{Run, RunState, Stage};
-use super::streams::InputEnd;
+use super::streams::{InputEnd, Window};
 use super::tasks::Wakeups;
 use super::verdict;
 use crate::launch::{Connected, Shims};
@@ -22,6 +22,9 @@ struct AdmittedRun {
     started_at: Option<SystemTime>,
     /// Bytes of output that the target no longer had, and that we were owed.
     skipped: u64,
+    input_window: Window,
+    /// How much of the input's credit that has been told of.
+    input_credited: u64,
 }
 
 #[derive(Default)]
@@ -29,6 +32,8 @@ pub(super) struct AdmittedRuns {
     by_ticket: BTreeMap<Ticket, AdmittedRun>,
     /// Of the link that they are on. Windows follow it.
     pub(super) round_trip: Duration,
+    /// An input that has far to go could move more than a window in each round trip.
+    pub(super) could_use_lanes: bool,
 }
 
 impl AdmittedRuns {
@@ -76,23 +81,31 @@ impl AdmittedRuns {
             request,
             started_at: None,
             skipped: 0,
+            input_window: Window::default(),
+            input_credited: 0,
         };
         self.by_ticket.insert(admitted.run.ticket, admitted);
     }
 
     /// Passes on what each run's caller has done since the last time.
     ///
-    /// Returns the extra credit that their streams have in all.
+    /// Returns the extra credit that their output streams have in all.
     pub(super) fn collect(
-        &self,
+        &mut self,
         session: &mut Session,
         now: Instant,
         wakeups: &mut Wakeups,
     ) -> u64 {
         let mut all_extra = 0;
         for sent in session.runs_mut() {
-            let state = &mut *self.by_ticket[&sent.ticket].run.state();
+            let admitted = self
+                .by_ticket
+                .get_mut(&sent.ticket)
+                .expect("it was admitted");
+            let extra = admitted.follow_input(sent, self.round_trip, now);
+            let state = &mut *admitted.run.state();
             pass_on(state, sent, now, wakeups);
+            self.could_use_lanes |= extra >= WINDOW && state.input.has_far_to_go();
             for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
                 let consumed = output.collect_consumed();
                 sent.consume(stream, consumed);
@@ -189,6 +202,14 @@ fn pass_on(state: &mut RunState, sent: &mut SentRun, now: Instant, wakeups: &mut
 }
 
 impl AdmittedRun {
+    /// Gives the input the extra credit that its pace calls for, and returns that.
+    fn follow_input(&mut self, sent: &mut SentRun, round_trip: Duration, now: Instant) -> u64 {
+        let before = std::mem::replace(&mut self.input_credited, sent.input_credited());
+        let extra = (self.input_window).follow(self.input_credited - before, round_trip, now);
+        sent.widen_input(extra);
+        extra
+    }
+
     fn conclude(&self, mut report: Report, wakeups: &mut Wakeups) {
         report.started_at = report.started_at.or(self.started_at);
         self.run.conclude(&mut self.run.state(), report, wakeups);

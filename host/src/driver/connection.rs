@@ -1,10 +1,11 @@
 //! A session on its pipe: the reads, the writes and the timers.
 
 use std::io::{self, ErrorKind::WouldBlock};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::admitted::AdmittedRuns;
+use super::lanes::Lanes;
 use super::queue::Queue;
 use super::settings::HostSettings;
 use super::tasks::Wakeups;
@@ -12,11 +13,12 @@ use crate::broker::Loan;
 use crate::launch::{Connected, Launched, Shims, note_for_next_controller};
 use crate::lock::lock;
 use crate::report::{ErrorKind, Failure, quoted};
+use crate::request::Identity;
 use crate::session::{Event, Session};
 use crate::ssh::LoginTimes;
 use crate::time::later;
 use crate::transport::Pipe;
-use crate::wait::Readiness;
+use crate::wait::{Bell, Readiness};
 
 /// The read buffer starts small, since most connections carry little, and grows under flow.
 const READ_BUFFER: std::ops::RangeInclusive<usize> = 2 * 1024..=256 * 1024;
@@ -34,6 +36,7 @@ pub(super) struct Connection {
     pub(super) session: Session,
     runs: AdmittedRuns,
     pipe: Option<Box<dyn Pipe>>,
+    pub(super) lanes: Lanes,
     /// Why the pipe is of no more use. A new pipe clears it.
     pub(super) broken: Option<Failure>,
     /// The last write had to wait.
@@ -63,6 +66,7 @@ impl Connection {
             session: Session::new(timing.lease, settings.return_within(), now),
             runs: AdmittedRuns::default(),
             pipe: None,
+            lanes: Lanes::default(),
             broken: None,
             congested: false,
             shim: launched.greeting.shim.clone(),
@@ -100,7 +104,24 @@ impl Connection {
     pub(super) fn take_pipe(&mut self) -> Option<Box<dyn Pipe>> {
         self.session.disconnect();
         (self.congested, self.loan) = (false, None);
+        (self.lanes, self.runs.could_use_lanes) = (Lanes::default(), false);
         self.pipe.take()
+    }
+
+    /// Starts lanes if an input calls for them, and puts those that are ready to use.
+    pub(super) fn tend_lanes(
+        &mut self,
+        settings: &Arc<HostSettings>,
+        identity: &Identity,
+        bell: &Bell,
+    ) {
+        // A broker's login is in its own process, where we can't add a channel.
+        if self.runs.could_use_lanes && self.session.is_ready() && self.loan.is_none() {
+            (self.lanes).start(settings, identity, self.session.hello_for_lane(), bell);
+        }
+        while let Some(lane) = self.lanes.take_new() {
+            self.session.add_lane(lane);
+        }
     }
 
     pub(super) fn is_expired(&self, now: Instant) -> bool {
@@ -125,7 +146,7 @@ impl Connection {
             }
             match self.round(queue, wakeups) {
                 Ok(true) => {}
-                Ok(false) => match self.pipe.as_mut()?.readiness(self.congested) {
+                Ok(false) => match self.readiness() {
                     Some(ready) => return Some(ready),
                     None => continue,
                 },
@@ -133,6 +154,17 @@ impl Connection {
             }
         }
         None
+    }
+
+    /// What to wait for, unless there is more to do now.
+    fn readiness(&mut self) -> Option<Readiness> {
+        let pipe = self.pipe.as_mut()?;
+        match self.lanes.get(self.session.lane()) {
+            Some(lane) if self.congested => {
+                Some(pipe.readiness(false)?.or_any(lane.readiness(true)?))
+            }
+            _ => pipe.readiness(self.congested),
+        }
     }
 
     /// Returns whether another round is needed.
@@ -175,6 +207,7 @@ impl Connection {
         let Some(pipe) = &mut self.pipe else {
             return Ok(false);
         };
+        let pipe = self.lanes.get(self.session.lane()).unwrap_or(pipe);
         let bytes = self.session.transmit(now);
         self.congested = !bytes.is_empty();
         if bytes.is_empty() {
@@ -281,9 +314,7 @@ impl Connection {
                         pipe.read_stderr(&mut self.buffer),
                         pipe.read(&mut self.buffer),
                     );
-                    let _ = pipe
-                        .readiness(true)
-                        .map(|ready| ready.block(Some(deadline)));
+                    let _ = self.readiness().map(|ready| ready.block(Some(deadline)));
                 }
                 Ok(false) | Err(_) => return,
             }

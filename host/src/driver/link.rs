@@ -291,6 +291,7 @@ impl Shared {
                 Logins::New => SystemTime::now(),
                 Logins::Any => oldest.unwrap_or(SystemTime::UNIX_EPOCH),
             },
+            may_log_in: true,
             may_use_broker: !settings.timing.connects_once,
             hurry: None,
         };
@@ -374,7 +375,7 @@ impl Shared {
                         .extend_after_suspend(Instant::now(), reconnector.patience);
                     reconnector.extend_after_suspend(wake_at.elapsed());
                 }
-                self.take_turn(connection, &mut reconnector, opened_at, wakeups)
+                self.take_turn(connection, &mut reconnector, (opened_at, bell), wakeups)
             });
             match next {
                 Next::Continue(ready, timer) => {
@@ -405,7 +406,7 @@ impl Shared {
         &self,
         connection: &mut Connection,
         reconnector: &mut Reconnector,
-        opened_at: Instant,
+        (opened_at, bell): (Instant, &Bell),
         wakeups: &mut Wakeups,
     ) -> Next {
         let (demand, timing) = (lock(&self.control).demand, self.settings.timing);
@@ -416,6 +417,7 @@ impl Shared {
             return Next::Retire;
         }
         let ready = connection.pump(&self.queue, wakeups);
+        connection.tend_lanes(&self.settings, &self.identity, bell);
         let now = Instant::now();
         let session_timer = connection.tick(now, wakeups);
         let mut queue = lock(&self.queue);
@@ -454,15 +456,20 @@ impl Shared {
             connection.say_goodbye(GOODBYE_PATIENCE);
         }
         let closed = || Failure::new(ErrorKind::ConnectionLost, cancelled().message);
+        let lanes = std::mem::take(&mut connection.lanes);
         let pipe = connection.take_pipe();
         let cause = lost.clone().unwrap_or_else(closed);
         then_wake(|wakeups| connection.abandon_runs(&cause, wakeups));
         // Dropping a pipe may kill the shim, or cut the goodbye off on its way.
         match pipe {
             Some(pipe) if runs_go_on || lost.is_none() && self.settings.runs_go_on() => {
-                pipe.release().await
+                let closing_lanes = lanes.release();
+                pipe.release().await;
+                for closing in closing_lanes {
+                    closing.await;
+                }
             }
-            pipe => drop(pipe),
+            pipe => drop((pipe, lanes)),
         }
         let Some(cause) = lost else { return Ok(()) };
         tracing::info!(host = self.settings.name, %cause, "disconnected");

@@ -15,6 +15,7 @@ mod connection;
 mod file_failure;
 mod handle;
 mod input_gauge;
+mod lanes;
 mod link;
 mod lookup;
 mod progress;

@@ -231,6 +231,7 @@ impl<'a> Reconnector<'a> {
         // The broker may be what failed, and a shim that takes up old runs must be a new one.
         let kind = Attempt {
             oldest_login: self.connected_at,
+            may_log_in: true,
             may_use_broker: false,
             hurry: Some(self.patience),
         };

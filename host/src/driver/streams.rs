@@ -8,10 +8,13 @@ use std::task::Waker;
 use bytes::{Bytes, BytesMut};
 
 use super::tasks::Wakeups;
-use window::Window;
+pub(super) use window::Window;
 
 /// How much input may wait here before its writer has to.
 const INPUT_BUFFER: usize = 512 * 1024;
+
+/// One lane carries this much in the time that it takes to start others.
+const FAR: u64 = 4 * bsup::WINDOW;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum InputEnd {
@@ -46,6 +49,16 @@ impl InputBuffer {
 
     pub(super) fn is_empty(&self) -> bool {
         self.waiting == 0
+    }
+
+    /// Whether enough is still to be sent to repay a few round trips. A stream of unknown length is
+    /// taken to have that while its writer is ahead of the link.
+    pub(super) fn has_far_to_go(&self) -> bool {
+        let sent = self.offered - self.waiting as u64;
+        match self.known_len {
+            0 if self.end != InputEnd::Complete => !self.is_empty(),
+            known => known.max(self.offered) - sent >= FAR,
+        }
     }
 
     pub(super) fn push(&mut self, chunk: Bytes) {

@@ -100,6 +100,8 @@ struct Opened {
 pub(crate) struct Attempt {
     /// It joins no login that was made before this time.
     pub(crate) oldest_login: SystemTime,
+    /// Without this, it only adds a channel to a libssh2 login that is open.
+    pub(crate) may_log_in: bool,
     pub(crate) may_use_broker: bool,
     /// When a lost connection is being replaced, no stage may take longer than this.
     pub(crate) hurry: Option<Duration>,
@@ -259,6 +261,7 @@ impl Launcher {
                 let reuse = Reuse {
                     slot: &self.login,
                     oldest: attempt.oldest_login,
+                    may_log_in: attempt.may_log_in,
                 };
                 let line = line::for_shell(token, &argv)?;
                 let opening = client.open(

@@ -21,6 +21,8 @@ pub(super) struct Input {
     pub(super) credited: u64,
     sent: u64,
     given: u64,
+    /// How far it may be ahead of its credit, beyond the usual window.
+    pub(super) extra: u64,
     pub(super) complete: bool,
     end_sent: bool,
     /// The shim has yet to say how much it received before the connection broke.
@@ -49,7 +51,8 @@ impl Input {
         if self.awaits_offset {
             return;
         }
-        let mut room = TURN.min((self.credited + WINDOW - self.sent) as usize);
+        let allowed = (self.credited + WINDOW + self.extra).saturating_sub(self.sent);
+        let mut room = TURN.min(allowed as usize);
         while let Some(front) = self.unsent.front_mut().filter(|_| room > 0) {
             let part = front.split_to(room.min(front.len()));
             self.unsent.pop_front_if(|front| front.is_empty());

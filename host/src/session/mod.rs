@@ -181,8 +181,29 @@ impl Session {
             return_ms: milliseconds(return_within),
             resume,
             generation: self.generation,
+            lane: 0,
         };
         self.out.push(Slot::default(), &ToShim::Hello(hello));
+    }
+
+    /// What a new shim is told, to make its pipe a lane of this connection. It lacks the number.
+    pub(crate) fn hello_for_lane(&self) -> Hello {
+        Hello {
+            version: bsup::VERSION,
+            resume: Some(self.shim),
+            generation: self.generation,
+            ..Hello::default()
+        }
+    }
+
+    /// The shim has taken this lane.
+    pub(crate) fn add_lane(&mut self, lane: u8) {
+        self.out.add_lane(lane);
+    }
+
+    /// The lane for what [`transmit`](Self::transmit) gives.
+    pub(crate) fn lane(&self) -> usize {
+        self.out.lane()
     }
 
     /// Forgets all that was particular to the connection, which has ended.

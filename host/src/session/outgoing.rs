@@ -1,6 +1,8 @@
 //! The bytes that wait for the transport.
 
-use bsup::{Slot, ToShim};
+use std::collections::VecDeque;
+
+use bsup::{Rotation, Slot, ToShim};
 
 /// With this much waiting, the shim is not reading.
 const STUCK: usize = 1 << 20;
@@ -18,6 +20,11 @@ pub(super) struct Outgoing {
     written: u64,
     /// It has been shown more, and may have sent some of that.
     offered: u64,
+    rotation: Rotation,
+    /// A bit for each lane that has been added.
+    lanes: u8,
+    /// Where each unwritten `Lanes` frame ends, and what it says.
+    lane_changes: VecDeque<(u64, u8)>,
 }
 
 impl Outgoing {
@@ -28,6 +35,17 @@ impl Outgoing {
                 bytes.extend_from_slice(payload);
             });
         });
+    }
+
+    /// From the end of what is queued, this lane takes its turn with the others.
+    pub(super) fn add_lane(&mut self, lane: u8) {
+        self.lanes |= 1 << lane;
+        self.push(Slot::default(), &ToShim::Lanes(self.lanes));
+        self.lane_changes.push_back((self.queued(), self.lanes));
+    }
+
+    pub(super) fn lane(&self) -> usize {
+        self.rotation.lane()
     }
 
     pub(super) fn push_raw(&mut self, raw: &[u8]) {
@@ -60,14 +78,72 @@ impl Outgoing {
         offset < self.offered
     }
 
-    /// What to write next.
+    /// What to write next, on the present [lane](Self::lane).
     pub(super) fn offer(&mut self) -> &[u8] {
         self.offered = self.queued();
-        &self.bytes[self.start..]
+        let end = self.lane_changes.front().map_or(self.queued(), |it| it.0);
+        let len = self.rotation.limit((end - self.written) as usize);
+        &self.bytes[self.start..][..len]
     }
 
     pub(super) fn advance(&mut self, count: usize) {
         self.start += count;
         self.written += count as u64;
+        if let Some((_, lanes)) = self.lane_changes.pop_front_if(|it| it.0 == self.written) {
+            self.rotation.use_lanes(lanes, count);
+        }
+        self.rotation.advance(count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bsup::{Decoder, MAX_LANES};
+
+    use super::*;
+
+    /// The shim's side: it reads the lanes in turn, `most` bytes at a time, and returns the input.
+    fn merge(mut lanes: [&[u8]; MAX_LANES], most: usize) -> Vec<u8> {
+        let (mut rotation, mut decoder) = (Rotation::default(), Decoder::default());
+        let mut input = Vec::new();
+        while let lane @ [_, ..] = &mut lanes[rotation.lane()] {
+            let count = rotation.limit(lane.len().min(most));
+            let mut bytes = lane.split_off(..count).unwrap();
+            while let Some(piece) = decoder.next(&mut bytes).unwrap() {
+                match ToShim::decode(piece).unwrap() {
+                    ToShim::Lanes(in_use) => rotation.use_lanes(in_use, count - bytes.len()),
+                    ToShim::Stdin(data) => input.extend(data),
+                    other => panic!("{other:?}"),
+                }
+            }
+            rotation.advance(count);
+        }
+        input
+    }
+
+    #[test]
+    fn both_ends_change_lane_at_the_same_bytes_however_they_are_split() {
+        // With the middle length, a `Lanes` frame ends just where a block does.
+        const TO_A_BLOCKS_END: usize = (256 << 10) - 2 * bsup::HEADER_LEN - 4;
+        for len in [1000, TO_A_BLOCKS_END - 1, TO_A_BLOCKS_END, 700_001] {
+            let (mut out, mut input) = (Outgoing::default(), Vec::new());
+            for lane in [4, 1, 5, 2, 3] {
+                out.add_lane(lane);
+                let part = Vec::from_iter((0..len).map(|at| (at % 251) as u8 ^ lane));
+                out.push(Slot::default(), &ToShim::Stdin(&part));
+                input.extend(part);
+            }
+            let mut lanes = [const { Vec::new() }; MAX_LANES];
+            while out.len() > 0 {
+                let (lane, offered) = (out.lane(), out.offer());
+                let count = offered.len().min(32_700);
+                lanes[lane].extend(&offered[..count]);
+                out.advance(count);
+            }
+            assert_eq!(lanes[1].is_empty(), len == 1000);
+            for most in [777, 64 << 10] {
+                assert!(merge(lanes.each_ref().map(Vec::as_slice), most) == input);
+            }
+        }
     }
 }

@@ -132,6 +132,16 @@ impl SentRun {
         self.input.complete = true;
     }
 
+    /// How much of the input the shim has passed on.
+    pub(crate) fn input_credited(&self) -> u64 {
+        self.input.credited
+    }
+
+    /// Lets the input be this much further ahead of its credit.
+    pub(crate) fn widen_input(&mut self, extra: u64) {
+        self.input.extra = extra;
+    }
+
     /// The reader has dealt with this many more bytes of a stream.
     pub(crate) fn consume(&mut self, stream: Stream, bytes: u64) {
         self.outputs[stream as usize].consumed += bytes;

@@ -175,6 +175,7 @@ impl Client {
         };
         #[cfg(not(feature = "ssh2"))]
         let reason = self.reason_for_ssh()?;
+        reuse.allow_new_login()?;
         tracing::info!("{destination}: using the system's ssh, because {reason}");
         #[cfg_attr(not(feature = "ssh2"), expect(unused_mut))]
         let mut ssh = self.system(destination, reason);

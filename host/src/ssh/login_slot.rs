@@ -13,6 +13,7 @@ use super::native::SharedConnection;
 use super::system::Master;
 use crate::lock::lock;
 use crate::transport::Pipe;
+use crate::{ErrorKind, Failure};
 
 /// The least time that a login gets to show that it still works.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,6 +30,8 @@ pub(crate) struct LoginSlot {
 pub(crate) struct Reuse<'a> {
     pub(crate) slot: &'a LoginSlot,
     pub(crate) oldest: SystemTime,
+    /// Whether there may be a new login, if that one can't be joined.
+    pub(crate) may_log_in: bool,
 }
 
 /// These are by the wall clock, which goes on while this machine sleeps.
@@ -70,6 +73,11 @@ impl Default for LoginSlot {
 }
 
 impl<'a> Reuse<'a> {
+    pub(super) fn allow_new_login(self) -> Result<(), Failure> {
+        let refusal = || Failure::new(ErrorKind::Connect, "the login has no channel to spare");
+        self.may_log_in.then_some(()).ok_or_else(refusal)
+    }
+
     /// Waits for any login that is under way, but no longer than one of our own could take.
     pub(super) fn take_turn(self, deadline: &Deadline) -> Turn<'a> {
         let (slot, patience) = (self.slot, deadline.left());

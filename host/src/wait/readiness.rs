@@ -31,6 +31,11 @@ impl Readiness {
         self
     }
 
+    pub(crate) fn or_any(mut self, others: Self) -> Self {
+        self.0.extend(others.0);
+        self
+    }
+
     pub(crate) fn or_bell(self, bell: &Bell) -> Self {
         self.or(&bell.0.heard, false)
     }

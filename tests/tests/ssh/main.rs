@@ -3,6 +3,7 @@
 mod config;
 mod credentials;
 mod flags;
+mod lanes;
 mod logins;
 mod penalties;
 mod policy;

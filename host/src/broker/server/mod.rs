@@ -224,6 +224,7 @@ impl Server {
         let reuse = Reuse {
             slot: &loan.route.login,
             oldest: loan.wanted.oldest,
+            may_log_in: true,
         };
         let Some(pipe) = log_in_for(caller, &self.caches_of(id), reuse)? else {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! How far an output stream may run ahead of its reader.
+//! How far a stream may run ahead of its reader.
 //!
 //! A stream moves one window in each round trip, so a long link needs more than the protocol's
 //! 2 MiB. But credit is a promise of memory, should the reader stop, and on a slow link it only puts

@@ -61,10 +61,12 @@ impl Establisher<'_> {
                         Err(declined) => Err(self.explain(declined).into()),
                     };
                 }
+                Err(Unstarted::Declined(_)) if !reuse.may_log_in => {}
                 // It is full, or has gone silent or ended.
                 Err(_) => turn.latest.connection = Weak::new(),
             }
         }
+        reuse.allow_new_login()?;
         let logged_in = self.log_in(host).await?;
         // A jump host's tunnel keeps its own 2 MiB, so a wider window inside it would gain nothing.
         let round_trip = logged_in.round_trip.filter(|_| host.jump_host.is_none());

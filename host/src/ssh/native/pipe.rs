@@ -136,10 +136,7 @@ impl ChannelPipe {
         }
     }
 
-    /// Ends the input, and waits a moment for the end of the output.
-    async fn close(mut self: Box<Self>) {
-        let deadline = Deadline::after(HANDOVER);
-        let _ = (self.shared).with(self.user, |it| it.call(|_| self.channel().send_eof()));
+    async fn await_end_of_output(mut self: Box<Self>, deadline: Deadline) {
         let mut discarded = vec![0; 1024];
         while !deadline.left().is_zero() {
             let _ = self.read_stderr(&mut discarded);
@@ -264,7 +261,8 @@ impl Pipe for ChannelPipe {
     }
 
     fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
-        Box::pin(self.close())
+        let _ = (self.shared).with(self.user, |it| it.call(|_| self.channel().send_eof()));
+        Box::pin(self.await_end_of_output(Deadline::after(HANDOVER)))
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Door {
 
 /// What another shim wants.
 pub enum Visit {
-    /// Our controller has logged in again, and these are the streams of its new connection.
+    /// Our controller has logged in again, and these are the streams of its new connection or lane.
     /// The shim that it started waits until `messenger` is closed, which keeps that login open.
     Handover {
         hello: Hello,

@@ -1,6 +1,6 @@
 //! A command's stdin, from the controller's frames to the pipe or terminal.
 
-use bsup::{Slot, ToController, WINDOW, is_credit_due};
+use bsup::{MAX_EXTRA_CREDIT, Slot, ToController, WINDOW, is_credit_due};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Result, ioctl_fionread};
@@ -87,9 +87,13 @@ impl Input {
         !self.pending.is_empty() || !self.typed.is_empty()
     }
 
-    /// Whether the controller has credit for this many more bytes.
-    pub fn allows(&self, len: usize) -> bool {
-        !self.complete && self.passed - self.credited + (self.pending.len() + len) as u64 <= WINDOW
+    /// Whether the controller may send this many more bytes, and there is memory for them. If not,
+    /// the connection ends, and a controller that comes back sends them again.
+    pub fn make_room(&mut self, len: usize) -> bool {
+        const MOST: usize = (WINDOW + MAX_EXTRA_CREDIT) as usize;
+        let wanted = self.pending.len() + len;
+        !self.complete
+            && (wanted <= WINDOW as usize || wanted <= MOST && self.pending.grow(MOST).is_ok())
     }
 
     pub fn accept(&mut self, mut bytes: &[u8]) -> Result<()> {

@@ -12,6 +12,7 @@ mod ends;
 mod follower;
 mod handshake;
 mod input;
+mod lanes;
 mod outbox;
 mod output;
 mod run;
@@ -35,6 +36,7 @@ use crate::{ShimOptions, files, keep, packets};
 use controller::{Controller, Presence};
 use door::{Door, Visit};
 use handshake::Echo;
+use lanes::Lanes;
 use outbox::Outbox;
 use run::Run;
 use slots::Slots;
@@ -75,6 +77,7 @@ struct Server {
     slots: Slots,
     services: Services,
     controller: Controller,
+    lanes: Lanes,
     decoder: Decoder,
     door: Option<Door>,
     signals: SignalQueue,
@@ -112,6 +115,7 @@ pub fn serve(options: ShimOptions) -> Result<u8, &'static str> {
         slots,
         services,
         controller: Controller::new(None, None),
+        lanes: Lanes::default(),
         decoder: Decoder::default(),
         door,
         signals,
@@ -173,7 +177,7 @@ impl Server {
         let mut set = PollSet::new();
         set.add(self.signals.as_fd(), PollFlags::IN, Wakeup::Signals);
         if self.controller.listening {
-            set.add(stdin(), PollFlags::IN, Wakeup::Controller);
+            set.add(self.lanes.current(), PollFlags::IN, Wakeup::Controller);
         }
         if !self.services.outbox.is_empty() {
             set.add(stdout(), PollFlags::OUT, Wakeup::Outbox);
@@ -232,7 +236,8 @@ impl Server {
 
     #[inline(never)]
     fn listen(&mut self, buffer: &mut [u8], echo: &mut Echo) {
-        let count = match rustix::io::read(stdin(), &mut *buffer) {
+        let most = self.lanes.rotation.limit(buffer.len());
+        let count = match rustix::io::read(self.lanes.current(), &mut buffer[..most]) {
             Err(Errno::AGAIN) => return,
             Ok(count @ 1..) => count,
             Ok(0) | Err(_) => return self.disconnect(),
@@ -244,19 +249,24 @@ impl Server {
         } else {
             echo.skip(&buffer[..count])
         };
-        if self.obey_all(bytes).is_err() {
+        if self.obey_all(bytes, count).is_err() {
             let _ = rustix::io::write(stderr(), b"bsup: the controller sent a malformed frame\n");
             self.exit_code = 1;
             self.disconnect();
         }
+        self.lanes.rotation.advance(count);
     }
 
-    fn obey_all(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
+    /// `bytes` are the last of `count` that were read at once.
+    fn obey_all(&mut self, mut bytes: &[u8], count: usize) -> Result<(), Malformed> {
         let mut decoder = core::mem::take(&mut self.decoder);
         while self.controller.listening
             && let Some(piece) = decoder.next(&mut bytes)?
         {
-            self.obey(piece.slot, ToShim::decode(piece)?)?;
+            match ToShim::decode(piece)? {
+                ToShim::Lanes(in_use) => self.lanes.rotation.use_lanes(in_use, count - bytes.len()),
+                message => self.obey(piece.slot, message)?,
+            }
         }
         self.decoder = decoder;
         Ok(())
@@ -358,16 +368,29 @@ impl Server {
                 hello,
                 streams,
                 messenger,
-            }) if hello.generation >= generation => self.take_over(hello, streams, messenger),
-            _ => {}
+            }) => {
+                let is_wanted = hello.lane == 0 || self.controller.listening;
+                if hello.generation < generation
+                    || !is_wanted
+                    || packets::send(messenger.as_fd(), b".", &[]).is_err()
+                {
+                    return;
+                }
+                match hello.lane {
+                    0 => self.take_over(hello, streams, messenger),
+                    lane => self.lanes.add(lane, streams, messenger),
+                }
+            }
+            None => {}
         }
     }
 
     /// The old connection is closed here, so nothing that was still on its way can start.
     fn take_over(&mut self, hello: Hello, streams: Streams<OwnedFd>, messenger: OwnedFd) {
-        if packets::send(messenger.as_fd(), b".", &[]).is_err() || streams.install().is_err() {
+        if streams.install().is_err() {
             return;
         }
+        self.lanes = Lanes::default();
         self.controller = Controller::new(Some(hello), Some(messenger));
         (self.decoder, self.closing_announced) = Default::default();
         self.leave_at = Instant::NEVER;
@@ -382,6 +405,7 @@ impl Server {
     /// The connection has ended. Results that will not be asked for again still try to get through.
     fn disconnect(&mut self) {
         self.controller.listening = false;
+        self.lanes = Lanes::default();
         self.controller.lose(Stop::Disconnect);
         if self.slots.any_is_retained() || self.controller.messenger.is_some() {
             // This lets sshd and sudo see the end of our streams, while runs go on.

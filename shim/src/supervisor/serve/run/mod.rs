@@ -166,7 +166,10 @@ impl Run {
             }
             // These were sent again, or crossed the run's end on the wire.
             (ToShim::Text(_), ..) | (_, Phase::Emptying(_) | Phase::Concluded(_), _) => {}
-            (ToShim::Stdin(bytes), ..) if self.input.allows(bytes.len()) => {
+            (ToShim::Stdin(bytes), ..) => {
+                if !self.input.make_room(bytes.len()) {
+                    return Err(Malformed);
+                }
                 if let Err(errno) = self.input.accept(bytes) {
                     self.end_unstarted(failed((Step::Request, errno)));
                 }
