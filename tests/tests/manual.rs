@@ -218,6 +218,7 @@ fn each_test_that_a_guarantee_names_exists() {
             "-rq",
             &format!("fn {name}("),
             concat!(env!("CARGO_MANIFEST_DIR"), "/tests"),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../host/src"),
         ]);
         assert!(grep.status().unwrap().success(), "{name}");
     }

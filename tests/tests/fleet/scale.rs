@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use bsup_tests::{Rig, Server, World};
+use bsup_tests::{Fault, Process, Rig, World, wait_until};
 
-use crate::support::sh;
+use crate::support::{sh, start};
 
-/// Makes every name `nNNNN` reach `server`.
-fn alias(world: &World, server: &Server) {
-    let port = server.port();
+/// Makes every name `nNNNN` reach `port`.
+fn alias(world: &World, port: u16) {
     // The cheapest key exchange, since both ends of every connection share this machine.
     let settings = format!("HostName 127.0.0.1\nPort {port}\nKexAlgorithms curve25519-sha256");
     world.ssh_config(&format!("Host n*\n{settings}\n"));
@@ -19,7 +18,7 @@ fn alias(world: &World, server: &Server) {
 fn sixty_targets_behind_a_default_sshd_each_run_once() {
     Rig::real().bsupctl().run(|world| {
         let server = world.sshd().start();
-        alias(world, &server);
+        alias(world, server.port());
         for transport in ["ssh2", "openssh"] {
             let line = format!("--transport {transport} -c 'echo >>/tmp/{transport}'");
             sh(&format!(
@@ -33,6 +32,36 @@ fn sixty_targets_behind_a_default_sshd_each_run_once() {
             server.log().contains("MaxStartups"),
             "the server never shed load"
         );
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn forty_targets_share_a_few_threads_and_all_come_back_after_a_cut() {
+    Rig::real().bsupctl().run(|world| {
+        let server = world.sshd().config("MaxStartups 200").start();
+        let relay = world.relay(server.port());
+        alias(world, relay.port());
+        let gate = std::fs::File::create("/tmp/gate").unwrap();
+        gate.lock().unwrap();
+        let script = "echo before; echo >>/tmp/starts; flock -s /tmp/gate echo after";
+        // One core is the hardest case for threads that are shared, and fixes their number.
+        let core = "$(grep -oP 'Cpus_allowed_list:\\s*\\K\\d+' /proc/self/status)";
+        let running = start(&format!(
+            "taskset -c {core} bsupctl run -w 'n[1-40]' --connect-timeout 1m -c '{script}'"
+        ));
+        wait_until("the commands", || Process::named("flock").len() == 40);
+        let [controller] = &Process::named("bsupctl")[..] else {
+            panic!("there is one controller");
+        };
+        wait_until("few threads", || controller.usage().unwrap().threads <= 16);
+
+        relay.cause(Fault::Cut);
+        drop(gate);
+        let ran = running.wait().exits(0).says("40 hosts: 40 ok");
+        let count = |word| ran.stdout.matches(word).count();
+        assert_eq!((count("before"), count("after")), (40, 40));
+        sh("wc -l </tmp/starts").prints("40\n");
     });
 }
 
@@ -59,7 +88,7 @@ fn a_thousand_targets_need_no_more_descriptors_or_memory_than_the_fanout() {
     let rig = Rig::real().bsupctl().time_limit(Duration::from_secs(600));
     rig.run(|world| {
         let server = world.sshd().config("MaxStartups 200\nUsePAM no").start();
-        alias(world, &server);
+        alias(world, server.port());
         let (few, many) = (gather(100), gather(1000));
         println!("seconds and KiB: {few:.1?} for 100 targets, {many:.1?} for 1000");
         assert_eq!(server.logins(), 1100);
