@@ -230,11 +230,11 @@ proptest! {
     fn a_header_is_refused_as_soon_as_it_passes_a_bound(
         len in prop_oneof![0..2_u32, 999..1003_u32, (1_u32 << 20) - 1..(1 << 20) + 2, any::<u32>()],
         slot in prop_oneof![0..130_u16, any::<u16>()],
-        kind in prop_oneof![0..24_u16, any::<u16>()],
+        kind in prop_oneof![0..25_u16, any::<u16>()],
     ) {
         let header = [&len.to_le_bytes()[..], &slot.to_le_bytes(), &kind.to_le_bytes()].concat();
         let lengths = if [5, 6, 11, 12].contains(&kind) { 1..=1 << 20 } else { 0..=1000 };
-        let sound = lengths.contains(&len) && slot < 128 && (1..=22).contains(&kind);
+        let sound = lengths.contains(&len) && slot < 128 && (1..=23).contains(&kind);
         prop_assert_eq!(decode([&header[..]]).1, sound);
     }
 

@@ -123,16 +123,19 @@ mod tests {
 
     #[test]
     fn both_ends_change_lane_at_the_same_bytes_however_they_are_split() {
-        // With the middle length, a `Lanes` frame ends just where a block does.
-        const TO_A_BLOCKS_END: usize = (256 << 10) - 2 * bsup::HEADER_LEN - 4;
-        for len in [1000, TO_A_BLOCKS_END - 1, TO_A_BLOCKS_END, 700_001] {
+        let pattern = Vec::from_iter((0..1 << 20).map(|at| (at % 251) as u8));
+        // With these lengths, a `Lanes` frame comes before, across and after the end of a block.
+        for len in (256 << 10) - 32..256 << 10 {
             let (mut out, mut input) = (Outgoing::default(), Vec::new());
+            let mut send = |out: &mut Outgoing, part| {
+                out.push(Slot::default(), &ToShim::Stdin(part));
+                input.extend_from_slice(part);
+            };
             for lane in [4, 1, 5, 2, 3] {
                 out.add_lane(lane);
-                let part = Vec::from_iter((0..len).map(|at| (at % 251) as u8 ^ lane));
-                out.push(Slot::default(), &ToShim::Stdin(&part));
-                input.extend(part);
+                send(&mut out, &pattern[lane.into()..][..len]);
             }
+            (0..2).for_each(|_| send(&mut out, &pattern));
             let mut lanes = [const { Vec::new() }; MAX_LANES];
             while out.len() > 0 {
                 let (lane, offered) = (out.lane(), out.offer());
@@ -140,7 +143,7 @@ mod tests {
                 lanes[lane].extend(&offered[..count]);
                 out.advance(count);
             }
-            assert_eq!(lanes[1].is_empty(), len == 1000);
+            assert!(lanes.iter().all(|lane| !lane.is_empty()));
             for most in [777, 64 << 10] {
                 assert!(merge(lanes.each_ref().map(Vec::as_slice), most) == input);
             }
