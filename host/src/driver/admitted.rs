@@ -65,7 +65,7 @@ impl AdmittedRuns {
         if state.stage != Stage::Queued {
             return;
         }
-        let Some(request) = request.map(Arc::new) else {
+        let Some(request) = request else {
             state.connected = Some(shim.clone());
             return run.conclude(&mut state, Report::new("", Outcome::Exited, None), wakeups);
         };

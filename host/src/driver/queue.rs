@@ -16,7 +16,7 @@ use crate::time::later;
 pub(super) struct QueuedRun {
     pub(super) run: Arc<Run>,
     /// With no request, the run only connects.
-    pub(super) request: Option<Encoded>,
+    pub(super) request: Option<Arc<Encoded>>,
     /// Its input is the shim for the target's CPU, which only the connection knows.
     pub(super) sends_shim: bool,
     /// The run before it in its chain. That is ahead of it in this queue, or has left the queue.

@@ -300,7 +300,7 @@ fn queue(handle: &RunHandle, submission: Submission, mut input: OpenInput) -> Re
     input.feed(handle);
     handle.link.enqueue(QueuedRun {
         run: Arc::clone(&handle.run),
-        request,
+        request: request.map(Arc::new),
         sends_shim,
         before: after.map(|before| before.handle.run),
         queued_at: Instant::now(),

@@ -84,7 +84,7 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
     pub(super) async fn run(
         mut self,
         steps: Vec<Step>,
-        mut host_check: Option<Step>,
+        mut host_check: Option<Box<Step>>,
     ) -> (Vec<Report>, Option<Report>) {
         let trailing = steps
             .iter()
@@ -100,7 +100,7 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
             (self.log.tell)(Event::Checking {
                 index: self.log.index,
             });
-            self.has_failed = !verdict.insert(Box::pin(self.run_alone(step)).await).ok();
+            self.has_failed = !verdict.insert(Box::pin(self.run_alone(*step)).await).ok();
         }
         while !self.waiting.is_empty() {
             self.advance().await;

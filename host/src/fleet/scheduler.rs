@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, ready};
 
 use futures_lite::future::block_on;
+use futures_util::FutureExt;
 use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt};
 use futures_util::task::AtomicWaker;
 
@@ -255,7 +256,8 @@ impl Fleet {
                 let (Turn::Start(index) | Turn::Skip(index, _)) = turn;
                 let item = ready!(items.poll_next_unpin(context));
                 if let Some(work) = item.and_then(|item| take_turn(turn, item)) {
-                    running.push(async move { (index, work.await) });
+                    // An async block around it would have room for it twice.
+                    running.push(work.map(move |ok| (index, ok)));
                     // New work has yet to be polled.
                     context.waker().wake_by_ref();
                 }

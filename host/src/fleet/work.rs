@@ -23,7 +23,7 @@ pub struct Work {
     steps: Vec<Step>,
     /// The report lists each step, even if there is only one.
     itemised: bool,
-    check: Option<Step>,
+    check: Option<Box<Step>>,
     host_timeout: Option<Duration>,
     pub(super) job: Option<Job>,
     detached: bool,
@@ -126,7 +126,7 @@ impl Work {
 
     /// Like [`check`](Self::check), for a check with more options.
     pub fn check_by(mut self, check: Step) -> Self {
-        self.check = Some(check);
+        self.check = Some(check.into());
         self
     }
 
