@@ -43,9 +43,10 @@ struct State {
     parked: Parked,
     /// Tasks whose waits are over.
     ready: VecDeque<Task>,
-    /// Tasks that are new or have given way. One goes each time that the poller reports the bell,
-    /// which it does after every other descriptor that is ready. So logins in progress come first.
-    patient: VecDeque<Task>,
+    /// One of each of these goes when the poller reports the bell, which it does after every other
+    /// descriptor that is ready. So logins in progress come before new ones, and neither starves.
+    new: VecDeque<Task>,
+    giving_way: VecDeque<Task>,
     workers: usize,
     /// Those of the workers that are not in a turn.
     idle: usize,
@@ -83,7 +84,8 @@ impl Crew {
             tasks: 0,
             parked: Parked::default(),
             ready: VecDeque::new(),
-            patient: VecDeque::new(),
+            new: VecDeque::new(),
+            giving_way: VecDeque::new(),
             workers: 0,
             idle: 0,
             threads: Vec::new(),
@@ -110,7 +112,7 @@ impl Crew {
 
     fn admit(&self, task: Task, state: &mut State) {
         state.tasks += 1;
-        state.patient.push_back(task);
+        state.new.push_back(task);
         self.bell.ring();
     }
 
@@ -161,9 +163,11 @@ impl Crew {
     }
 
     fn answer_bell(&self, state: &mut State) {
-        state.ready.extend(state.patient.pop_front());
+        state.ready.extend(state.giving_way.pop_front());
+        state.ready.extend(state.new.pop_front());
+        let queued = state.ready.len() + state.new.len() + state.giving_way.len();
         // This worker takes one task itself.
-        if state.tasks > 0 && state.patient.is_empty() && state.ready.len() <= 1 {
+        if state.tasks > 0 && queued <= 1 {
             self.bell.silence();
         }
     }
@@ -183,7 +187,7 @@ impl Crew {
         state.idle += 1;
         match waiting {
             Some((task, wait)) if wait.deadline <= Instant::now() => {
-                state.patient.push_back(task);
+                state.giving_way.push_back(task);
                 self.bell.ring();
             }
             Some((task, wait)) => state.parked.add(task, wait, &self.poller),
