@@ -8,7 +8,7 @@ use bsup::{Action, Finished, Stream, WINDOW};
 
 use super::queue::QueuedRun;
 use super::run::{Run, RunState, Stage};
-use super::streams::{InputEnd, Window};
+use super::streams::{Bottleneck, InputEnd, Window};
 use super::tasks::Wakeups;
 use super::verdict;
 use crate::launch::{Connected, Shims};
@@ -25,6 +25,7 @@ struct AdmittedRun {
     input_window: Window,
     /// How much of the input's credit that has been told of.
     input_credited: u64,
+    input_bottleneck: Bottleneck,
 }
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ pub(super) struct AdmittedRuns {
     by_ticket: BTreeMap<Ticket, AdmittedRun>,
     /// Of the link that they are on. Windows follow it.
     pub(super) round_trip: Duration,
-    /// An input that has far to go could move more than a window in each round trip.
+    /// An input that has far to go is held back by one channel's window.
     pub(super) could_use_lanes: bool,
 }
 
@@ -83,6 +84,7 @@ impl AdmittedRuns {
             skipped: 0,
             input_window: Window::default(),
             input_credited: 0,
+            input_bottleneck: Bottleneck::new(now),
         };
         self.by_ticket.insert(admitted.run.ticket, admitted);
     }
@@ -102,10 +104,10 @@ impl AdmittedRuns {
                 .by_ticket
                 .get_mut(&sent.ticket)
                 .expect("it was admitted");
-            let extra = admitted.follow_input(sent, self.round_trip, now);
+            let is_held_back = admitted.follow_input(sent, &mut self.round_trip, now);
             let state = &mut *admitted.run.state();
             pass_on(state, sent, now, wakeups);
-            self.could_use_lanes |= extra >= WINDOW && state.input.has_far_to_go();
+            self.could_use_lanes |= is_held_back && state.input.has_far_to_go();
             for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
                 let consumed = output.collect_consumed();
                 sent.consume(stream, consumed);
@@ -202,12 +204,20 @@ fn pass_on(state: &mut RunState, sent: &mut SentRun, now: Instant, wakeups: &mut
 }
 
 impl AdmittedRun {
-    /// Gives the input the extra credit that its pace calls for, and returns that.
-    fn follow_input(&mut self, sent: &mut SentRun, round_trip: Duration, now: Instant) -> u64 {
-        let before = std::mem::replace(&mut self.input_credited, sent.input_credited());
-        let extra = (self.input_window).follow(self.input_credited - before, round_trip, now);
+    /// Gives the input the extra credit that its pace calls for. Returns whether the link could
+    /// carry more than one channel does.
+    fn follow_input(
+        &mut self,
+        sent: &mut SentRun,
+        round_trip: &mut Duration,
+        now: Instant,
+    ) -> bool {
+        let offsets @ (_, credited) = sent.input_offsets();
+        let is_the_window = (self.input_bottleneck).is_the_window(offsets, round_trip, now);
+        let passed_on = credited - std::mem::replace(&mut self.input_credited, credited);
+        let extra = self.input_window.follow(passed_on, *round_trip, now);
         sent.widen_input(extra);
-        extra
+        is_the_window && extra >= WINDOW
     }
 
     fn conclude(&self, mut report: Report, wakeups: &mut Wakeups) {

@@ -45,11 +45,13 @@ impl Lanes {
         }
         let (sender, arriving) = mpsc::channel();
         self.arriving = Some(arriving);
+        // Nothing cancels a lane's start, so they can all wait on one bell that never rings.
+        let Ok(silent) = Bell::new() else { return };
         for lane in 1..MAX_LANES as u8 {
             let (settings, identity) = (Arc::clone(settings), identity.clone());
-            let (sender, bell) = (sender.clone(), bell.clone());
+            let (sender, bell, silent) = (sender.clone(), bell.clone(), silent.clone());
             let _ = wait::spawn(async move {
-                let pipe = open(&settings, &identity, Hello { lane, ..hello }).await;
+                let pipe = open(&settings, &identity, Hello { lane, ..hello }, &silent).await;
                 let is_open = pipe.is_some();
                 tracing::info!(host = settings.name, lane, is_open, "asked for a lane");
                 let _ = pipe.map(|pipe| sender.send((lane, pipe)));
@@ -76,16 +78,21 @@ impl Lanes {
     }
 }
 
-async fn open(settings: &HostSettings, identity: &Identity, hello: Hello) -> Option<Box<dyn Pipe>> {
+async fn open(
+    settings: &HostSettings,
+    identity: &Identity,
+    hello: Hello,
+    bell: &Bell,
+) -> Option<Box<dyn Pipe>> {
     let attempt = Attempt {
         oldest_login: SystemTime::UNIX_EPOCH,
         may_log_in: false,
         may_use_broker: false,
         hurry: Some(PATIENCE),
     };
-    let (launcher, bell) = (&settings.launcher, Bell::new().ok()?);
+    let launcher = &settings.launcher;
     let begun = launcher.begin(&settings.name, identity, attempt).await;
-    let launched = launcher.complete(begun.ok()?, &bell, &|| true).await;
+    let launched = launcher.complete(begun.ok()?, bell, &|| true).await;
     offer(launched.ok()?, hello).await
 }
 

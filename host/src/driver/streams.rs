@@ -1,5 +1,6 @@
 //! The bytes that wait between a run's caller and its connection.
 
+mod bottleneck;
 mod window;
 
 use std::collections::VecDeque;
@@ -8,6 +9,7 @@ use std::task::Waker;
 use bytes::{Bytes, BytesMut};
 
 use super::tasks::Wakeups;
+pub(super) use bottleneck::Bottleneck;
 pub(super) use window::Window;
 
 /// How much input may wait here before its writer has to.

@@ -19,7 +19,7 @@ pub(super) struct Input {
     resends: bool,
     /// Offsets in the stream.
     pub(super) credited: u64,
-    sent: u64,
+    pub(super) sent: u64,
     given: u64,
     /// How far it may be ahead of its credit, beyond the usual window.
     pub(super) extra: u64,

@@ -132,9 +132,9 @@ impl SentRun {
         self.input.complete = true;
     }
 
-    /// How much of the input the shim has passed on.
-    pub(crate) fn input_credited(&self) -> u64 {
-        self.input.credited
+    /// How much of the input has been sent, and how much the shim has passed on.
+    pub(crate) fn input_offsets(&self) -> (u64, u64) {
+        (self.input.sent, self.input.credited)
     }
 
     /// Lets the input be this much further ahead of its credit.

@@ -315,8 +315,9 @@ fn a_gibibyte_passes_both_ways_through_twenty_cuts(target: &Target) {
                 let shims = target.world.as_root(|| {
                     Vec::from_iter(Process::named("bsup").iter().filter_map(Process::usage))
                 });
+                // Each way may hold 16 MiB, if a busy machine makes the link look long.
                 assert!(
-                    shims.iter().all(|shim| shim.resident_kib < 24 * KIB),
+                    shims.iter().all(|shim| shim.resident_kib < 40 * KIB),
                     "{shims:?}"
                 );
                 assert!(Process::current().usage().unwrap().resident_kib < before + 96 * KIB);
