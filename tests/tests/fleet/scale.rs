@@ -48,7 +48,7 @@ fn forty_targets_share_a_few_threads_and_all_come_back_after_a_cut() {
         // One core is the hardest case for threads that are shared, and fixes their number.
         let core = "$(grep -oP 'Cpus_allowed_list:\\s*\\K\\d+' /proc/self/status)";
         let running = start(&format!(
-            "taskset -c {core} bsupctl run -w 'n[1-40]' --connect-timeout 1m -c '{script}'"
+            "taskset -c {core} bsupctl run -n -w 'n[1-40]' --connect-timeout 1m -c '{script}'"
         ));
         wait_until("the commands", || Process::named("flock").len() == 40);
         let [controller] = &Process::named("bsupctl")[..] else {

@@ -280,7 +280,14 @@ fn files_elsewhere() -> String {
     stdout_of(
         Command::new("find")
             .args(folders)
-            // The system's ssh gets a folder for its control socket, which must be left empty.
-            .args(["-xdev", "!", "-name", "bsup-sockets-*", "-printf", "%p\n"]),
+            // The system's ssh has its control socket there.
+            .args([
+                "-xdev",
+                "!",
+                "-path",
+                "/tmp/bsup-sockets-*",
+                "-printf",
+                "%p\n",
+            ]),
     )
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bsup_host::ssh::Transport;
 use bsup_host::{ErrorKind, Host, Identity};
-use bsup_tests::{ACCOUNT, Fault, PATIENCE, Rig, Sudo, wait_until};
+use bsup_tests::{ACCOUNT, Fault, PATIENCE, Process, Rig, Sudo, wait_until};
 
 use crate::support::sh;
 use crate::{BOTH, client};
@@ -183,5 +183,18 @@ fn a_variable_that_the_server_turns_down_is_not_taken_for_a_refusal_of_the_comma
             world.ssh_config(&format!("SetEnv {variables}"));
             assert_all_answer(&host(Transport::Ssh2, &server.destination()));
         }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_master_that_is_killed_leaves_no_socket() {
+    Rig::real().run(|world| {
+        let host = host(Transport::OpenSsh, &world.sshd().start().destination());
+        assert_eq!(name_of(&host, Identity::Operator), "operator\n");
+        let sockets = || sh("ls /tmp/bsup-sockets-*").stdout.lines().count();
+        assert_eq!(sockets(), 1);
+        Process::named("ssh")[0].signal(rustix::process::Signal::KILL);
+        wait_until("the socket to go", || sockets() == 0);
     });
 }
