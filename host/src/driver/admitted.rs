@@ -217,7 +217,8 @@ impl AdmittedRun {
         let passed_on = credited - std::mem::replace(&mut self.input_credited, credited);
         let extra = self.input_window.follow(passed_on, *round_trip, now);
         sent.widen_input(extra);
-        is_the_window && extra >= WINDOW
+        // Without more credit, which the process has only so much of, lanes would be of no use.
+        is_the_window && extra >= WINDOW / 2
     }
 
     fn conclude(&self, mut report: Report, wakeups: &mut Wakeups) {

@@ -43,7 +43,7 @@ impl Bottleneck {
         }
         let (took, expected) = (now - self.began_at, *round_trip);
         (self.began_at, self.start, *round_trip) = (now, sent, took.min(expected));
-        (expected * 3 / 4..expected * 2).contains(&took)
+        (expected * 3 / 4..expected * 3 / 2).contains(&took)
     }
 }
 
