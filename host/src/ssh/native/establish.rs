@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use super::config::{HostConfig, Proxy};
 use super::connection::Connection;
@@ -18,7 +19,7 @@ use super::trust::{Search, Trusted};
 use super::wire::Wire;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::AFTER_NO_VERDICT;
-use crate::ssh::login_slot::{LatestLogin, Opened, Reuse};
+use crate::ssh::login_slot::{LatestLogin, LoginTimes, Opened, Reuse};
 use crate::ssh::secrets::Secrets;
 use crate::transport::Pipe;
 use crate::wait::{BoxFuture, blocking};
@@ -45,7 +46,7 @@ impl Establisher<'_> {
         line: &str,
         reuse: Reuse<'_>,
     ) -> Result<Opened, Obstacle> {
-        let (deadline, environment) = (self.deadline, &host.config.environment);
+        let deadline = self.deadline;
         let mut turn = reuse.take_turn(deadline);
         if let Some(shared) = turn.latest.connection.upgrade() {
             let (sooner, pause) = turn.latest.time_to_join(deadline);
@@ -54,9 +55,8 @@ impl Establisher<'_> {
             match joined {
                 Ok(pipe) => {
                     tracing::info!("joining the login that is open");
-                    let login = turn.end();
-                    return match pipe.start(line, environment, deadline).await {
-                        Ok(()) => Ok(Opened::new(pipe, login)),
+                    return match self.start(pipe, turn.end(), host, line).await {
+                        Ok(opened) => Ok(opened),
                         Err(Unstarted::Unanswered(failure)) => Err(failure.into()),
                         Err(declined) => Err(self.explain(declined).into()),
                     };
@@ -72,16 +72,30 @@ impl Establisher<'_> {
         let round_trip = logged_in.round_trip.filter(|_| host.jump_host.is_none());
         let shared = Arc::new(SharedConnection::new(logged_in));
         let connection = Arc::downgrade(&shared);
+        let asked_at = Instant::now();
         let pipe = ChannelPipe::open(shared, deadline).await;
         let pipe = pipe.map_err(|why| self.explain(why))?;
         turn.latest = LatestLogin {
             connection,
             ..LatestLogin::finished(deadline)
         };
-        turn.latest.times.round_trip = round_trip.unwrap_or_default();
-        let login = turn.end();
-        let started = pipe.start(line, environment, deadline).await;
-        started.map_err(|why| self.explain(why))?;
+        turn.latest.times.round_trip = round_trip.unwrap_or_default().min(asked_at.elapsed());
+        let started = self.start(pipe, turn.end(), host, line).await;
+        Ok(started.map_err(|why| self.explain(why))?)
+    }
+
+    async fn start(
+        &self,
+        pipe: ChannelPipe,
+        mut login: LoginTimes,
+        host: &ResolvedHost,
+        line: &str,
+    ) -> Result<Opened, Unstarted> {
+        let asked_at = Instant::now();
+        pipe.start(line, &host.config.environment, self.deadline)
+            .await?;
+        // Each step of the login may have taken two round trips, or the server much work.
+        login.round_trip = login.round_trip.min(asked_at.elapsed());
         Ok(Opened::new(pipe, login))
     }
 
