@@ -19,6 +19,13 @@ pub trait Value: Sized {
     /// Appends the value's bytes.
     fn write(&self, to: &mut Writer);
 
+    /// Appends a field that holds the value. All kinds of number share one copy of this.
+    fn write_field(&self, tag: u8, to: &mut Writer) {
+        let start = to.begin_field(tag);
+        self.write(to);
+        to.end_field(start);
+    }
+
     /// The value that has exactly these bytes.
     fn read(bytes: &[u8]) -> Result<Self, Malformed>;
 
@@ -37,9 +44,7 @@ impl Writer {
     #[inline(never)]
     pub fn field<T: Value + Default + PartialEq>(&mut self, tag: u8, value: &T) -> &mut Self {
         if !value.is_default() {
-            let start = self.begin_field(tag);
-            value.write(self);
-            self.end_field(start);
+            value.write_field(tag, self);
         }
         self
     }
@@ -96,15 +101,17 @@ pub(crate) struct Filler<'a, 'b> {
     pub(crate) is_sound: bool,
 }
 
-impl Filler<'_, '_> {
+impl<'a> Filler<'a, '_> {
+    #[inline(never)]
+    fn bytes(&mut self, tag: u8) -> Option<&'a [u8]> {
+        let bytes = self.from.bytes(tag);
+        self.is_sound &= bytes.is_ok();
+        bytes.ok()?
+    }
+
     #[inline(never)]
     pub(crate) fn fill<T: Value>(&mut self, tag: u8, place: &mut T) -> &mut Self {
-        match self
-            .from
-            .bytes(tag)
-            .transpose()
-            .map(|bytes| T::read(bytes?))
-        {
+        match self.bytes(tag).map(T::read) {
             None => {}
             Some(Ok(value)) => *place = value,
             Some(Err(Malformed)) => self.is_sound = false,
@@ -137,6 +144,11 @@ macro_rules! number_value {
                 $crate::Value::write(&to_number(*self), to);
             }
 
+            fn write_field(&self, tag: u8, to: &mut $crate::Writer) {
+                let to_number: fn($type) -> u64 = $to_number;
+                $crate::Value::write_field(&to_number(*self), tag, to);
+            }
+
             fn read(bytes: &[u8]) -> Result<Self, $crate::Malformed> {
                 let number = <u64 as $crate::Value>::read(bytes)?;
                 number.try_into().map_err(|_| $crate::Malformed)
@@ -167,6 +179,10 @@ impl Value for bool {
 impl<T: Value> Value for Option<T> {
     fn write(&self, to: &mut Writer) {
         self.iter().for_each(|value| value.write(to));
+    }
+
+    fn write_field(&self, tag: u8, to: &mut Writer) {
+        self.iter().for_each(|value| value.write_field(tag, to));
     }
 
     fn read(bytes: &[u8]) -> Result<Self, Malformed> {
