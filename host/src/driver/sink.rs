@@ -16,6 +16,9 @@ use crate::session::Urgency;
 
 /// A place for one stream of one run.
 pub(crate) trait Sink: Send {
+    /// From now on the run can't end without [`finish`](Self::finish), even if this sink cancels it.
+    fn begin(&mut self) {}
+
     /// After an error, the rest of the stream is dropped.
     fn write(&mut self, bytes: &[u8]) -> Result<(), Failure>;
 
@@ -58,6 +61,7 @@ pub(super) fn drain(
 }
 
 fn copy(handle: RunHandle, stream: Stream, mut sink: Box<dyn Sink>, is_get: bool) {
+    sink.begin();
     let mut taken = Vec::new();
     let written = loop {
         taken.clear();

@@ -160,6 +160,8 @@ pub(super) fn converse_in(
             counter: progress.counter(),
         };
         let converse = move || {
+            // A failure that came before the sink had begun would be reported as a bare cancel.
+            context.copier.output.recv().or(Err(Broken::Closed))?;
             let result = talk(&mut context);
             match (context.copier.handle.upgrade(), &result) {
                 (None, _) | (_, Err(Stopped::Link(Broken::Closed))) => {}
@@ -184,6 +186,10 @@ pub(super) fn converse_in(
 }
 
 impl Sink for Conversation {
+    fn begin(&mut self) {
+        let _ = self.output.send(Bytes::new());
+    }
+
     fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         // A thread that has ended has its own result.
         let _ = self.output.send(Bytes::copy_from_slice(bytes));
