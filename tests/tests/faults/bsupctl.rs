@@ -141,6 +141,9 @@ fn write_requests(trial: &Trial, destination: &str) {
         match (trial.shape, trial.bond) {
             (Shape::Sequence, Bond::Named) => request["job"] = json!(job.name()),
             (Shape::Sequence, Bond::Detached) => request["detach"] = json!(true),
+            (Shape::TwoHosts, _) if index % 2 == 1 && trial.route == Route::Dribble => {
+                request["host"] = json!("other");
+            }
             (Shape::TwoHosts, _) if index % 2 == 1 && trial.route != Route::Local => {
                 // The same server has another name once its account is left to the default.
                 let (_, address) = destination.split_once('@').unwrap();

@@ -326,14 +326,15 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
     );
     require!(report.survivors.unwrap_or(0) == 0, "it has survivors");
     // A receipt lacks the output that the client had received, and counts it.
-    let printed = job.printed();
-    let printed = printed
-        .get(report.stdout_dropped as usize..)
-        .unwrap_or_default();
-    require!(
-        printed.starts_with(&report.stdout),
-        "its output was changed"
-    );
+    let (printed, dropped) = (job.printed(), report.stdout_dropped as usize);
+    // What a full disk had no room for is missing from the end instead.
+    let earliest = if trial.has(Fault::FullDisk) {
+        0
+    } else {
+        dropped
+    };
+    let is_from = |start| (printed.get(start..).unwrap_or_default()).starts_with(&report.stdout);
+    require!((earliest..=dropped).any(is_from), "its output was changed");
     let kind = report.error_kind();
     match (report.outcome, job.task) {
         (Outcome::Exited | Outcome::Failed, Task::Release | Task::Update) => {
@@ -353,7 +354,7 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
                 "it did not run to its end"
             );
             require!(
-                report.stdout == printed,
+                dropped + report.stdout.len() == printed.len(),
                 "it exited, and some of its output is missing"
             );
         }
