@@ -58,7 +58,7 @@ struct Outage {
     /// When to give up. It is not set while the first pipe is only silent, since its lease runs.
     give_up_at: Option<Instant>,
     attempts: u32,
-    /// How many of those ended with no word from the server, once it had heard our credentials.
+    /// How many of those got no verdict from the server, once it had heard our credentials.
     unanswered: u32,
     next_attempt_at: Instant,
     attempt: Option<RunningAttempt>,

@@ -18,9 +18,14 @@ pub(super) const AFTER_LATE_HANG_UP: &str = "check that the account has not expi
 pub(super) const AFTER_NO_VERDICT: &str = "either the network failed or the server gave no reason, \
     so check that the account has not expired and may log in, and see the server's log";
 
-/// Whether a login failed with no word from the server, as it also does when the network is cut.
+pub(super) const AFTER_NO_COMMAND: &str =
+    "the server would run no command, so check its MaxSessions and its log";
+
+/// Whether a login failed without a word against our credentials. It does that when the network is
+/// cut, and when the server is short of processes for a moment.
 pub(crate) fn had_no_verdict(failure: &Failure) -> bool {
-    failure.kind == ErrorKind::Login && failure.message.ends_with(AFTER_NO_VERDICT)
+    let ends_with = |advice| failure.message.ends_with(advice);
+    failure.kind == ErrorKind::Login && (ends_with(AFTER_NO_VERDICT) || ends_with(AFTER_NO_COMMAND))
 }
 
 pub(super) const AFTER_TOO_MANY_KEYS: &str =

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use bsup_host::ErrorKind::Login;
 use bsup_host::ssh::Transport::Ssh2;
-use bsup_tests::{PASSWORD, Rig, World, stdout_of};
+use bsup_tests::{Fault, PASSWORD, Process, Rig, World, stdout_of};
 
 use crate::credentials::{authorize, ed25519_keys};
 use crate::support::sh;
@@ -145,6 +145,31 @@ fn a_server_that_stalls_after_turning_down_a_key_has_refused() {
             assert_says(&failure.message, "timed out");
             fs::write("/tmp/release", "\n").unwrap();
             fs::remove_dir("/tmp/first").unwrap();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_server_that_can_start_no_command_after_a_cut_is_asked_three_times() {
+    Rig::real().run(|world| {
+        let key = world.keygen("/tmp/host", &["-t", "ed25519"]);
+        for transport in BOTH {
+            let sound = world.sshd().host_key(&key).start();
+            let relay = world.relay(sound.port());
+            let host = Host::ssh_with(&client(transport), relay.destination().parse().unwrap());
+            let mut child = host.command("sleep", PATIENCE).arg("777").start();
+            let command = Process::wait_for("sleep 777");
+            world.as_root(|| sound.stop());
+            let full = world.sshd().port(sound.port()).host_key(&key);
+            let full = full.config("MaxSessions 0").start();
+            relay.cause(Fault::Cut);
+
+            let failure = child.wait().unwrap_err().to_string();
+            assert!(failure.contains("would run no command"), "{failure}");
+            assert_eq!(full.logins(), 3, "{transport:?}");
+            command.signal(rustix::process::Signal::KILL);
+            command.wait_gone();
         }
     });
 }

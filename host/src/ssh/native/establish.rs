@@ -18,7 +18,7 @@ use super::shared::SharedConnection;
 use super::trust::{Search, Trusted};
 use super::wire::Wire;
 use crate::ssh::deadline::Deadline;
-use crate::ssh::failures::AFTER_NO_VERDICT;
+use crate::ssh::failures::{AFTER_NO_COMMAND, AFTER_NO_VERDICT};
 use crate::ssh::login_slot::{LatestLogin, LoginTimes, Opened, Reuse};
 use crate::ssh::secrets::Secrets;
 use crate::transport::Pipe;
@@ -103,8 +103,7 @@ impl Establisher<'_> {
     fn explain(&self, why: Unstarted) -> Failure {
         let message = match why {
             Unstarted::Declined(error) => format!(
-                "the server let us in and would run no command ({}); check its MaxSessions and \
-                 its log",
+                "we were let in, and then heard {:?}; {AFTER_NO_COMMAND}",
                 error.message()
             ),
             Unstarted::Unanswered(failure) if self.deadline.left().is_zero() => return failure,

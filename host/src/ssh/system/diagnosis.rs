@@ -1,7 +1,8 @@
 //! Why an `ssh` did not get in, from what it wrote. OpenSSH's messages are never translated.
 
 use crate::ssh::failures::{
-    AFTER_EARLY_HANG_UP, AFTER_LATE_HANG_UP, AFTER_NO_VERDICT, AFTER_TOO_MANY_KEYS, HOW_TO_ACCEPT,
+    AFTER_EARLY_HANG_UP, AFTER_LATE_HANG_UP, AFTER_NO_COMMAND, AFTER_NO_VERDICT,
+    AFTER_TOO_MANY_KEYS, HOW_TO_ACCEPT,
 };
 use crate::{ErrorKind, Failure, Remedy};
 
@@ -61,8 +62,7 @@ pub(super) fn diagnose(who: &str, stderr: &str, evidence: Evidence) -> Failure {
         };
         (ErrorKind::Login, advice)
     } else if says(8, &["request failed on"]) || says(1, &["open failed"]) {
-        let advice = "the server would run no command, so check its MaxSessions and its log";
-        (ErrorKind::Login, advice)
+        (ErrorKind::Login, AFTER_NO_COMMAND)
     } else if says(8, &["open failed: administratively"]) {
         let advice = "check the jump host's AllowTcpForwarding and PermitOpen";
         (ErrorKind::Login, advice)
