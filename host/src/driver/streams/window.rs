@@ -1,9 +1,11 @@
 //! How far a stream may run ahead of its reader.
 //!
 //! A stream moves one window in each round trip, so a long link needs more than the protocol's
-//! 2 MiB. But credit is a promise of memory, should the reader stop, and on a slow link it only puts
-//! other runs' results behind a longer queue. So a stream gets what its pace has shown it to need.
+//! 2 MiB. But credit is a promise of memory, should the reader stop. And what the link can't carry
+//! waits in sshd, which copies its whole buffer each time that it grows: with 14 MiB there, it sends
+//! a fifth of what it could. So a stream gets twice what it moved in the last round trip, and no more.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -12,23 +14,22 @@ use bsup::{MAX_EXTRA_CREDIT, WINDOW};
 /// The extra credit that is left for all the streams of this process.
 static SPARE: AtomicU64 = AtomicU64::new(64 << 20);
 
-/// The pace is taken over this much. The first window holds several, so growth waits for no round trip.
-const LAP: u64 = WINDOW / 4;
+/// Twice what was moved lets the window keep up with TCP's slow start.
+const GROWTH: u64 = 2;
 
-/// The window holds this many round trips at that pace, since credit goes back late and in steps.
-const ROUND_TRIPS: f64 = 2.0;
-
-/// No pace counts for more than this many bytes a second: two round trips of it are about all that
-/// libssh2 can decrypt in one. A reader that catches up looks far quicker, and the excess would wait
-/// in sshd, which copies its whole buffer each time that it grows.
+/// No pace counts for more than this many bytes a second. Beyond it our own decrypting sets the
+/// pace, and a wider window would only wait in sshd.
 const TOP_PACE: f64 = (128 << 20) as f64;
+
+/// Reads are counted in this many parts of a round trip.
+const PARTS: u32 = 8;
 
 pub(in crate::driver) struct Window {
     spare: &'static AtomicU64,
     /// The credit beyond [`WINDOW`], which has been taken from `spare`.
     extra: u64,
-    /// When the present lap began, and how much has been read in it.
-    lap: Option<(Instant, u64)>,
+    /// When each part of the last round trip began, and how much was read in it.
+    recent: VecDeque<(Instant, u64)>,
 }
 
 impl Default for Window {
@@ -39,8 +40,12 @@ impl Default for Window {
 
 impl Window {
     fn drawing_on(spare: &'static AtomicU64) -> Self {
-        let (extra, lap) = (0, None);
-        Self { spare, extra, lap }
+        let (extra, recent) = (0, VecDeque::new());
+        Self {
+            spare,
+            extra,
+            recent,
+        }
     }
 
     /// The reader has dealt with `bytes` more. Returns the extra credit from now on.
@@ -52,16 +57,24 @@ impl Window {
         round_trip: Duration,
         now: Instant,
     ) -> u64 {
-        let (began, read) = self.lap.get_or_insert((now, 0));
-        *read += bytes;
-        if *read >= LAP {
-            let pace = TOP_PACE.min(*read as f64 / (now - *began).as_secs_f64());
-            let wanted = (pace * ROUND_TRIPS * round_trip.as_secs_f64()) as u64;
+        if bytes > 0 {
+            let most = (TOP_PACE * round_trip.as_secs_f64()) as u64;
+            let wanted = GROWTH * self.count(bytes, round_trip, now).min(most);
             let least = self.extra.saturating_sub(bytes / 2);
-            self.lap = Some((now, 0));
             self.resize(wanted.saturating_sub(WINDOW).clamp(least, MAX_EXTRA_CREDIT));
         }
         self.extra
+    }
+
+    /// Returns how much has been read in the last round trip. A shorter time would mislead, since
+    /// TCP delivers a round trip's worth in one burst.
+    fn count(&mut self, bytes: u64, round_trip: Duration, now: Instant) -> u64 {
+        self.recent.retain(|(began, _)| now - *began < round_trip);
+        match self.recent.back_mut() {
+            Some((began, read)) if now - *began < round_trip / PARTS => *read += bytes,
+            _ => self.recent.push_back((now, bytes)),
+        }
+        self.recent.iter().map(|(_, read)| read).sum()
     }
 
     /// Goes as near to `extra` as the other streams allow.
@@ -92,10 +105,7 @@ mod tests {
 
     impl Flow {
         fn new(spare: &'static AtomicU64) -> Self {
-            let (mut window, now) = (Window::drawing_on(spare), Instant::now());
-            // A connection first looks at a stream before any of it has arrived.
-            window.follow(0, FAR, now);
-            Self(window, now)
+            Self(Window::drawing_on(spare), Instant::now())
         }
 
         /// Reads `mib` MiB at `rate` MiB a second, and returns the extra credit after that.
@@ -118,11 +128,22 @@ mod tests {
             (1000, near, 0),
             (1000, Duration::ZERO, 0),
             (2, FAR, 0),
-            (50, FAR, 8 * MIB),
+            (40, FAR, 6 * MIB),
             (1000, FAR, MAX_EXTRA_CREDIT),
         ] {
-            let got = Flow::new(&SPARE).read(WINDOW / MIB, rate, round_trip);
-            assert!(got.abs_diff(extra) < 1024, "{got} at {rate} MiB/s");
+            let got = Flow::new(&SPARE).read(8, rate, round_trip);
+            assert!(got.abs_diff(extra) <= MIB, "{got} at {rate} MiB/s");
+            assert_eq!(got == 0, extra == 0, "{got} at {rate} MiB/s");
+        }
+    }
+
+    #[test]
+    fn a_burst_is_not_taken_for_the_pace_of_the_link() {
+        static SPARE: AtomicU64 = AtomicU64::new(64 * MIB);
+        let mut flow = Flow::new(&SPARE);
+        for _ in 0..10 {
+            assert_eq!(flow.read(3, 1000, FAR), 4 * MIB);
+            flow.1 += FAR;
         }
     }
 
@@ -135,8 +156,8 @@ mod tests {
 
         let [mut slowed, ended, mut last] = flows;
         drop(ended);
-        assert_eq!(last.read(2, 1000, FAR), 6 * MIB);
+        assert_eq!(last.read(8, 1000, FAR), 6 * MIB);
         assert_eq!(slowed.read(128, 2, FAR), 0);
-        assert_eq!(last.read(2, 1000, FAR), 14 * MIB);
+        assert_eq!(last.read(8, 1000, FAR), 14 * MIB);
     }
 }
