@@ -3,6 +3,7 @@
 mod broker;
 mod bulk;
 mod cold;
+mod far;
 mod features;
 mod fleet;
 mod local;
@@ -52,19 +53,25 @@ impl Stage<'_> {
 
     /// Lists `count` hosts at `port` in a file, adds them to known_hosts, and returns the file's path.
     fn hostfile(&self, count: usize, port: u16) -> &'static str {
-        let (key, mut hosts) = (&self.server.public_keys()[0], String::new());
+        let addresses = Self::addresses(count);
+        self.trust(&addresses, port);
+        let hosts = addresses.iter().map(|it| format!("{it}:{port}\n"));
+        std::fs::write("/tmp/hostfile", String::from_iter(hosts)).unwrap();
+        "/tmp/hostfile"
+    }
+
+    /// Adds the server's key to known_hosts, for each address at `port`.
+    fn trust(&self, addresses: &[String], port: u16) {
+        let key = &self.server.public_keys()[0];
         let path = race::home().join(".ssh/known_hosts");
         let mut known = std::fs::read_to_string(&path).unwrap();
-        for address in Self::addresses(count) {
-            hosts += &format!("{address}:{port}\n");
+        for address in addresses {
             known += &match port {
                 22 => format!("{address} {key}\n"),
                 _ => format!("[{address}]:{port} {key}\n"),
             };
         }
         std::fs::write(path, known).unwrap();
-        std::fs::write("/tmp/hostfile", hosts).unwrap();
-        "/tmp/hostfile"
     }
 }
 
@@ -95,6 +102,7 @@ fn main() {
                 distant,
             };
             stage.hostfile(1000, stage.server.port());
+            stage.trust(&[far::ADDRESS.into()], stage.server.port());
             let sections: &[(&str, Section)] = &[
                 ("versions", versions),
                 ("warm", warm::run),

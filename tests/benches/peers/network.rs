@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bsup_tests::stdout_of;
 
+use crate::far::{ADDRESS, Far, USUAL_BUFFER_MIB};
 use crate::race::{Race, timed, write_random};
 use crate::{ROUND_TRIP, Stage};
 
@@ -17,7 +18,12 @@ pub fn run(stage: &Stage) {
     fs::create_dir_all(FOLDER).unwrap();
     // The host has seen bsup before, as it has seen the peers.
     bash(&format!("bsupctl sync -w 127.0.0.1 {FOLDER} {COPIES}"));
-    long_link(stage);
+    write_random(FILE, 64 << 20);
+    let far = Far::new(stage.world, Duration::from_millis(100));
+    for mib in [32, USUAL_BUFFER_MIB] {
+        far.limit_send_buffers(mib);
+        long_link(&format!("100 ms, {mib} MiB buffers"));
+    }
     narrow_link(stage);
     fs::remove_dir_all("/mnt/network").unwrap();
 }
@@ -41,39 +47,29 @@ fn copying<const N: usize>(count: usize, lines: [(&str, String); N]) -> Race<'st
     race
 }
 
-fn long_link(stage: &Stage) {
-    write_random(FILE, 64 << 20);
-    let relay = stage.world.relay(stage.server.port());
-    relay.delay(Duration::from_millis(100));
-    let port = relay.port();
-    let (ssh, host) = (format!("ssh -p {port}"), format!("-w 127.0.0.1:{port}"));
+fn long_link(link: &str) {
+    let host = format!("-w {ADDRESS}");
     let copy = format!("{COPIES}/copy");
 
     let (peer, output, get) = ("stdout, `ssh`", "stdout, `bsupctl`", "`bsupctl get`");
     let lines = [
-        (peer, format!("{ssh} 127.0.0.1 cat {FILE} >{copy}")),
+        (peer, format!("ssh {ADDRESS} cat {FILE} >{copy}")),
         (output, format!("bsupctl run {host} -- cat {FILE} >{copy}")),
         (get, format!("bsupctl get {host} {FILE} {COPIES}")),
     ];
-    let medians = copying(1, lines).run("64 MiB from a host, 100 ms", 3, 1);
-    medians.compare("64 MiB of output, 100 ms", output, peer, "ssh");
-    medians.compare("A get of 64 MiB, 100 ms", get, peer, "ssh");
+    let medians = copying(1, lines).run(&format!("64 MiB from a host, {link}"), 3, 1);
+    medians.compare(&format!("A get of 64 MiB, {link}"), get, peer, "ssh");
 
     let (cat, put) = ("stdin to a file, `ssh`", "`bsupctl put`");
     let (rsync, sync) = ("`rsync -a`", "`bsupctl sync`");
     let lines = [
-        (cat, format!("{ssh} 127.0.0.1 'cat >{copy}' <{FILE}")),
+        (cat, format!("ssh {ADDRESS} 'cat >{copy}' <{FILE}")),
         (put, format!("bsupctl put {host} {FILE} {copy}")),
-        (
-            rsync,
-            format!("rsync -ae '{ssh}' {FOLDER}/ 127.0.0.1:{COPIES}"),
-        ),
+        (rsync, format!("rsync -a {FOLDER}/ {ADDRESS}:{COPIES}")),
         (sync, format!("bsupctl sync {host} {FOLDER} {COPIES}")),
     ];
-    // The link sets these times, so a second run would only repeat them.
-    let medians = copying(1, lines).run("64 MiB to a host, 100 ms", 1, 1);
-    medians.compare("A put of 64 MiB, 100 ms", put, cat, "ssh");
-    medians.compare("A sync of 64 MiB, 100 ms", sync, rsync, "rsync");
+    let medians = copying(1, lines).run(&format!("64 MiB to a host, {link}"), 3, 1);
+    medians.compare(&format!("A put of 64 MiB, {link}"), put, cat, "ssh");
 }
 
 fn narrow_link(stage: &Stage) {

@@ -7,11 +7,15 @@ use std::time::Duration;
 use bsup_tests::stdout_of;
 use rustix::mount::MountFlags;
 
-use crate::Stage;
+use crate::far::{ADDRESS, Far};
 use crate::race::{Race, milliseconds, percentile, timed};
+use crate::{ROUND_TRIP, Stage};
 
 const RSYNC: &str = "`rsync -a`";
 const SYNC: &str = "`bsupctl sync`";
+
+/// Each network's name, and the server's address on it.
+const NETWORKS: [(&str, &str); 2] = [("loopback", "127.0.0.1"), ("20 ms", ADDRESS)];
 
 const HOSTS: usize = 20;
 
@@ -23,15 +27,12 @@ fn sh(line: &str) -> String {
 }
 
 /// Each contestant's name, and its line that makes `to` hold /mnt/tree.
-fn copies(port: u16, to: &str) -> [(&'static str, String); 2] {
+fn copies(host: &str, to: &str) -> [(&'static str, String); 2] {
     [
-        (
-            RSYNC,
-            format!("rsync -a -e 'ssh -p {port}' /mnt/tree/ 127.0.0.1:{to}"),
-        ),
+        (RSYNC, format!("rsync -a /mnt/tree/ {host}:{to}")),
         (
             SYNC,
-            format!("bsupctl sync --json -w 127.0.0.1:{port} /mnt/tree {to}"),
+            format!("bsupctl sync --json -w {host} /mnt/tree {to}"),
         ),
     ]
 }
@@ -77,8 +78,9 @@ fn cost(line: &str) -> Cost {
 pub fn run(stage: &Stage) {
     sh("mkdir /mnt/tree; cd /usr; find include share lib -type f -size -200k -readable 2>/dev/null |
         head -10000 | xargs -d '\\n' cp --parents -t /mnt/tree; find /mnt/tree -type f >/mnt/names");
+    let _far = Far::new(stage.world, ROUND_TRIP);
     first_copies(stage);
-    updates(stage);
+    updates();
     fleet(stage);
     sh("rm -rf /mnt/tree /mnt/copy /mnt/names");
 }
@@ -88,14 +90,14 @@ fn first_copies(stage: &Stage) {
         .world
         .as_root(|| sh(&format!("install -d -m 777 {DISK}")));
     stage.world.bind(DISK, "/mnt/disk");
-    let [loopback, distant] = stage.networks();
+    let [loopback, distant] = NETWORKS;
     let mut race = Race::default();
-    for ((place, port), to) in [
+    for ((place, host), to) in [
         (loopback, "/mnt/copy"),
         (distant, "/mnt/copy"),
         (("loopback, to a disk", loopback.1), "/mnt/disk/copy"),
     ] {
-        for (name, copy) in copies(port, to) {
+        for (name, copy) in copies(host, to) {
             let preparation = format!("rm -rf {to}; sync -f $(dirname {to})");
             race.enter_timed(format!("{place}, {name}"), checked(preparation, copy, to));
         }
@@ -110,11 +112,11 @@ fn first_copies(stage: &Stage) {
     sh("rm -rf /mnt/disk/copy");
 }
 
-fn updates(stage: &Stage) {
+fn updates() {
     let edit = "awk 'NR % 100 == 0' /mnt/names | while read -r name; do chmod u+w \"$name\"; echo >>\"$name\"; done";
     let mut race = Race::default();
-    for (network, port) in stage.networks() {
-        for (name, copy) in copies(port, "/mnt/copy") {
+    for (network, host) in NETWORKS {
+        for (name, copy) in copies(host, "/mnt/copy") {
             for (work, preparation) in [("no change", copy.clone()), ("1% changed", edit.into())] {
                 let contestant = checked(preparation, copy.clone(), "/mnt/copy");
                 race.enter_timed(format!("{work}, {network}, {name}"), contestant);
@@ -139,7 +141,7 @@ fn fleet(stage: &Stage) {
             hosts.join(",")
         ),
     ];
-    sh(&copies(stage.server.port(), "/mnt/copy")[1].1);
+    sh(&copies("127.0.0.1", "/mnt/copy")[1].1);
     let rounds = Vec::from_iter((0..3).map(|_| lines.each_ref().map(|line| cost(line))));
     for [_, ours] in &rounds {
         assert_eq!(ours.stdout.matches(r#""changed":false"#).count(), HOSTS);
@@ -175,7 +177,7 @@ pub fn million(stage: &Stage) {
                 fs::write(&name, if file % 10 == 0 { &name } else { "" }).unwrap();
             }
         }
-        let [theirs, ours] = copies(stage.server.port(), "/mnt/copy").map(|(_, copy)| {
+        let [theirs, ours] = copies("127.0.0.1", "/mnt/copy").map(|(_, copy)| {
             let costs = [cost(&copy), cost(&copy)];
             sh("diff -r /mnt/tree /mnt/copy; rm -r /mnt/copy");
             costs
