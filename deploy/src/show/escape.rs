@@ -4,9 +4,21 @@ use std::io::Write;
 
 /// Whether `bytes` is printable ASCII, tabs and newlines, which need no escaping.
 pub fn is_plain(bytes: &[u8]) -> bool {
-    // With no early exit, this compiles to vector instructions.
-    let plain = |byte: u8| (b' '..=b'~').contains(&byte) | (byte == b'\t') | (byte == b'\n');
-    bytes.iter().fold(true, |all, &byte| all & plain(byte))
+    // A build for size gets no vector instructions, so this looks at eight bytes at a time.
+    let (words, rest) = bytes.as_chunks();
+    let mut last = [b' '; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    words.iter().all(|&word| are_plain(word)) && are_plain(last)
+}
+
+fn are_plain(bytes: [u8; 8]) -> bool {
+    let (word, each) = (u64::from_ne_bytes(bytes), |byte| {
+        u64::from_ne_bytes([byte; 8])
+    });
+    // This sets the top bit of each ASCII byte that is at least `least`, and carries into no other.
+    let from = |least: u8| word.wrapping_add(each(0x80 - least));
+    let plain = from(b' ') & !from(b'~' + 1) | from(b'\t') & !from(b'\n' + 1);
+    plain & !word & each(0x80) == each(0x80)
 }
 
 fn needs_escaping(c: char) -> bool {
@@ -53,6 +65,18 @@ pub fn message(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_two_bytes_are_judged_rightly_in_any_place() {
+        let plain = |byte: &u8| matches!(byte, b' '..=b'~' | b'\t' | b'\n');
+        for pair in (0..=u16::MAX).map(u16::to_ne_bytes) {
+            for at in 0..9 {
+                let mut text = [b'x'; 10];
+                text[at..at + 2].copy_from_slice(&pair);
+                assert_eq!(is_plain(&text), pair.iter().all(plain), "{text:?}");
+            }
+        }
+    }
 
     #[test]
     fn only_what_could_drive_a_terminal_is_escaped() {
