@@ -81,7 +81,7 @@ pub fn run(stage: &Stage) {
     let _far = Far::new(stage.world, ROUND_TRIP);
     first_copies(stage);
     updates();
-    fleet(stage);
+    fleet();
     sh("rm -rf /mnt/tree /mnt/copy /mnt/names");
 }
 
@@ -131,7 +131,7 @@ fn updates() {
 }
 
 /// Every address leads to the one copy, which is up to date.
-fn fleet(stage: &Stage) {
+fn fleet() {
     let hosts = Stage::addresses(HOSTS);
     let rsync = "xargs -P 0 -I HOST rsync -a /mnt/tree/ HOST:/mnt/copy";
     let lines = [
