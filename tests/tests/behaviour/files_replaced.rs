@@ -17,7 +17,7 @@ on_pairs!(two:
     a_get_takes_a_growing_file_and_refuses_a_cut_or_rewritten_one,
     a_saved_file_says_what_it_replaced_and_keeps_its_mode,
     a_saved_file_replaces_only_a_regular_file_with_one_name,
-    a_file_that_cannot_be_renamed_over_is_overwritten_on_request,
+    a_file_that_cannot_be_renamed_over_is_overwritten_when_asked,
 );
 on_pairs!(some: a_tilde_is_the_home_of_the_identity);
 on_pairs!([] [real_local_operator real_ssh2_root_password]:
@@ -142,7 +142,7 @@ fn a_saved_file_replaces_only_a_regular_file_with_one_name(target: &Target) {
     assert!(fifo.file_type().is_fifo());
 }
 
-fn a_file_that_cannot_be_renamed_over_is_overwritten_on_request(target: &Target) {
+fn a_file_that_cannot_be_renamed_over_is_overwritten_when_asked(target: &Target) {
     output(put(target, FILE).input("old and longer").mode(0o644));
     let (world, other) = (target.world, "/opt/shared/other");
     world.as_root(|| fs::hard_link(FILE, other)).unwrap();
