@@ -97,7 +97,7 @@ impl ProcessPipe {
     }
 
     /// Ends the child. The status is `None` if it would not go, as a root sudo may not.
-    fn end(&mut self) -> Option<ExitStatus> {
+    pub(crate) fn end(&mut self) -> Option<ExitStatus> {
         let mut child = self.end_input()?;
         // The child is not yet reaped, so its group's id can't have been reused.
         let group = Pid::from_child(&child);

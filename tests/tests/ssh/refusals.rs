@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use bsup_host::ErrorKind::Login;
+use bsup_host::Identity;
 use bsup_host::ssh::Transport::Ssh2;
-use bsup_tests::{Fault, PASSWORD, Process, Rig, World, stdout_of};
+use bsup_tests::{Fault, PASSWORD, Process, Rig, World, stdout_of, wait_until};
 
 use crate::credentials::{authorize, ed25519_keys};
 use crate::support::sh;
@@ -171,5 +172,23 @@ fn a_server_that_can_start_no_command_after_a_cut_is_asked_three_times() {
             command.signal(rustix::process::Signal::KILL);
             command.wait_gone();
         }
+    });
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_ssh_that_is_killed_while_sudo_runs_is_a_lost_connection_and_no_refusal() {
+    Rig::real().run(|world| {
+        world.script("sudo", ": >/tmp/asked; exec cat >/dev/null");
+        let destination = world.sshd().start().destination().parse().unwrap();
+        let host = Host::ssh_with(&client(Transport::OpenSsh), destination);
+        let run = host
+            .command("true", PATIENCE)
+            .identity(Identity::Root)
+            .spawn();
+        wait_until("sudo to run", || world.read("/tmp/asked").is_some());
+        Process::named("ssh")[0].signal(rustix::process::Signal::KILL);
+        let report = run.wait_with_output().unwrap_err().into_report();
+        assert_eq!(report.error_kind(), Some(ErrorKind::Connect), "{report:?}");
     });
 }

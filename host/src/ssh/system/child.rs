@@ -179,7 +179,9 @@ impl Pipe for LoggedInChild {
     }
 
     fn was_cut(&mut self) -> bool {
-        self.pipe.was_cut()
+        // ssh never passes a remote signal on as its own, so one that was killed says nothing of sudo.
+        let status = self.pipe.end();
+        status.is_some_and(|status| matches!(status.code(), Some(255) | None))
     }
 
     fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
