@@ -267,8 +267,10 @@ fn compare_first_hand(trial: &Trial, job: &Job, traces: &Traces, report: &Report
             "it changed its tree, and says otherwise"
         );
     }
+    // A server can be killed after it has saved a result, with output still on its way.
+    let may_lack_output = trial.bond == Bond::Detached || trial.has(Fault::Kill(Victim::Server));
     require!(
-        report.stdout_dropped == 0 || trial.bond == Bond::Detached,
+        report.stdout_dropped == 0 || may_lack_output,
         "some of its output was dropped"
     );
     compare(trial, job, traces, report)
@@ -327,8 +329,9 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
     require!(report.survivors.unwrap_or(0) == 0, "it has survivors");
     // A receipt lacks the output that the client had received, and counts it.
     let (printed, dropped) = (job.printed(), report.stdout_dropped as usize);
-    // What a full disk had no room for is missing from the end instead.
-    let earliest = if trial.has(Fault::FullDisk) {
+    // What a full disk had no room for, or a killed server held, is missing from the end instead.
+    let lost_the_server = trial.has(Fault::Kill(Victim::Server));
+    let earliest = if trial.has(Fault::FullDisk) || lost_the_server {
         0
     } else {
         dropped
@@ -346,7 +349,11 @@ fn compare(trial: &Trial, job: &Job, traces: &Traces, report: &Report) -> Verdic
             let not_durable = |error: &Failure| error.message.contains("can't make that durable");
             let replaced = report.ok() || report.error.as_ref().is_some_and(not_durable);
             require!(replaced == traces.delivered, "the file says otherwise");
-            require!(report.ok() || shortage, "it had no reason to fail");
+            let was_cut_short = lost_the_server && dropped > 0;
+            require!(
+                report.ok() || shortage || was_cut_short,
+                "it had no reason to fail"
+            );
         }
         (Outcome::Exited, Task::Copy(code)) if report.code == Some(code) => {
             require!(
