@@ -378,7 +378,7 @@ impl SentRun {
 
     fn count_output(&mut self, stream: Stream, count: u64) -> Result<(), Malformed> {
         let (fields, output) = (&self.request.fields, &mut self.outputs[stream as usize]);
-        output.received += count;
+        let received = output.received + count;
         // What was kept while we were away comes without credit once the run has ended.
         let kept = self.first_sent_to.is_some() || self.request.may_follow();
         let ahead = WINDOW + output.extra + FINAL_CREDIT + if kept { KEPT_OUTPUT } else { 0 };
@@ -387,8 +387,11 @@ impl SentRun {
             true => u64::MAX,
             false => fields.keep(stream).most(),
         };
-        let sound = output.received <= output.consumed + ahead && output.received <= by_policy;
-        sound.then_some(()).ok_or(Malformed)
+        if received > output.consumed + ahead || received > by_policy {
+            return Err(Malformed);
+        }
+        output.received = received;
+        Ok(())
     }
 }
 

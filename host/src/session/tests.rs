@@ -260,7 +260,9 @@ fn extra_credit_is_sent_and_borne_to_the_byte() {
         bench.hear(0, ToController::Output(stream, &piece)).unwrap();
     }
     let too_much = ToController::Output(stream, &[0]);
+    let progress = bench.run(0).progress();
     assert_eq!(bench.hear(0, too_much), Err(Malformed));
+    assert_eq!(bench.run(0).progress(), progress, "refused output counted");
 }
 
 #[test]
