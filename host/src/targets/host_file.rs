@@ -108,7 +108,8 @@ impl Reader<'_> {
         };
         if let Some(port) = rest.iter().find(|it| is_number(it) && !is_number(first)) {
             return Err(TargetError::new(format!(
-                "{port} looks like a port; write {first}:{port}, or {ONE_A_LINE}"
+                "{port} looks like a port; write {}:{port}, or {ONE_A_LINE}",
+                first.escape_debug()
             )));
         }
         match rest {
@@ -117,7 +118,8 @@ impl Reader<'_> {
                 if hosts[0].port.is_none() && !shared.contains(second) {
                     return Err(TargetError::new(format!(
                         "can't tell whether {second} is a user or a second host; \
-                         write {second}@{first}, or one host a line"
+                         write {second}@{}, or one host a line",
+                        first.escape_debug()
                     )));
                 }
                 hosts = vec![self.lists.read_name(&format!("{second}@{first}"))?];
@@ -252,6 +254,7 @@ mod tests {
             ("web01,web01.example.com\n", "two names for one host"),
             ("web01 22\nweb02 22\n", "write web01:22"),
             ("web01,2222\n", "write web01:2222"),
+            ("web[1-\t3] 22\n", r"write web[1-\t3]:22"),
             ("web01 deploy 22\n", "write web01:22"),
             ("web01,prod\nweb02,prod\n", "\"prod\" follows several hosts"),
             (
