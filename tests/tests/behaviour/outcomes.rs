@@ -10,14 +10,14 @@ use bsup_tests::{SHARED, Target, on_pairs};
 use crate::support::*;
 
 on_pairs!(every:
-    a_json_request_reaches_the_identity_and_its_reply_comes_back,
+    a_request_in_json_reaches_the_identity_and_its_reply_comes_back,
     codes_signals_and_a_lost_connection_are_told_apart,
     arguments_arrive_as_given,
     a_failure_to_start_names_the_step_and_the_cause,
 );
 on_pairs!(some: a_command_line_can_be_as_long_as_linux_allows, the_report_has_the_resources_used);
 
-fn a_json_request_reaches_the_identity_and_its_reply_comes_back(target: &Target) {
+fn a_request_in_json_reaches_the_identity_and_its_reply_comes_back(target: &Target) {
     let text = r#"printf '{"user":"%s","request":%s}' "$(id -un)" "$(cat)"; echo note >&2; exit 7"#;
     let mut command = target.command(target.world.script("recover", text));
     let report = command.input(r#"{"id":1}"#).run().unwrap();
