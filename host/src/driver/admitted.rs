@@ -48,7 +48,7 @@ impl AdmittedRuns {
         wakeups: &mut Wakeups,
     ) {
         let after = queued.before.as_ref().map(|before| before.ticket);
-        let after = after.filter(|&ticket| session.holds(ticket));
+        let after = after.filter(|&ticket| session.can_be_followed(ticket));
         if let Some(obstacle) = queued.obstacle().filter(|_| after.is_none()) {
             return queued.run.end_unsent(Outcome::Skipped, obstacle, wakeups);
         }

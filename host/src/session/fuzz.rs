@@ -71,6 +71,7 @@ impl Controller {
         };
         request.push(Field::Argument, &["true".as_ref()]).ok()?;
         let (ticket, after) = (Ticket(fields.ticket), after.map(Ticket));
+        let after = after.filter(|&before| self.session.can_be_followed(before));
         self.session
             .start(slot, ticket, request.into(), after, self.now);
         Some(slot)

@@ -235,8 +235,11 @@ impl Session {
         self.runs.iter_mut().flatten()
     }
 
-    pub(crate) fn holds(&self, ticket: Ticket) -> bool {
-        self.runs().any(|run| run.ticket == ticket)
+    /// Whether a new run may wait on the target for this one. Behind one that has been given up on,
+    /// its own deadline might never start.
+    pub(crate) fn can_be_followed(&self, ticket: Ticket) -> bool {
+        self.runs()
+            .any(|run| run.ticket == ticket && !run.was_given_up())
     }
 
     /// Whether anybody is waiting for a result.

@@ -316,6 +316,19 @@ fn a_deadline_counts_from_the_start_and_gives_up_on_the_steps_behind() {
 }
 
 #[test]
+fn no_step_is_put_behind_one_that_was_given_up_on() {
+    let mut bench = Bench::new();
+    bench.start(request(Some(1000)), None);
+    bench.start(request(None), None);
+    bench.sent();
+    assert!(bench.session.can_be_followed(Ticket(0)));
+    bench.wait(30 * SECOND).unwrap();
+    assert_eq!(bench.overdue(), [0]);
+    assert!(!bench.session.can_be_followed(Ticket(0)));
+    assert!(bench.session.can_be_followed(Ticket(1)));
+}
+
+#[test]
 fn a_link_that_delivers_puts_a_late_result_off_and_a_drip_does_not() {
     // The last is endless, and is borne only for as much as a shim could have had waiting.
     for (bytes_per_second, lasts) in [(100, 6..8), (2000, 100..101), (1 << 20, 36..50)] {
