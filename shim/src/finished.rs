@@ -97,6 +97,8 @@ numbered! {
         ShimLost = 2,
         /// The shim that followed it was told to end, and the run goes on.
         StillRunning = 3,
+        /// The shim had no descriptor or memory with which to open the receipt.
+        Shortage = 4,
     }
 }
 

@@ -160,6 +160,7 @@ fn in_doubt(doubt: Doubt) -> Failure {
         }
         Doubt::Unreadable => "the run's receipt is damaged, or was written by a later release",
         Doubt::StillRunning => "the shim that followed the run got a signal to end",
+        Doubt::Shortage => "the shim had no descriptor or memory left to open the run's receipt",
         Doubt::ShimLost => "the shim was killed before it could record a result",
     };
     let message =

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use bsup_host::{Capture, Command, Error, ErrorKind, Host, Job, Outcome, Receipt, Report, Timeout};
 use bsup_tests::{Direction, Fault, Process, SHARED, Target, on_pairs, wait_until};
 use rustix::mount::MountFlags;
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 
 use crate::support::*;
 
@@ -29,6 +29,7 @@ on_pairs!([stub_openssh_operator] [real_ssh2_account_password]:
     a_request_whose_receipt_may_be_lost_is_not_run_again,
     old_and_excess_receipts_are_pruned,
 );
+on_pairs!([stub_openssh_operator] [real_ssh2_operator]: a_shortage_of_descriptors_lets_no_name_run_twice);
 on_pairs!([] [real_local_operator]: the_receipt_of_a_named_or_detached_run_is_synced);
 
 fn named(name: &str) -> Job {
@@ -310,6 +311,40 @@ fn a_damaged_or_foreign_receipt_does_no_harm(target: &Target) {
         target.connect();
     }
     assert_eq!(target.shared("log").unwrap(), "ran\n");
+}
+
+/// Runs `command` while the shim can open only `spare` more descriptors.
+fn report_in_shortage(target: &Target, command: &Command, spare: usize) -> Report {
+    let pid = target.shim().pid;
+    let is_free = |number: &u64| fs::read_link(format!("/proc/{pid}/fd/{number}")).is_err();
+    let limit = |limit| prlimit(Some(pid), Resource::Nofile, limit).unwrap();
+    let usual = limit(Rlimit {
+        current: target.world.as_root(|| (0..).filter(is_free).nth(spare)),
+        ..getrlimit(Resource::Nofile)
+    });
+    let report = report_of(command);
+    limit(usual);
+    report
+}
+
+fn a_shortage_of_descriptors_lets_no_name_run_twice(target: &Target) {
+    // A shim whose runs end with their controller looks for its folder only when it needs it.
+    let (target, job) = (&target.tethered(), named("once"));
+    let mut command = target.sh("echo ran >>log");
+    output(command.job(&job));
+    let attach = target.host.attach(&receipts(target, &job)[0]);
+    // One descriptor is too few to reach the folder in the home, and enough for that in /var/tmp.
+    for spare in [1, 0] {
+        close(target);
+        target.host.connect().unwrap();
+        let refused = report_in_shortage(target, &command, spare);
+        let followed = report_in_shortage(target, &attach, spare);
+        output(&command);
+        assert_eq!(target.shared("log").unwrap(), "ran\n");
+        assert_eq!(refused.outcome, Outcome::NotStarted);
+        assert_says(&refused, "Too many open files");
+        assert_says(&followed, "no descriptor");
+    }
 }
 
 fn pretend_a_new_boot(target: &Target) {

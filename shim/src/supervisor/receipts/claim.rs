@@ -17,6 +17,8 @@ pub enum Claim {
     Unrecorded,
     /// The request was sent before, to a shim that may have run it without a trace.
     Doubtful,
+    /// A shortage hides whether its name has run, so it must not.
+    Refused(Errno),
 }
 
 /// A receipt that this shim answers for, until this is dropped.
@@ -33,15 +35,18 @@ impl Store {
         self.vouch();
         let sent_elsewhere = request.first_sent_to.filter(|&shim| shim != self.shim);
         let may_have_run = request.digest.is_some() || sent_elsewhere.is_some();
-        match self.try_claim(id, request, sent_elsewhere) {
-            Ok(claim) => claim,
-            // On a disk that has become read-only, an earlier receipt still counts.
-            Err(_) if may_have_run && !matches!(self.look(id).entry, Entry::Empty) => Claim::Taken,
-            Err(_) if sent_elsewhere.is_some() => Claim::Doubtful,
-            Err(_) => {
+        if let Ok(claim) = self.try_claim(id, request, sent_elsewhere) {
+            return claim;
+        }
+        match may_have_run.then(|| self.look(id).entry) {
+            Some(Entry::Empty) if sent_elsewhere.is_some() => Claim::Doubtful,
+            Some(Entry::Empty) | None => {
                 self.stop_vouching();
                 Claim::Unrecorded
             }
+            Some(Entry::OutOfReach(errno)) if sent_elsewhere.is_none() => Claim::Refused(errno),
+            // On a disk that has become read-only, an earlier receipt still counts.
+            Some(_) => Claim::Taken,
         }
     }
 
@@ -62,7 +67,7 @@ impl Store {
             }
             Entry::Empty => {}
             Entry::Found(earlier) if self.may_replace(&earlier, request) => {}
-            Entry::Found(_) | Entry::Unreadable => return Ok(Claim::Taken),
+            _ => return Ok(Claim::Taken),
         }
         let receipt = Receipt {
             id,
@@ -122,7 +127,7 @@ impl Store {
     /// Stores a change to a receipt, and returns whether that worked.
     pub fn update(&mut self, open: &OpenReceipt) -> bool {
         let stored = open.write().and_then(|()| match &self.folder {
-            Some(folder) if open.durable && open.receipt.started_at_ms.is_some() => {
+            Ok(folder) if open.durable && open.receipt.started_at_ms.is_some() => {
                 fsync(&open.file).and_then(|()| fsync(folder))
             }
             _ => Ok(()),

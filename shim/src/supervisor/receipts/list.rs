@@ -3,6 +3,7 @@
 use bsup::{JobId, ShimId, Step};
 use rustix::fd::AsFd;
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use super::{Entry, PER_FILE, RECEIPTS, Store, job_prefix, look_in};
 use crate::failure::{During, Failure};
@@ -14,8 +15,10 @@ use crate::text::Path;
 pub fn list(environment: Strings, only_job: Option<JobId>) -> Result<(), Failure> {
     let mut store = Store::new(environment, ShimId::default());
     store.open(false);
-    let Some(folder) = &store.folder else {
-        return Ok(());
+    let folder = match &store.folder {
+        Ok(folder) => folder,
+        Err(Errno::NOENT) => return Ok(()),
+        &Err(errno) => return Err((Step::Request, errno)),
     };
     let prefix = only_job.map(|job| job_prefix(RECEIPTS, &job));
     let prefix = prefix.as_ref().map_or(RECEIPTS, Path::as_bytes);

@@ -36,7 +36,7 @@ const PER_FILE: u64 = 64;
 pub struct Store {
     environment: Strings,
     /// It is found on first use, and again after a failure, since a disk may have been freed.
-    folder: Option<OwnedFd>,
+    folder: Result<OwnedFd>,
     pub shim: ShimId,
     boot: [u8; 16],
     /// Whether our `shim-ID` file has been made. It is made once at most.
@@ -50,6 +50,8 @@ pub struct Store {
 pub enum Entry {
     Empty,
     Unreadable,
+    /// A shortage kept us from looking, so there may be anything.
+    OutOfReach(Errno),
     Found(Receipt),
 }
 
@@ -63,7 +65,7 @@ impl Store {
     pub fn new(environment: Strings, shim: ShimId) -> Self {
         Self {
             environment,
-            folder: None,
+            folder: Err(Errno::NOENT),
             shim,
             boot: [0; 16],
             vouched: false,
@@ -73,19 +75,20 @@ impl Store {
 
     /// Finds or makes the folder. Nothing else here does anything until this has succeeded.
     fn open(&mut self, create: bool) {
-        if self.folder.is_none() {
-            self.folder = folder::open(self.environment, create);
+        if self.folder.is_err() {
+            // This comes first, since the folder may take the last descriptor.
             self.boot = boot_id();
+            self.folder = folder::open(self.environment, create);
         }
     }
 
     fn open_file(&self, name: &mut Path, flags: OFlags) -> Result<OwnedFd> {
-        let folder = self.folder.as_ref().ok_or(Errno::NOENT)?;
+        let folder = self.folder.as_ref().map_err(|&errno| errno)?;
         files::open(folder.as_fd(), name.finish(), flags | OFlags::NOFOLLOW)
     }
 
     fn remove(&self, name: &mut Path) {
-        if let Some(folder) = &self.folder {
+        if let Ok(folder) = &self.folder {
             let _ = unlinkat(folder, name.finish(), AtFlags::empty());
         }
     }
@@ -122,6 +125,7 @@ impl Store {
             Err(errno) => Sighting {
                 entry: match errno {
                     Errno::NOENT => Entry::Empty,
+                    _ if is_shortage(errno) => Entry::OutOfReach(errno),
                     _ => Entry::Unreadable,
                 },
                 is_live: false,
@@ -149,6 +153,11 @@ impl Store {
         result.started_at_ms = receipt.started_at_ms;
         Some(result)
     }
+}
+
+/// Whether an error tells only of what we lacked just then, and nothing of the file.
+fn is_shortage(errno: Errno) -> bool {
+    matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM)
 }
 
 fn look_in(file: &OwnedFd, number: u64) -> Sighting {

@@ -48,7 +48,7 @@ impl Store {
         let due = written >= PRUNE_AFTER_BYTES || now.abs_diff(pruned_at) >= PRUNE_AFTER_MS;
         let fields = if due { [0, now] } else { [written, pruned_at] };
         let _ = pwrite(&ledger, fields.map(u64::to_le_bytes).as_flattened(), 0);
-        if let Some(folder) = self.folder.as_ref().filter(|_| due) {
+        if due && let Ok(folder) = &self.folder {
             prune(folder, now);
         }
     }

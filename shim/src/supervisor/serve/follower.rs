@@ -166,6 +166,7 @@ impl Follower {
             Entry::Empty | Entry::Unreadable if is_live => None,
             Entry::Empty => unknown(Doubt::NoReceipt),
             Entry::Unreadable => unknown(Doubt::Unreadable),
+            Entry::OutOfReach(_) => unknown(Doubt::Shortage),
             Entry::Found(receipt)
                 if self
                     .request

@@ -8,6 +8,7 @@ use super::controller::Controller;
 use super::follower::Follower;
 use super::outbox::Outbox;
 use super::run::Run;
+use crate::failure::failed;
 use crate::receipts::{Claim, Store};
 use crate::sys::{Instant, MappedVec};
 
@@ -293,6 +294,11 @@ fn begin(slot: Slot, request: Request, store: &mut Store, retained: bool) -> Wor
         (Claim::Taken, Some(id)) => return Work::Follower(Follower::new(slot, id, request, store)),
         (Claim::Won(receipt), _) => Run::open(slot, request, Some(receipt), retained),
         (Claim::Unrecorded, _) => Run::open(slot, request, None, retained),
+        (Claim::Refused(errno), _) => {
+            let mut run = Run::open(slot, request, None, retained);
+            run.end_unstarted(failed((Step::Request, errno)));
+            run
+        }
         (Claim::Doubtful | Claim::Taken, _) => {
             let mut run = Run::open(slot, Request::default(), None, retained);
             run.end_unstarted(Ending::Unknown(Doubt::NoReceipt));
