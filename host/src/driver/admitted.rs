@@ -48,7 +48,7 @@ impl AdmittedRuns {
         wakeups: &mut Wakeups,
     ) {
         let after = queued.before.as_ref().map(|before| before.ticket);
-        let after = after.filter(|&ticket| session.can_be_followed(ticket));
+        let mut after = after.filter(|&ticket| session.can_be_followed(ticket));
         if let Some(obstacle) = queued.obstacle().filter(|_| after.is_none()) {
             return queued.run.end_unsent(Outcome::Skipped, obstacle, wakeups);
         }
@@ -66,7 +66,7 @@ impl AdmittedRuns {
         if state.stage != Stage::Queued {
             return;
         }
-        let Some(request) = request else {
+        let Some(mut request) = request else {
             state.connected = Some(shim.clone());
             return run.conclude(&mut state, Report::new("", Outcome::Exited, None), wakeups);
         };
@@ -76,6 +76,11 @@ impl AdmittedRuns {
         }
         state.advance(Stage::Sent, wakeups);
         drop(state);
+        // The run before it may have ended ahead of its turn. Only that one had to succeed.
+        if let (None, Some(ahead)) = (after, run.still_ahead()) {
+            after = Some(ahead.ticket).filter(|&ticket| session.can_be_followed(ticket));
+            Arc::make_mut(&mut request).fields.after_success = false;
+        }
         session.start(slot, run.ticket, Arc::clone(&request), after, now);
         let admitted = AdmittedRun {
             run,

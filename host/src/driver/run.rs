@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 
 use super::streams::{InputBuffer, OutputBuffer, Reading};
@@ -67,6 +67,8 @@ pub(super) struct RunState {
     pub(super) signals: Vec<u8>,
     /// For a detached run that the target has since reported on: whether its work succeeded.
     pub(super) succeeded_later: Option<bool>,
+    /// The run that it waits for. If it ends before its turn, those after it wait for that.
+    pub(super) ahead: Option<Arc<Run>>,
     /// Its end has been traced.
     pub(super) traced: bool,
     /// Who waits for which stage, by a number that is unique to the wait.
@@ -96,6 +98,12 @@ impl Run {
 
     pub(super) fn state(&self) -> MutexGuard<'_, RunState> {
         lock(&self.state)
+    }
+
+    /// The nearest run ahead of it in its chain that has yet to end.
+    pub(super) fn still_ahead(&self) -> Option<Arc<Self>> {
+        let ahead = self.state().ahead.clone();
+        first_unended(ahead)
     }
 
     /// Waits until the run has come at least as far as `stage`.
@@ -136,6 +144,8 @@ impl Run {
         (report.identity, report.job) = (identity, job);
         report.error = report.error.map(|failure| self.name_host(failure));
         state.report = Some(Box::new(report));
+        // Otherwise the last run of a chain would keep all the others in memory.
+        state.ahead = first_unended(state.ahead.take());
         state.input.close(wakeups);
         state
             .outputs
@@ -180,6 +190,27 @@ impl Run {
             return true;
         }
         false
+    }
+}
+
+/// The first run that has yet to end, of `run` and those ahead of it.
+fn first_unended(mut run: Option<Arc<Run>>) -> Option<Arc<Run>> {
+    loop {
+        let candidate = run?;
+        run = match &*candidate.state() {
+            state if state.stage == Stage::Ended => state.ahead.clone(),
+            _ => return Some(Arc::clone(&candidate)),
+        };
+    }
+}
+
+impl Drop for Run {
+    /// A long chain that was cancelled from its end would otherwise overflow the stack.
+    fn drop(&mut self) {
+        let mut ahead = self.state().ahead.take();
+        while let Some(run) = ahead.and_then(Arc::into_inner) {
+            ahead = run.state().ahead.take();
+        }
     }
 }
 

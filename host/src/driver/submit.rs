@@ -70,6 +70,11 @@ impl RunHandle {
         }
     }
 
+    /// Gives it its place in a chain, which it keeps even if it is refused or cancelled.
+    pub(crate) fn place_after(&self, before: &Self) {
+        self.run.state().ahead = Some(Arc::clone(&before.run));
+    }
+
     /// Ends a run that can't be submitted.
     pub(crate) fn refuse(&self, failure: Failure) {
         then_wake(|wakeups| self.run.end_unsent(Outcome::NotStarted, failure, wakeups));
@@ -177,10 +182,17 @@ async fn take_turn(
         .report
         .as_ref()
         .is_some_and(|it| it.outcome == Outcome::Running);
-    match obstacle(earlier, before.must_succeed) {
-        Some(failure) if !(detached && same_link) => Err((Outcome::Skipped, failure)),
-        _ => Ok(None),
+    if let Some(failure) = obstacle(earlier, before.must_succeed)
+        && !(detached && same_link)
+    {
+        return Err((Outcome::Skipped, failure));
     }
+    let mut ended = Arc::clone(earlier);
+    while let Some(ahead) = ended.still_ahead() {
+        ahead.reached(Stage::Ended).await;
+        ended = ahead;
+    }
+    Ok(None)
 }
 
 /// Runs a look-up on the same connection, and gives its result with its output. `question` makes its

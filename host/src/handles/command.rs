@@ -244,8 +244,10 @@ impl Command {
         self
     }
 
-    /// Starts only once `previous` has ended. On the same connection the request is sent ahead,
-    /// so that it costs no round trip. It is skipped if nobody knows whether `previous` has ended.
+    /// Starts only once `previous` has ended, and any run that it was itself to come after. On the
+    /// same connection the request is sent ahead, so that it costs no round trip.
+    ///
+    /// It is skipped if nobody knows whether `previous` has ended.
     pub fn after(&mut self, previous: &Control) -> &mut Self {
         self.after = Some((previous.clone(), false));
         self

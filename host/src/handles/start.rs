@@ -59,6 +59,9 @@ impl Command {
         let link = self.host.link(self.request.identities().0);
         let goes_on = fields.unattended_ms > 0 && !settings.timing.connects_once;
         let handle = RunHandle::new(link, origin, goes_on, [0, 1].map(reading));
+        if let Some((before, _)) = &self.after {
+            handle.place_after(&before.handle);
+        }
         self.cancellers
             .iter()
             .for_each(|canceller| canceller.enrol(&handle));

@@ -436,7 +436,7 @@ impl Session {
         let run = run.ok_or(Malformed)?;
         self.finished += 1;
         for follower in self.runs_mut().filter(|next| next.follows == Some(slot)) {
-            follower.take_turn(finished.ok(), now);
+            follower.move_up(finished.ok(), run.follows, now);
         }
         if !self.return_within.is_zero() || run.request.fields.id.is_some() {
             self.unreleased.push(slot);

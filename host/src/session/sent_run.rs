@@ -60,6 +60,8 @@ pub(crate) struct SentRun {
     pub(super) follows: Option<Slot>,
     /// How many runs were ahead of it in its chain when it was sent.
     depth: u64,
+    /// It is skipped unless that run is ok.
+    needs_success: bool,
     /// That run has failed, so a request that has yet to arrive must not start.
     to_be_skipped: bool,
     /// How many bytes this connection had queued before the request.
@@ -98,6 +100,7 @@ impl SentRun {
             slot,
             follows: before.map(|before| before.slot),
             depth: before.map_or(0, |before| before.depth + 1),
+            needs_success: request.fields.after_success,
             to_be_skipped: false,
             opened_at: None,
             first_sent_to: None,
@@ -222,11 +225,14 @@ impl SentRun {
         self.change_due(|due| (due + earned).min(now + saved_up));
     }
 
-    /// The run that it waited for has finished.
-    pub(super) fn take_turn(&mut self, that_was_ok: bool, now: Instant) {
-        self.follows = None;
-        self.to_be_skipped = self.request.fields.after_success && !that_was_ok;
-        self.start_clock(now);
+    /// The run that it waited for has finished. As on the target, it takes over any wait that
+    /// this run had left.
+    pub(super) fn move_up(&mut self, that_was_ok: bool, ahead: Option<Slot>, now: Instant) {
+        self.to_be_skipped |= std::mem::take(&mut self.needs_success) && !that_was_ok;
+        self.follows = ahead;
+        if ahead.is_none() {
+            self.start_clock(now);
+        }
     }
 
     pub(super) fn give_up(&mut self, now: Instant) {
@@ -272,6 +278,7 @@ impl SentRun {
             first_sent_to: self.first_sent_to,
             received: self.outputs.map(|output| output.received),
             after: self.follows,
+            after_success: self.needs_success,
             skip: self.to_be_skipped,
             ..self.request.fields
         };

@@ -29,8 +29,15 @@ struct Occupant {
 
 pub struct Slots {
     occupants: MappedVec<Option<Occupant>>,
-    /// Whether each slot's last run was ok, for a request that arrives after that has finished.
-    was_ok: [bool; MAX_RUNS],
+    links: [ChainLink; MAX_RUNS],
+}
+
+/// What the runs after a slot's run must know of it. A request may arrive once that has gone.
+#[derive(Clone, Copy, Default)]
+struct ChainLink {
+    was_ok: bool,
+    /// The run ahead of it that has yet to end. One that ends before its turn passes this wait on.
+    waits_for: Option<Slot>,
 }
 
 impl Occupant {
@@ -55,7 +62,7 @@ impl Slots {
         // On the stack, all of it would be resident from the start.
         Ok(Self {
             occupants: MappedVec::unforked(MAX_RUNS)?,
-            was_ok: [false; MAX_RUNS],
+            links: [ChainLink::default(); MAX_RUNS],
         })
     }
 
@@ -168,7 +175,7 @@ impl Slots {
                     follower.receive(message);
                     // A cancel ends it, perhaps just ahead of a request that comes after it.
                     if let Some(ok) = follower.was_ok() {
-                        self.was_ok[slot.index()] = ok;
+                        self.links[slot.index()].was_ok = ok;
                     }
                 }
             },
@@ -202,21 +209,32 @@ impl Slots {
             let _ = self.occupants.push(None);
         }
         let retained = controller.may_return() || request.id.is_some();
-        let mut work = begin(slot, request, store, retained);
+        let work = begin(slot, request, store, retained);
         let has_ended = |before: &Slot| {
             self.occupant(*before)
                 .is_none_or(|it| it.was_ok().is_some())
         };
-        if let (Some(before), Work::Run(run)) = (request.after.filter(has_ended), &mut work) {
-            run.take_turn(self.was_ok[before.index()]);
-        }
+        let ended = request.after.filter(has_ended);
         self.occupants[slot.index()] = Some(Occupant {
             work,
             ticket: request.ticket,
             attached: true,
             retained,
         });
+        match ended {
+            Some(before) => self.move_up(slot, self.links[before.index()]),
+            None => self.links[slot.index()].waits_for = request.after,
+        }
         Ok(())
+    }
+
+    /// The run that `slot` waited for has ended, and left `ended` behind.
+    #[inline(never)]
+    fn move_up(&mut self, slot: Slot, ended: ChainLink) {
+        self.links[slot.index()].waits_for = ended.waits_for;
+        if let Some(run) = self.run(slot) {
+            run.move_up(ended.was_ok, ended.waits_for);
+        }
     }
 
     /// Gives each slot a turn, starting from `first`, so that no run can starve another.
@@ -247,15 +265,13 @@ impl Slots {
             }
             // A follower can also end between turns.
             if !had_ended || is_follower {
-                self.was_ok[index] = ok;
-                let waits_for_it = |run: &&mut Run| {
-                    run.request
-                        .after
-                        .is_some_and(|before| before.index() == index)
-                };
-                self.runs_mut()
-                    .filter(waits_for_it)
-                    .for_each(|run| run.take_turn(ok));
+                self.links[index].was_ok = ok;
+                for next in Slot::all() {
+                    let waits_for = self.links[next.index()].waits_for;
+                    if waits_for.is_some_and(|before| before.index() == index) {
+                        self.move_up(next, self.links[index]);
+                    }
+                }
             }
         }
         while let Some(None) = self.occupants.last() {

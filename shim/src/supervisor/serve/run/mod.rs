@@ -207,10 +207,11 @@ impl Run {
         }
     }
 
-    /// The run that this one waited for has finished.
-    pub fn take_turn(&mut self, that_was_ok: bool) {
-        self.request.after = None;
-        self.request.skip |= self.request.after_success && !that_was_ok;
+    /// The run that this one waited for has finished. If that was still waiting for `ahead`, this
+    /// one now does, whatever its result.
+    pub fn move_up(&mut self, that_was_ok: bool, ahead: Option<Slot>) {
+        self.request.skip |= core::mem::take(&mut self.request.after_success) && !that_was_ok;
+        self.request.after = ahead.filter(|_| !self.request.skip);
     }
 
     fn is_ready(&self) -> bool {
