@@ -134,9 +134,9 @@ impl Run {
             (_, Some(text), _) => shell_words(text)?.into(),
             (_, _, Some(path)) if path == "-" => [&["/dev/stdin".into()], &self.argv[..]].concat(),
             (_, _, Some(path)) => [&[path.into()], &self.argv[..]].concat(),
-            _ => self.argv.clone(),
+            _ => std::mem::take(&mut self.argv),
         };
-        let mut draft = Draft::new(self.request.program(&words)?);
+        let mut draft = Draft::new(self.request.program(words)?);
         draft.is_script = self.script.is_some();
         let kind = if self.expect_reboot {
             Kind::reboot(&self.patience)

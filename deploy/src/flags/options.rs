@@ -128,8 +128,9 @@ pub struct ProgramFlags {
 }
 
 impl ProgramFlags {
-    pub fn program(&self, argv: &[impl AsRef<OsStr>]) -> Result<Program> {
-        let mut program = Program::new(argv);
+    pub fn program(&self, argv: impl IntoIterator<Item: Into<OsString>>) -> Result<Program> {
+        let mut program = Program::default();
+        program.argv = argv.into_iter().map(|word| Word(word.into())).collect();
         program.drain = self.drain;
         program.leftovers = self.leftovers.map(|choice| match choice {
             Leftovers::Keep => bsup_host::Leftovers::Keep,

@@ -83,9 +83,9 @@ impl Draft {
         )
     }
 
-    pub fn complete(&self, context: &Context, files: &mut LocalFiles) -> Result<Step> {
-        let mut request = context.filled(self.request.clone(), |it| it.request(&self.request))?;
-        let (input, local) = match &self.source {
+    pub fn complete(self, context: &Context, files: &mut LocalFiles) -> Result<Step> {
+        let mut request = context.filled(self.request, Values::request)?;
+        let (input, local) = match self.source {
             None => (None, PathBuf::new()),
             Some(source) => {
                 let (input, path) = source.open(&request, context, files)?;
@@ -100,11 +100,7 @@ impl Draft {
         let script = self
             .is_script
             .then(|| once(&mut files.scripts, path, read).cloned());
-        let save_as = self
-            .save_as
-            .as_deref()
-            .map(|path| context.path(path))
-            .transpose()?;
+        let save_as = self.save_as.map(|path| context.path(path)).transpose()?;
         if save_as.as_deref().is_some_and(is_folder) && path.file_name().is_none() {
             return Err("from: the remote path must end in a file's name".into());
         }
@@ -119,17 +115,17 @@ impl Draft {
 impl Source {
     /// The input of `request`, and the path of its file if it has one.
     fn open(
-        &self,
+        self,
         request: &Request,
         context: &Context,
         files: &mut LocalFiles,
     ) -> Result<(Input, PathBuf)> {
         let of_text = |text: String| (Input::Bytes(text.into_bytes().into()), PathBuf::new());
         Ok(match self {
-            Self::Bytes(bytes) => (Input::Bytes(Arc::clone(bytes)), PathBuf::new()),
+            Self::Bytes(bytes) => (Input::Bytes(bytes), PathBuf::new()),
             Self::Text(text) => of_text(context.input(request, text)?),
             Self::TemplateText(text) => {
-                of_text(context.values()?.file(text).map_err(|it| it.to_string())?)
+                of_text(context.values()?.file(&text).map_err(|it| it.to_string())?)
             }
             Self::File(path) => {
                 let path = context.path(path)?;
@@ -162,25 +158,27 @@ impl Context<'_> {
     /// What `fill` makes of `written`, if words are templates.
     fn filled<T>(
         &self,
-        written: impl Into<T>,
-        fill: impl FnOnce(&Values) -> std::result::Result<T, TemplateError>,
+        written: T,
+        fill: impl FnOnce(&Values, &T) -> std::result::Result<T, TemplateError>,
     ) -> Result<T> {
         match self.values.filter(|_| self.fills_words) {
-            Some(values) => fill(values).map_err(|it| it.to_string()),
-            None => Ok(written.into()),
+            Some(values) => fill(values, &written).map_err(|it| it.to_string()),
+            None => Ok(written),
         }
     }
 
     pub fn text(&self, text: &str) -> Result<String> {
-        self.filled(text, |values| values.text(text))
+        self.filled(text.into(), |values, text: &String| values.text(text))
     }
 
-    fn input(&self, request: &Request, text: &str) -> Result<String> {
-        self.filled(text, |values| values.input(request, text))
+    fn input(&self, request: &Request, text: String) -> Result<String> {
+        self.filled(text, |values, text| values.input(request, text))
     }
 
-    fn path(&self, path: &Path) -> Result<PathBuf> {
-        self.filled(path, |values| values.word(path.as_ref()).map(PathBuf::from))
+    fn path(&self, path: PathBuf) -> Result<PathBuf> {
+        self.filled(path, |values, path| {
+            values.word(path.as_ref()).map(PathBuf::from)
+        })
     }
 
     fn values(&self) -> Result<&Values> {

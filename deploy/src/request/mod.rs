@@ -4,7 +4,7 @@ mod defaults;
 mod draft;
 mod keys;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -127,7 +127,7 @@ pub struct RequestFlags {
 
 impl RequestFlags {
     /// The request that runs `argv` as the flags alone say.
-    pub fn program(&self, argv: &[impl AsRef<OsStr>]) -> error::Result<Request> {
+    pub fn program(&self, argv: impl IntoIterator<Item: Into<OsString>>) -> error::Result<Request> {
         let request = self
             .run
             .request(self.program.program(argv)?, &self.identity);
@@ -136,7 +136,7 @@ impl RequestFlags {
 
     /// A health check has the work's identity and surroundings, and none of its limits.
     pub fn health_check(&self, text: &OsStr) -> error::Result<Request> {
-        let program = self.program.for_check().program(&shell_words(text)?)?;
+        let program = self.program.for_check().program(shell_words(text)?)?;
         Ok(self.run.for_check().request(program, &self.identity))
     }
 
@@ -177,8 +177,8 @@ impl RequestFlags {
         };
         let texts = Vec::from_iter(check.into_iter().chain(keys.text("shell")?));
         let action: Action = match (argv, &texts[..], &copies[..]) {
-            (Some(argv), [], []) => program.program(&argv)?.into(),
-            (None, [text], []) => program.program(&shell_words(text.as_ref())?)?.into(),
+            (Some(argv), [], []) => program.program(argv)?.into(),
+            (None, [text], []) => program.program(shell_words(text.as_ref())?)?.into(),
             (None, [], [copy]) if source.is_some() => {
                 return Err(format!("a {copy} takes no stdin"));
             }

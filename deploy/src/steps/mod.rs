@@ -199,7 +199,7 @@ impl StepFiller<'_> {
                 "a reboot of this machine would end bsupctl too; run it from another".into(),
             );
         }
-        let mut step = planned.draft.complete(context, &mut self.files)?;
+        let mut step = planned.draft.clone().complete(context, &mut self.files)?;
         (step.id, step.is_elsewhere) = (planned.id.clone(), elsewhere.is_some());
         Ok(FilledStep {
             step: step.or_input(&self.steps.input),

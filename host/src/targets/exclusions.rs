@@ -20,10 +20,10 @@ impl Exclusions {
         for item in self.lists.items(list) {
             let members = inventory.as_ref().and_then(|it| it.members(item));
             let is_written = members.is_none();
-            let mut hosts = match is_written || self.is_in_inventory(item) {
-                true => self.lists.read_item(item)?,
-                false => Vec::new(),
-            };
+            let mut hosts = Vec::new();
+            if is_written || self.is_in_inventory(item) {
+                self.lists.read_item(item, &mut hosts)?;
+            }
             hosts.extend(members.into_iter().flatten().map(|host| Destination {
                 host: host.to_owned(),
                 ..Destination::default()

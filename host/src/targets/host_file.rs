@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use super::error::{Advice, Result, TargetError, quoted};
-use super::list::ListReader;
+use super::list::{ListReader, is_one_word};
 use super::text_file;
 use crate::ssh::Destination;
 
@@ -82,7 +82,7 @@ impl Reader<'_> {
     /// A word that follows different hosts on different lines describes them, and is no host.
     fn words_after_several_hosts<'t>(&self, text: &'t str) -> HashSet<&'t str> {
         let (mut first_seen_after, mut shared) = (HashMap::new(), HashSet::new());
-        for line in text.lines() {
+        for line in text.lines().filter(|line| !is_one_word(line)) {
             if let [first, rest @ ..] = &self.lists.items(uncommented(line))[..] {
                 for &word in rest {
                     if *first_seen_after.entry(word).or_insert(*first) != *first {
@@ -102,7 +102,10 @@ impl Reader<'_> {
             let error = TargetError::new(format!("{} {why}", quoted(line)));
             return Err(error.advise(Advice::ReadAsInventory));
         }
-        let mut hosts = self.lists.read(line)?;
+        let start = self.hosts.len();
+        for item in &items {
+            self.lists.read_item(item, &mut self.hosts)?;
+        }
         let [first, rest @ ..] = &items[..] else {
             return Ok(());
         };
@@ -115,18 +118,19 @@ impl Reader<'_> {
         match rest {
             // pssh reads two words as a host and a user; pdsh and clush read them as two hosts.
             [second] if !line.contains(',') && could_be_host_and_user(first, second) => {
-                if hosts[0].port.is_none() && !shared.contains(second) {
+                if self.hosts[start].port.is_none() && !shared.contains(second) {
                     return Err(TargetError::new(format!(
                         "can't tell whether {second} is a user or a second host; \
                          write {second}@{}, or one host a line",
                         first.escape_debug()
                     )));
                 }
-                hosts = vec![self.lists.read_name(&format!("{second}@{first}"))?];
+                let login = self.lists.read_name(&format!("{second}@{first}"))?;
+                self.hosts.splice(start.., [login]);
             }
+            [] => {}
             _ => refuse_row_of_table(&items, shared)?,
         }
-        self.hosts.append(&mut hosts);
         Ok(())
     }
 }

@@ -19,13 +19,13 @@ impl ListReader {
     pub(super) fn read(&mut self, list: &str) -> Result<Vec<Destination>> {
         let mut hosts = Vec::new();
         for item in self.items(list) {
-            hosts.append(&mut self.read_item(item)?);
+            self.read_item(item, &mut hosts)?;
         }
         Ok(hosts)
     }
 
     pub(super) fn items<'a>(&self, list: &'a str) -> Vec<&'a str> {
-        if self.inventory_login(list.trim()).is_some() {
+        if is_one_word(list) || self.inventory_login(list.trim()).is_some() {
             return vec![list.trim()];
         }
         let mut items = Vec::new();
@@ -38,9 +38,11 @@ impl ListReader {
         items
     }
 
-    pub(super) fn read_item(&mut self, item: &str) -> Result<Vec<Destination>> {
+    /// Adds the hosts that one item names to `hosts`.
+    pub(super) fn read_item(&mut self, item: &str, hosts: &mut Vec<Destination>) -> Result<()> {
         if let Some(host) = self.inventory_login(item) {
-            return Ok(vec![host]);
+            hosts.push(host);
+            return Ok(());
         }
         let foreign = |why, advice| Err(not_a_host(item, why).advise(advice));
         if let Some(group) = item.strip_prefix('@') {
@@ -51,8 +53,10 @@ impl ListReader {
             let why = "it names a file; give that as a host file";
             return foreign(why, Advice::ReadAsHostFile);
         }
-        let names = self.expander.expand(item, &split_item(item)?)?;
-        names.iter().map(|name| self.read_name(name)).collect()
+        for name in self.expander.expand(item, &split_item(item)?)? {
+            hosts.push(self.read_name(&name)?);
+        }
+        Ok(())
     }
 
     /// One `[user@]host[:port]`, with no ranges.
@@ -89,6 +93,12 @@ impl ListReader {
             Some(login)
         })
     }
+}
+
+/// Whether `list` is surely a single item, as most lines of a host file are.
+pub(super) fn is_one_word(list: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b',';
+    !list.is_empty() && list.bytes().all(is_plain)
 }
 
 /// The pieces of `text` that are not empty.

@@ -28,8 +28,10 @@ impl Expander {
                 quoted(written)
             )));
         }
-        if count == 0 {
-            return Ok(Vec::new());
+        match parts {
+            _ if count == 0 => return Ok(Vec::new()),
+            [Part::Text(name)] if name.len() <= MAX_NAME_BYTES => return Ok(vec![(*name).into()]),
+            _ => {}
         }
         let values: Vec<_> = parts.iter().map(Part::values).collect();
         if values.iter().map(|values| values[0].len()).sum::<usize>() > MAX_NAME_BYTES {

@@ -148,18 +148,19 @@ impl Selection {
                 patterns.join(" with ")
             )));
         }
-        let mut seen = HashSet::new();
-        let is_first = |named: &&Destination| {
+        let mut seen = HashSet::with_capacity(within_limits.len());
+        let mut chosen = Vec::with_capacity(within_limits.len());
+        for named in within_limits {
             // Only an inventory's names have letter case.
             let host = match self.inventory {
                 Some(_) => named.host.clone(),
                 None => named.host.to_lowercase(),
             };
-            seen.insert((host, named.user.clone(), named.port))
-        };
-        let chosen = within_limits.into_iter().filter(is_first);
-        let chosen = chosen.filter(|named| !self.exclusions.covers(named));
-        chosen.map(|named| self.target(named)).collect()
+            if seen.insert((host, &named.user, named.port)) && !self.exclusions.covers(named) {
+                chosen.push(self.target(named)?);
+            }
+        }
+        Ok(chosen)
     }
 
     /// One host, `[user@]host[:port]`, whether or not it was chosen. One that is excluded or outside

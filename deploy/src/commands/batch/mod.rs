@@ -62,7 +62,7 @@ impl Batch {
             None => Input::Empty,
         };
         // Flags that clash are refused now, and not on every line.
-        _ = self.options.program(&["true"])?;
+        _ = self.options.program(["true"])?;
         let routes = Routes::new(self.targets, self.transport, &self.passwords)?;
         let pool = Pool::new(descriptors::room_for);
         let queues = Arc::new(HostQueues::new(self.fanout.fitted(usize::MAX), pool));

@@ -66,7 +66,7 @@ impl Session {
             }
         }
         flags.pty |= has_terminal;
-        let mut program = flags.program(&self.argv(command)?)?;
+        let mut program = flags.program(self.argv(command)?)?;
         program.merge |= has_terminal;
         // Without a terminal, sshd waits for the last descendant that holds the output.
         if !flags.pty && program.leftovers != Some(Leftovers::Kill) {
