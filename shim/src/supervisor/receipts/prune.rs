@@ -6,7 +6,7 @@ use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{AtFlags, OFlags, unlinkat};
 use rustix::io::{pread, pwrite};
 
-use super::Store;
+use super::{Store, is_shortage};
 use crate::files;
 use crate::sys::{locks, wall_clock_ms};
 use crate::text::Path;
@@ -114,7 +114,9 @@ fn each_file(folder: &OwnedFd, now_ms: u64, visit: &mut dyn FnMut(&CStr, usize, 
     });
 }
 
+/// In a shortage any file may be.
 fn is_in_use(folder: &OwnedFd, name: &CStr) -> bool {
     let file = files::open(folder.as_fd(), name, OFlags::NOFOLLOW | OFlags::NONBLOCK);
-    file.and_then(|file| locks::is_locked_by_another(file.as_fd(), 0..1 << 20)) == Ok(true)
+    file.and_then(|file| locks::is_locked_by_another(file.as_fd(), 0..1 << 20))
+        .unwrap_or_else(is_shortage)
 }
