@@ -316,7 +316,8 @@ fn a_damaged_or_foreign_receipt_does_no_harm(target: &Target) {
 /// Runs `command` while the shim can open only `spare` more descriptors.
 fn report_in_shortage(target: &Target, command: &Command, spare: usize) -> Report {
     let pid = target.shim().pid;
-    let is_free = |number: &u64| fs::read_link(format!("/proc/{pid}/fd/{number}")).is_err();
+    // The shim is undumpable, so its `fd` is closed to all but the machine's own root.
+    let is_free = |number: &u64| !fs::exists(format!("/proc/{pid}/fdinfo/{number}")).unwrap();
     let limit = |limit| prlimit(Some(pid), Resource::Nofile, limit).unwrap();
     let usual = limit(Rlimit {
         current: target.world.as_root(|| (0..).filter(is_free).nth(spare)),
