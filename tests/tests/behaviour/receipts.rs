@@ -338,6 +338,9 @@ fn a_shortage_of_descriptors_lets_no_name_run_twice(target: &Target) {
     for spare in [1, 0] {
         close(target);
         target.host.connect().unwrap();
+        // A new shim holds one more descriptor while it starts its first workers, which would spoil
+        // the count. It answers only when that is over.
+        assert_says(&report_in_shortage(target, &attach, 0), "no descriptor");
         let refused = report_in_shortage(target, &command, spare);
         let followed = report_in_shortage(target, &attach, spare);
         output(&command);
