@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, Signal, getrlimit, kill_process, pidfd_open, prlimit,
+};
 
 /// How long a test waits for something that should happen, on however busy a machine.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -155,6 +157,18 @@ impl Process {
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid, signal).unwrap();
+    }
+
+    /// Does `work` while the process can open no descriptor numbered `limit` or higher.
+    pub fn with_descriptor_limit<T>(&self, limit: u64, work: impl FnOnce() -> T) -> T {
+        let set = |limit| prlimit(Some(self.pid), Resource::Nofile, limit).unwrap();
+        let usual = set(Rlimit {
+            current: Some(limit),
+            ..getrlimit(Resource::Nofile)
+        });
+        let result = work();
+        set(usual);
+        result
     }
 
     /// What it holds now, unless it has gone.

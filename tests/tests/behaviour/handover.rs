@@ -10,7 +10,7 @@ use bsup_tests::{Process, Rig, World, wait_until};
 use rustix::net::{
     AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketType,
 };
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::Pid;
 
 use crate::support::embedded_shim;
 
@@ -158,18 +158,14 @@ fn a_handover_waits_without_spinning_until_there_are_descriptors_for_it() {
     Rig::stub().run(|world| {
         let (mut first, null) = (Connection::first(world), null());
         let pid = Pid::from_child(&first.shim);
-        let limit = |limit| prlimit(Some(pid), Resource::Nofile, limit).unwrap();
-        let usual = limit(Rlimit {
-            current: Some(4),
-            ..rustix::process::getrlimit(Resource::Nofile)
+        let shim = || Process::with_id(pid).unwrap();
+        let offer = shim().with_descriptor_limit(4, || {
+            let offer = first.offer(hello(2, Some(first.nonce)), &[null.as_fd(); 3]);
+            first.assert_is_served();
+            // The offer keeps the socket readable, so a shim that kept polling it would never sleep.
+            wait_until("the shim to sleep", || shim().state == 'S');
+            offer
         });
-        let offer = first.offer(hello(2, Some(first.nonce)), &[null.as_fd(); 3]);
-        first.assert_is_served();
-        // The offer keeps the socket readable, so a shim that kept polling it would never sleep.
-        wait_until("the shim to sleep", || {
-            Process::with_id(pid).unwrap().state == 'S'
-        });
-        limit(usual);
         assert!(was_taken(&offer));
         first.close();
     });

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use bsup_host::{Capture, Command, Error, ErrorKind, Host, Job, Outcome, Receipt, Report, Timeout};
 use bsup_tests::{Direction, Fault, Process, SHARED, Target, on_pairs, wait_until};
 use rustix::mount::MountFlags;
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -315,17 +315,12 @@ fn a_damaged_or_foreign_receipt_does_no_harm(target: &Target) {
 
 /// Runs `command` while the shim can open only `spare` more descriptors.
 fn report_in_shortage(target: &Target, command: &Command, spare: usize) -> Report {
-    let pid = target.shim().pid;
+    let shim = target.shim();
+    let pid = shim.pid;
     // The shim is undumpable, so its `fd` is closed to all but the machine's own root.
     let is_free = |number: &u64| !fs::exists(format!("/proc/{pid}/fdinfo/{number}")).unwrap();
-    let limit = |limit| prlimit(Some(pid), Resource::Nofile, limit).unwrap();
-    let usual = limit(Rlimit {
-        current: target.world.as_root(|| (0..).filter(is_free).nth(spare)),
-        ..getrlimit(Resource::Nofile)
-    });
-    let report = report_of(command);
-    limit(usual);
-    report
+    let limit = target.world.as_root(|| (0..).filter(is_free).nth(spare));
+    shim.with_descriptor_limit(limit.unwrap(), || report_of(command))
 }
 
 fn a_shortage_of_descriptors_lets_no_name_run_twice(target: &Target) {
