@@ -8,15 +8,18 @@ use rustix::io::{Result, ioctl_fionread};
 use super::ends::{self, BULK_AFTER, Direction};
 use super::outbox::Outbox;
 use crate::ring::Ring;
-use crate::sys;
+use crate::sys::{self, Instant};
 use crate::terminal::{END, ESCAPE};
 
 /// A terminal cuts lines at 4,096 bytes, so input is handed over in smaller parts.
 const TYPED_AT_ONCE: usize = 1024;
 
-/// A terminal's end of input is used up by one read, so this many are typed at a time, and more
-/// whenever the command has used some up.
+/// A terminal's end of input is used up by one read, so this many are typed at a time.
 const ENDS_TYPED: usize = 256;
+
+/// From this long after the first ends, the terminal is kept full of them. Filling it at once would
+/// take as long as a brief command does.
+const FILL_AFTER_MS: u64 = 20;
 
 pub struct Input {
     /// What has arrived and not been written.
@@ -27,6 +30,8 @@ pub struct Input {
     /// The command's side stays open here, to count what it never read.
     reader: Option<OwnedFd>,
     terminal: bool,
+    /// When to type more ends of input, once the first have been typed.
+    fill_at: Option<Instant>,
     may_grow: bool,
     /// The controller has ended the input.
     pub complete: bool,
@@ -46,6 +51,7 @@ impl Input {
             writer: None,
             reader: None,
             terminal,
+            fill_at: None,
             may_grow: may_grow && !terminal,
             complete: false,
             owes_offset: false,
@@ -85,6 +91,12 @@ impl Input {
 
     pub fn has_backlog(&self) -> bool {
         !self.pending.is_empty() || !self.typed.is_empty()
+    }
+
+    /// When [`write`](Self::write) is next needed, if no descriptor will say so.
+    pub fn due(&self) -> Option<Instant> {
+        self.fill_at
+            .filter(|_| self.writer.is_some() && !self.has_backlog())
     }
 
     /// Whether the controller may send this many more bytes, and there is memory for them. If not,
@@ -152,8 +164,11 @@ impl Input {
         }
         let ends = match part.last() {
             Some(&last) => usize::from(last != b'\n'),
-            None if self.complete => ENDS_TYPED,
-            None => 0,
+            None if !self.complete || self.fill_at > Some(Instant::now()) => 0,
+            None => {
+                (self.fill_at).get_or_insert(Instant::now().plus_ms(FILL_AFTER_MS));
+                ENDS_TYPED
+            }
         };
         for _ in 0..ends {
             let _ = self.typed.push(&[END]);

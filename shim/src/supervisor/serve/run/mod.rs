@@ -244,6 +244,9 @@ impl Run {
             self.end_unstarted(failed(failure));
             self.outputs.iter_mut().for_each(Output::finish);
         }
+        if self.input.due().is_some_and(|at| now >= at) {
+            self.write_input();
+        }
         while self.signals != 0 && self.worker().is_some() {
             self.tell(Order::Signal(self.signals.trailing_zeros() as u8));
             self.signals &= self.signals - 1;
@@ -359,6 +362,7 @@ impl Run {
             .then(|| now.plus_ms(ANNOUNCE_MS));
         let timers = [
             announce,
+            self.input.due(),
             self.drain.and_then(Drain::ends_at),
             self.stop_at(controller).map(|(at, _)| at),
         ];
