@@ -15,11 +15,14 @@ use crate::files;
 use crate::sys::{SharedRunState, stdout};
 
 /// Tells one reading of a file from another. It guards against accidents, not against forgery.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 struct Reading {
     len: u64,
-    hash: u64,
+    hash: [u64; 4],
 }
+
+/// A word for each of four hashes, which a CPU can work on at the same time.
+type Lanes = [[u8; 8]; 4];
 
 /// Sends as much as the file held at the start. If it was written to meanwhile, that part is read
 /// again, so that a log which only grew is told from a file that was cut or rewritten.
@@ -50,21 +53,25 @@ pub fn get(path: &CStr, shared: &SharedRunState) -> Result<(), Failure> {
 }
 
 fn read(file: BorrowedFd, most: u64, copy_to: Option<BorrowedFd>) -> Result<Reading, Errno> {
-    let (mut buffer, mut reading) = ([0; BUFFER], Reading { len: 0, hash: 0 });
+    let mut buffer = [Lanes::default(); BUFFER / size_of::<Lanes>()];
+    let mut reading = Reading::default();
     loop {
         // Each buffer is filled, so that the hash does not depend on where reads end.
         let wanted = (most - reading.len).min(BUFFER as u64) as usize;
-        let filled = files::fill(file, &mut buffer[..wanted])?;
-        let bytes = &buffer[..filled.min(BUFFER)];
-        let mut mix = |word: u64| {
-            reading.hash = (reading.hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            reading.hash ^= reading.hash >> 32;
-        };
-        let (words, rest) = bytes.as_chunks();
-        words.iter().for_each(|&word| mix(u64::from_le_bytes(word)));
-        rest.iter().for_each(|&byte| mix(byte.into()));
+        let bytes = buffer.as_flattened_mut().as_flattened_mut();
+        let filled = files::fill(file, &mut bytes[..wanted])?.min(BUFFER);
+        copy_to.map_or(Ok(()), |to| files::write_all(to, &bytes[..filled]))?;
+        // What a short read has left of the last round is the same in both readings.
+        for words in &buffer[..filled.div_ceil(size_of::<Lanes>())] {
+            let [a, b, c, d] = &mut reading.hash;
+            let mix = |hash: u64, word: [u8; 8]| {
+                let product = (hash ^ u64::from_le_bytes(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                product ^ product >> 32
+            };
+            (*a, *b) = (mix(*a, words[0]), mix(*b, words[1]));
+            (*c, *d) = (mix(*c, words[2]), mix(*d, words[3]));
+        }
         reading.len += filled as u64;
-        copy_to.map_or(Ok(()), |to| files::write_all(to, bytes))?;
         if filled < BUFFER {
             return Ok(reading);
         }
