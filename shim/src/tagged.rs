@@ -286,8 +286,10 @@ macro_rules! numbered {
             type Error = $crate::Malformed;
 
             fn try_from(number: u64) -> Result<Self, Self::Error> {
-                let known = Self::ALL.iter().find(|variant| **variant as u64 == number);
-                known.copied().ok_or($crate::Malformed)
+                match number {
+                    $($number => Ok(Self::$variant),)*
+                    _ => Err($crate::Malformed),
+                }
             }
         }
 

@@ -9,7 +9,7 @@ use crate::failure::{During, Failure};
 use crate::sys::Mapping;
 
 #[derive(Clone, Copy)]
-pub struct RequestText<'a>(&'a [u8]);
+pub struct RequestText<'a>(pub &'a [u8]);
 
 impl<'a> RequestText<'a> {
     /// Reads the text of `request` from `file` into `memory`.
@@ -35,9 +35,9 @@ impl<'a> RequestText<'a> {
         core::iter::from_fn(move || next_of(wanted, &mut fields))
     }
 
-    #[inline(never)]
-    pub fn count(self, wanted: Field) -> usize {
-        self.all(wanted).count()
+    /// The most strings that it can have, since each takes a tag and a NUL.
+    pub fn most_strings(self) -> usize {
+        self.0.len() / 2
     }
 
     /// The tag of the first string that this version can't read, if there is one.

@@ -45,7 +45,6 @@ pub fn finish_setup(text: RequestText, home: Home) -> Result<(), Failure> {
     let _ = text.first(Field::PreferredDirectory).map(chdir);
     // This ends the child if the keeper and the guard are both killed.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
-    sys::unblock_signals();
     Ok(())
 }
 

@@ -4,9 +4,9 @@ use core::convert::Infallible;
 use core::ffi::CStr;
 
 use bsup::{Action, Environment, Field, Request, Step};
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::io::Errno;
-use rustix::process::{Gid, Pid, Uid};
+use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{set_no_new_privs, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::controlling_terminal::ControllingTerminal;
@@ -31,7 +31,10 @@ const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 const MAX_GROUPS: usize = 65536;
 
 /// The stack of a command's process until it executes the program. Nothing there recurses deeply.
-const STACK_SIZE: usize = 64 * 1024;
+const COMMAND_STACK: usize = 64 * 1024;
+
+/// The stack of a transfer's process, which holds its buffers. Those take 192 KiB at most.
+const TRANSFER_STACK: usize = 1024 * 1024;
 
 /// Starts runs, in memory that it keeps from one to the next.
 pub struct Launcher {
@@ -90,15 +93,12 @@ impl Launcher {
         if request.action == Action::Put {
             transfer::expect_put(self.context.shared);
         }
-        let data = (*request, self.context);
-        let leader = sys::fork_with_file(
-            files.streams.borrow(),
-            files.text.as_fd(),
-            data,
-            run_transfer,
-        );
-        drop(files);
-        leader.map(watch).during(Step::Fork)
+        let text = RequestText::read(request, &files.text, &mut self.text)?;
+        drop(files.text);
+        self.stack.fit(TRANSFER_STACK).during(Step::Request)?;
+        let data = (&(*request, self.context), text.0);
+        sys::with_own_code(&mut self.stack, files.streams, data, run_transfer, watch)
+            .during(Step::Fork)
     }
 
     #[inline(never)]
@@ -119,11 +119,11 @@ impl Launcher {
         )?;
         fill_table(
             &mut self.arguments,
-            text.count(Field::Argument),
+            text.most_strings(),
             &mut text.all(Field::Argument),
         )?;
         let groups = parse_groups(text).during(Step::Account)?;
-        self.stack.fit(STACK_SIZE).during(Step::Request)?;
+        self.stack.fit(COMMAND_STACK).during(Step::Request)?;
         let terminal = match request.pty_input {
             true => ControllingTerminal::take(files.streams.borrow()).during(Step::Streams)?,
             false => None,
@@ -150,19 +150,21 @@ impl Launcher {
 }
 
 /// The main function of a transfer's process.
-fn run_transfer(text_file: OwnedFd, (request, context): (Request, Context)) {
-    let shared = context.shared;
+fn run_transfer((request, context): &(Request, Context), text: &[u8]) {
+    let (text, shared) = (RequestText(text), context.shared);
     let home = Home::of(context.options.environment);
-    let mut memory = Mapping::EMPTY;
-    let transferred = RequestText::read(&request, &text_file, &mut memory).and_then(|text| {
+    let transfer = || {
         child::enter_run(text, home, shared, None)?;
         child::finish_setup(text, home)?;
+        // A write past `ulimit -f` then fails with its cause. The signal would dump core, and before
+        // Linux 5.16 that also kills the keeper, whose memory this process shares.
+        sys::block_only(Some(Signal::XFSZ));
         match request.action {
             Action::List => receipts::list(context.options.environment, request.only_job),
-            _ => transfer::run(&request, text, home, shared),
+            _ => transfer::run(request, text, home, shared),
         }
-    });
-    if let Err(failure) = transferred {
+    };
+    if let Err(failure) = transfer() {
         child::exit_with(failure, shared);
     }
 }
@@ -195,7 +197,7 @@ fn set_environment<'a>(
             .strip_prefix(b"PATH=")
             .unwrap_or(search_path);
     });
-    let most_variables = environment.count() + text.count(Field::Variable);
+    let most_variables = environment.count() + text.most_strings();
     fill_table(table, most_variables, &mut variables)?;
     Ok(search_path)
 }
@@ -244,6 +246,7 @@ impl Command<'_> {
             self.change_account().during(Step::Account)?;
         }
         child::finish_setup(self.text, self.home)?;
+        sys::block_only(None);
         let program = self
             .text
             .first(Field::Argument)

@@ -68,23 +68,18 @@ impl<Fd: AsFd> Streams<Fd> {
     }
 }
 
-/// Closes every descriptor but the standard streams and `spared`.
+/// Closes every descriptor but the standard streams.
 ///
 /// # Safety
 /// Nothing that owns or borrows one of the closed descriptors may be used or dropped afterwards.
-pub(super) unsafe fn close_others(spared: Option<BorrowedFd>) -> Result<()> {
-    let spared = spared.map_or(2, |fd| fd.as_raw_fd() as u32);
-    let close_range = |first: u32, last: u32| {
-        let call = [first as usize, last as usize];
-        // SAFETY: no memory is involved, and the caller vouches for the descriptors.
-        first > last || unsafe { syscall(linux::__NR_close_range, call) }.is_ok()
-    };
-    if close_range(3, spared - 1) && close_range(spared + 1, u32::MAX) {
+pub(super) unsafe fn close_others() -> Result<()> {
+    // SAFETY: no memory is involved, and the caller vouches for the descriptors.
+    if unsafe { syscall(linux::__NR_close_range, [3, u32::MAX as usize]) }.is_ok() {
         return Ok(());
     }
     // Linux has close_range only from 5.9.
     let listing = crate::files::open_directory(rustix::fs::CWD, c"/proc/self/fd")?;
-    let is_unwanted = |&fd: &u32| fd > 2 && fd != spared && fd != listing.as_raw_fd() as u32;
+    let is_unwanted = |&fd: &u32| fd > 2 && fd != listing.as_raw_fd() as u32;
     crate::files::each_entry(&listing, &mut |name| {
         if let Some(fd) = crate::text::number(name.to_bytes()).filter(is_unwanted) {
             // SAFETY: the caller vouches for the descriptor.

@@ -26,10 +26,8 @@ pub use process::{StringPointer, execute, exit, has_ended, is_process, limit_of,
 pub use runtime::Strings;
 pub use scheduling::Scheduling;
 pub use shared_state::{RunStateMapping, SharedRunState};
-pub use signals::{SignalQueue, send_signal, unblock_signals};
-pub use spawn::{
-    CloneMode, SETUP_FAILED, fork, fork_with_file, fork_with_shared_state, with_child,
-};
+pub use signals::{SignalQueue, block_only, block_signals, send_signal};
+pub use spawn::{CloneMode, SETUP_FAILED, fork, fork_with_shared_state, with_child, with_own_code};
 pub use terminal::{give_up_terminal, set_terminal_modes};
 
 /// Makes a system call. Missing arguments are zero.

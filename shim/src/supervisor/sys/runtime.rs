@@ -6,6 +6,9 @@ use core::ffi::{CStr, c_char};
 #[derive(Clone, Copy)]
 pub struct Strings(*const *const c_char);
 
+// SAFETY: nothing writes to the array or its strings.
+unsafe impl Sync for Strings {}
+
 impl Strings {
     /// The value of a variable, if these are the environment.
     pub fn value_of(mut self, name: &[u8]) -> Option<&'static CStr> {
@@ -42,7 +45,7 @@ pub unsafe extern "C" fn start(stack: *const usize) -> ! {
     // SAFETY: the stack holds a count, that many arguments and a null, then the environment.
     let (arguments, environment) = unsafe { (stack.add(1), stack.add(stack.read() + 2)) };
     // SAFETY: nothing owns a descriptor yet.
-    let closed = unsafe { super::descriptors::close_others(None) };
+    let closed = unsafe { super::descriptors::close_others() };
     crate::main(
         Strings(arguments.cast()),
         Strings(environment.cast()),
@@ -99,6 +102,13 @@ unsafe extern "C" fn memmove(to: *mut u8, from: *const u8, len: usize) -> *mut u
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memset(to: *mut u8, byte: i32, len: usize) -> *mut u8 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller passes a valid range, and the direction flag is clear.
+    unsafe {
+        core::arch::asm!("rep stosb", inout("rdi") to => _, in("al") byte as u8,
+            inout("rcx") len => _, options(nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
     for at in 0..len {
         // SAFETY: the caller passes a valid range.
         unsafe { to.add(at).write_volatile(byte as u8) };

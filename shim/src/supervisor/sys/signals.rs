@@ -13,8 +13,13 @@ fn set_signal_mask(mask: u64) {
     let _ = unsafe { syscall(linux::__NR_rt_sigprocmask, call) };
 }
 
-pub fn unblock_signals() {
-    set_signal_mask(0);
+pub fn block_signals() {
+    set_signal_mask(u64::MAX);
+}
+
+/// Lets every other signal through.
+pub fn block_only(signal: Option<Signal>) {
+    set_signal_mask(signal.map_or(0, |signal| 1 << (signal.as_raw() - 1)));
 }
 
 /// Sends any signal, real-time ones too, which rustix has no safe name for.
@@ -30,7 +35,7 @@ pub struct SignalQueue(OwnedFd);
 impl SignalQueue {
     /// Blocks every signal and gives each its default action, for children to inherit.
     pub fn block_all() {
-        set_signal_mask(u64::MAX);
+        block_signals();
         let default = [0u64; 4];
         for number in 1..=64 {
             let call = [number, &raw const default as usize, 0, 8];

@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general as linux;
-use rustix::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use rustix::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, WaitId, kill_process};
 
@@ -31,21 +31,7 @@ pub enum CloneMode<'fd> {
 /// Runs `child(data)` in a new process, which exits with 0 if that returns.
 pub fn fork<T: Copy + 'static>(mode: CloneMode, data: T, child: fn(T)) -> Result<Pid> {
     // SAFETY: nothing in the shim that owns a descriptor or a mapping is `Copy` and `'static`.
-    unsafe { fork_into(mode, None, &|| child(data)) }
-}
-
-/// Like [`fork`], for a child that has only its streams and its own copy of `file`.
-pub fn fork_with_file<T: Copy + 'static>(
-    streams: Streams<BorrowedFd>,
-    file: BorrowedFd,
-    data: T,
-    child: fn(OwnedFd, T),
-) -> Result<Pid> {
-    // SAFETY: the child has its own table of descriptors, and never returns to the file's owner.
-    let own_copy = || unsafe { OwnedFd::from_raw_fd(file.as_raw_fd()) };
-    let mode = CloneMode::OnlyStreams(streams);
-    // SAFETY: as in `fork`, and the file is spared.
-    unsafe { fork_into(mode, Some(file), &|| child(own_copy(), data)) }
+    unsafe { fork_into(mode, &|| child(data)) }
 }
 
 /// Like [`fork`], with new state that only this process and the child's descendants share.
@@ -57,14 +43,14 @@ pub fn fork_with_shared_state<T: Copy + 'static>(
     let mapping = RunStateMapping::new()?;
     let address: *const SharedRunState = &*mapping;
     // SAFETY: as in `fork`. The child has the mapping, and never returns here to unmap it.
-    unsafe { fork_into(mode, None, &|| child(&*address, data)) }?;
+    unsafe { fork_into(mode, &|| child(&*address, data)) }?;
     mapping.exclude_from_forks();
     Ok(mapping)
 }
 
 /// # Safety
-/// `child` must reach no unforked memory, and no descriptor above 2 that is open now but `spared`.
-unsafe fn fork_into(mode: CloneMode, spared: Option<BorrowedFd>, child: &dyn Fn()) -> Result<Pid> {
+/// `child` must reach no unforked memory, and no descriptor above 2 that is open now.
+unsafe fn fork_into(mode: CloneMode, child: &dyn Fn()) -> Result<Pid> {
     let (flags, streams) = match mode {
         CloneMode::ShareDescriptors => (linux::CLONE_FILES, None),
         CloneMode::CopyDescriptors => (0, None),
@@ -78,12 +64,39 @@ unsafe fn fork_into(mode: CloneMode, spared: Option<BorrowedFd>, child: &dyn Fn(
     HAS_UNFORKED_MEMORY.store(false, Relaxed);
     if let Some(streams) = streams {
         // SAFETY: only `child` runs after this, and the caller vouches for it.
-        if streams.install().is_err() || unsafe { close_others(spared) }.is_err() {
-            exit(SETUP_FAILED);
-        }
+        unsafe { keep_only(streams) };
     }
     child();
     exit(0)
+}
+
+/// Makes `streams` this process's only descriptors, or else exits.
+///
+/// # Safety
+/// Nothing that owns or borrows another descriptor may be used or dropped afterwards.
+unsafe fn keep_only(streams: Streams<BorrowedFd>) {
+    // SAFETY: the caller vouches for the descriptors.
+    if streams.install().is_err() || unsafe { close_others() }.is_err() {
+        exit(SETUP_FAILED);
+    }
+}
+
+/// Like [`with_child`], for a child that executes no program, and exits with 0 if `child` returns.
+/// Its only descriptors are `streams`, which become its standard ones.
+pub fn with_own_code<T: Copy + Sync + 'static>(
+    stack: &mut Mapping<u8>,
+    streams: Streams<OwnedFd>,
+    (data, bytes): (&T, &[u8]),
+    child: fn(&T, &[u8]),
+    parent: &mut dyn FnMut(Pid),
+) -> Result<()> {
+    let child = |streams: Streams<BorrowedFd>| {
+        // SAFETY: `child` captures nothing, and neither `data` nor `bytes` can hold a descriptor.
+        unsafe { keep_only(streams) };
+        child(data, bytes);
+        exit(0)
+    };
+    with_child(stack, streams, &child, parent)
 }
 
 /// Runs `child` in a process that shares this one's memory, while `parent` runs here.

@@ -12,7 +12,7 @@ use super::content::{copy, receive, reopen};
 use super::progress;
 use crate::failure::{During, Failure};
 use crate::files;
-use crate::sys::{SharedRunState, SignalQueue};
+use crate::sys::{SharedRunState, block_signals};
 use crate::text::Path;
 
 #[inline(never)]
@@ -61,7 +61,7 @@ fn replace(
     }
     let change = place.prepare(&draft, access)?;
     // From here on, a request to stop leaves the grace to finish in.
-    SignalQueue::block_all();
+    block_signals();
     progress::record_renaming(shared, change);
     let renamed = place.rename();
     progress::record(shared, renamed.map_or(FileChange::Untouched, |()| change));
@@ -91,7 +91,7 @@ fn overwrite(
     {
         return Err((Step::Copy, errno));
     }
-    SignalQueue::block_all();
+    block_signals();
     // Access that was chosen comes first, so that the new content is never more open than that.
     if access.uid.or(access.gid).or(access.mode).is_some() {
         access.set_owner(file, None)?;
