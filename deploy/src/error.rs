@@ -3,11 +3,8 @@
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bsup_host::targets::{Advice, TargetError};
-
-use crate::show::{Console, escape};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -40,17 +37,14 @@ impl Error {
         }
     }
 
-    /// Says what happened, and gives the exit code.
-    pub fn announce(&self) -> u8 {
-        let code = match self {
+    pub fn exit_code(&self) -> u8 {
+        match self {
             Self::NothingToRetry => 0,
             Self::Local(_) => 1,
             Self::Usage(_) => 2,
             // What a shell reports for a program that SIGPIPE ended.
-            Self::OutputClosed => return 141,
-        };
-        say(&self.to_string());
-        code
+            Self::OutputClosed => 141,
+        }
     }
 }
 
@@ -83,23 +77,4 @@ impl From<TargetError> for Error {
         };
         Self::Usage(format!("{error} ({flag})"))
     }
-}
-
-static IS_QUIET: AtomicBool = AtomicBool::new(false);
-
-/// Makes every later [`note`] do nothing. An [`Error`] is still announced.
-pub fn silence_notes() {
-    IS_QUIET.store(true, Relaxed);
-}
-
-/// Tells the user something on stderr.
-pub fn note(message: &str) {
-    if !IS_QUIET.load(Relaxed) {
-        say(message);
-    }
-}
-
-/// If stderr is closed, there is nobody to tell.
-fn say(message: &str) {
-    _ = Console::stderr().write(format!("bsupctl: {}\n", escape::message(message)));
 }

@@ -7,7 +7,8 @@ use bsup_host::Canceller;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 
 pub const EXIT_CODE: u8 = 130;
 

@@ -3,6 +3,7 @@
 //! It is a library only so that the fuzz targets can link it, and has no stable API.
 
 mod commands;
+mod console;
 mod descriptors;
 mod error;
 mod examples;
@@ -12,6 +13,7 @@ pub mod fuzz;
 mod history;
 mod input;
 mod interrupt;
+mod lock;
 mod pipes;
 mod request;
 mod secrets;
@@ -21,7 +23,6 @@ mod steps;
 mod trace;
 
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{ArgAction, Parser, Subcommand};
 
@@ -95,15 +96,10 @@ enum Command {
     Man(commands::generate::Man),
 }
 
-/// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Runs the program, with this process's arguments.
 pub fn main() -> ExitCode {
     if let Some(served) = commands::broker::serve_if_asked() {
-        return served.unwrap_or_else(|error| error.announce()).into();
+        return served.unwrap_or_else(console::announce).into();
     }
     let command_line = commands::ssh::command_line();
     if let Some(harness) = commands::saferun::Saferun::invoked(&command_line) {
@@ -143,7 +139,7 @@ pub fn main() -> ExitCode {
     if let Some(trace) = trace {
         trace.finish();
     }
-    code.unwrap_or_else(|error| error.announce()).into()
+    code.unwrap_or_else(console::announce).into()
 }
 
 #[test]

@@ -7,15 +7,15 @@ use std::path::Path;
 use bsup_host::SecretString;
 use zeroize::Zeroizing;
 
+use crate::console::bar;
 use crate::error::{Error, Result};
-use crate::show::progress;
 
 /// This is longer than any password that sudo reads.
 const MAX_FILE_BYTES: usize = 4096;
 
 /// Asks on the terminal, and fails at once if there is none.
 pub fn ask(question: &str) -> Result<SecretString> {
-    let answer = progress::suspend(|| rpassword::prompt_password(question)).map(Zeroizing::new);
+    let answer = bar::suspend(|| rpassword::prompt_password(question)).map(Zeroizing::new);
     let answer = answer.map_err(|error| {
         Error::Usage(format!(
             "can't ask for a password on the terminal: {error}; \

@@ -9,6 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use crate::lock::lock;
+
 const BLOCK_BYTES: usize = 64 << 10;
 const MEMORY_BUDGET: usize = 32 << 20;
 
@@ -126,7 +128,7 @@ impl Block {
     }
 
     fn on_disk(bytes: &[u8]) -> io::Result<Self> {
-        let (file, offset) = match &mut *crate::lock(&OVERFLOW) {
+        let (file, offset) = match &mut *lock(&OVERFLOW) {
             Some(overflow) => overflow.reserve(),
             unopened => unopened.insert(Overflow::create()?).reserve(),
         }?;
@@ -140,7 +142,7 @@ impl Drop for Block {
         match self {
             Self::Memory(bytes) => _ = IN_MEMORY.fetch_sub(bytes.len(), Relaxed),
             Self::Disk(_, offset) => {
-                if let Some(overflow) = &mut *crate::lock(&OVERFLOW) {
+                if let Some(overflow) = &mut *lock(&OVERFLOW) {
                     overflow.free.push(*offset);
                 }
             }

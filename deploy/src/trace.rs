@@ -12,8 +12,7 @@ use tracing::Level;
 use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::fmt::time::uptime;
 
-use crate::error::note;
-use crate::show::{Console, escape};
+use crate::console::{Console, escape, note};
 
 const MAX_QUEUED_LINES: usize = 4096;
 

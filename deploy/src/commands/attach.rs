@@ -10,7 +10,8 @@ use bsup_host::{Canceller, ErrorKind, Failure, Identity, Job, Outcome, Report};
 use clap::Args;
 
 use super::reach::ReachFlags;
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 use crate::flags::connect::{Connector, TransportFlags};
 use crate::flags::route;
 use crate::history::{self, Header, HostRecord};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use bsup_host::broker::{self, Broker, Status};
 use clap::{Args, Subcommand};
 
-use crate::error::{Error, Result, note};
-use crate::show::{Console, escape};
+use crate::console::{Console, escape, note};
+use crate::error::{Error, Result};
 
 /// The only argument of a `bsupctl` that is the broker. It is no subcommand, so that it works under
 /// any of the program's names.

@@ -8,9 +8,10 @@ use bsup_host::{ErrorKind, Host, Identity, Report, Timeout};
 use clap::Args;
 
 use super::reach::ReachFlags;
+use crate::console::{Console, escape};
 use crate::error::Result;
 use crate::flags::connect::Connector;
-use crate::show::{Console, advice, escape, wording};
+use crate::show::{advice, wording};
 
 #[derive(Args)]
 pub struct Doctor {

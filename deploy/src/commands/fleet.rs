@@ -8,7 +8,8 @@ use bsup_host::targets::Target;
 use bsup_host::{Canceller, Host, Identity, Job, Report, Request};
 use clap::Args;
 
-use crate::error::{Error, Result, note};
+use crate::console::{Console, note};
+use crate::error::{Error, Result};
 use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
 use crate::flags::pace::PaceFlags;
 use crate::flags::targets::{TargetFlags, is_local};
@@ -18,7 +19,7 @@ use crate::interrupt;
 use crate::request::Step;
 use crate::show::confirm::Terminal;
 use crate::show::stages::{self, Describe};
-use crate::show::{Console, Invocation, Presenter, ShowFlags};
+use crate::show::{Invocation, Presenter, ShowFlags};
 
 /// What kind of job an invocation is.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory};
 
 use crate::Cli;
+use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::show::Console;
 
 #[derive(Args)]
 pub struct Completions {

@@ -3,9 +3,9 @@
 use bsup_host::targets::{Target, fold};
 use clap::Args;
 
+use crate::console::Console;
 use crate::error::Result;
 use crate::flags::targets::TargetFlags;
-use crate::show::Console;
 
 /// Lines are printed in batches, since every host may repeat many variables.
 const BATCH_BYTES: usize = 64 << 10;

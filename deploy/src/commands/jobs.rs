@@ -11,9 +11,10 @@ use futures_lite::future::block_on;
 use serde_json::json;
 
 use super::reach::ReachFlags;
-use crate::error::{Result, note};
+use crate::console::{Console, escape, note};
+use crate::error::Result;
 use crate::history::{self, Record};
-use crate::show::{Console, advice, escape, wording};
+use crate::show::{advice, wording};
 
 #[derive(Args)]
 pub struct Jobs {

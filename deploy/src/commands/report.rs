@@ -9,10 +9,11 @@ use clap::Args;
 use rustix::fs::OFlags;
 use serde_json::value::RawValue;
 
-use crate::error::{Error, Result, note};
+use crate::console::{Console, note};
+use crate::error::{Error, Result};
 use crate::flags::targets::TargetFlags;
 use crate::input::{self, stdin};
-use crate::show::{Console, Gather, Summary};
+use crate::show::{Gather, Summary};
 use crate::spool::Spool;
 
 #[derive(Args)]

@@ -13,12 +13,12 @@ use clap::{ArgGroup, Args, ValueEnum};
 use futures_lite::future::block_on;
 
 use super::reach::ReachFlags;
+use crate::console::{Console, announce};
 use crate::error::{Error, Result};
 use crate::flags::options::{shell_words, variables};
 use crate::flags::units;
 use crate::input::{Input, Readers};
 use crate::interrupt;
-use crate::show::Console;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true))]
@@ -165,7 +165,7 @@ impl Sandbox {
                 output_failed.set(true);
                 fleet.halt("the evidence could not be written");
                 canceller.kill();
-                error.announce();
+                announce(error);
             }
             evidence.status() == Status::Pass
         };

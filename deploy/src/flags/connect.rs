@@ -11,7 +11,8 @@ use bsup_host::{Host, SecretString, Shims};
 use clap::{Args, ValueEnum};
 
 use super::units;
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 use crate::secrets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]

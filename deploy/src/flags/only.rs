@@ -5,7 +5,8 @@ use bsup_host::fleet::SavedResults;
 use bsup_host::targets::{Target, fold};
 use clap::ValueEnum;
 
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Only {

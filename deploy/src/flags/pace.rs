@@ -7,8 +7,8 @@ use bsup_host::fleet::{Amount, Plan};
 use clap::Args;
 
 use super::units;
+use crate::console::note;
 use crate::descriptors;
-use crate::error::note;
 
 #[derive(Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Fleet")]

@@ -9,7 +9,8 @@ use bsup_host::{Host, Job, Outcome, Report};
 
 use super::route::{self, Route};
 use super::targets::is_local;
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 use crate::history::{self, HostRecord};
 use crate::input;
 use crate::show::wording;

@@ -15,7 +15,8 @@ use super::connect::TransportFlags;
 use super::only::Only;
 use super::retry::Retried;
 use super::route::{self, Route};
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Targets")]

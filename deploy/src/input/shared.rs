@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use crate::lock;
+use crate::lock::lock;
 use crate::spool::Spool;
 
 /// Once every run has begun, the fastest waits when it is this far ahead of the slowest.

@@ -17,13 +17,13 @@ pub use defaults::Defaults;
 pub use draft::{Context, Draft, LocalFiles, Source};
 pub use keys::{Id, Keys, Line, lines};
 
+use crate::console::bar;
 use crate::error::{self, Error};
 use crate::flags::options::{
     IdentityFlags, ProgramFlags, PutFlags, RunFlags, is_folder, shell_words,
 };
 use crate::flags::sync::SyncFlags;
 use crate::input::Input;
-use crate::show::{changes, progress};
 
 /// The error says what is wrong with a line, and how to mend it.
 type Result<T> = std::result::Result<T, String>;
@@ -97,8 +97,8 @@ impl Step {
             fetch.to = Word::new(Path::new(&*fetch.to).join(file_name(host.name())));
         }
         let mut command = input.command(host, request);
-        if progress::is_shown() {
-            command.progress(&changes::COPIES);
+        if let Some(copies) = bar::copies() {
+            command.progress(copies);
         }
         if let Some(file) = self.saved_file(host.name()) {
             if self.save_as.as_deref().is_some_and(is_folder) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bsup_host::fleet::{Event, Tally};
 
-use super::escape;
+use crate::console::escape;
 
 /// How many of the slowest hosts are named.
 const NAMED: usize = 3;

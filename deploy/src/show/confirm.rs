@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use bsup_host::Canceller;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{escape, progress};
+use crate::console::{bar, escape};
 use crate::error::{Error, Result};
 
 /// How often a question looks up to see whether Ctrl-C has been pressed.
@@ -29,7 +29,7 @@ impl Terminal {
 
     /// Whether the answer is yes. Any other answer, and a lost terminal, is no.
     pub fn confirms(&mut self, stage: &str, canceller: &Canceller) -> bool {
-        let answer = progress::suspend(|| self.ask(stage, canceller)).unwrap_or_default();
+        let answer = bar::suspend(|| self.ask(stage, canceller)).unwrap_or_default();
         matches!(&answer.trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes")
     }
 

@@ -10,7 +10,8 @@ use bsup_host::Report;
 
 use super::lines::Lines;
 use super::summary::folded;
-use super::{Console, difference, wording};
+use super::{difference, wording};
+use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::spool::Spool;
 

@@ -5,10 +5,10 @@ use std::io;
 use anstyle::AnsiColor;
 use bsup_host::{ErrorKind, Failure, OutputStream, Report};
 
-use super::Console;
 use super::collected::{Collected, Policies};
 use super::lines::Lines;
 use super::outdir::HostFiles;
+use crate::console::Console;
 
 /// Output is labelled in pieces of this size, which stay in the CPU's cache as they grow.
 const PIECE: usize = 64 * 1024;

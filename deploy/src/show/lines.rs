@@ -1,6 +1,6 @@
 //! Turning a stream that arrives in pieces into whole, labelled lines.
 
-use super::escape;
+use crate::console::escape;
 
 /// A longer line is broken, so that memory stays bounded.
 const MAX_LINE_BYTES: usize = 1 << 20;

@@ -2,12 +2,10 @@
 
 mod activity;
 pub mod advice;
-pub mod changes;
+mod changes;
 pub mod collected;
 pub mod confirm;
-mod console;
 mod difference;
-pub mod escape;
 mod gather;
 mod host_lines;
 mod host_output;
@@ -16,13 +14,12 @@ mod lines;
 pub mod outdir;
 mod presenter;
 pub mod printer;
-pub mod progress;
+mod progress;
 mod results_file;
 pub mod stages;
 mod summary;
 pub mod wording;
 
-pub use console::Console;
 pub use gather::Gather;
 pub use presenter::{Invocation, Presenter, ShowFlags};
 pub use summary::Summary;

@@ -19,8 +19,9 @@ use super::host_output::{HostOutput, Screen, Sink};
 use super::outdir::{self, HostFiles};
 use super::results_file::{self, ResultsFile};
 use super::summary::folded;
-use super::{Console, Gather, Summary, advice, progress, wording};
-use crate::error::{Error, Result, note};
+use super::{Gather, Summary, advice, progress, wording};
+use crate::console::{Console, announce, note};
+use crate::error::{Error, Result};
 use crate::flags::route::Route;
 use crate::request::{Id, Step};
 
@@ -322,6 +323,6 @@ impl<'a> Presenter<'a> {
             _ = self.summary.print();
         }
         let failure = printed.and(saved).err().or(self.error);
-        Ok((tally.exit_code()).max(failure.map_or(0, |error| error.announce())))
+        Ok((tally.exit_code()).max(failure.map_or(0, announce)))
     }
 }

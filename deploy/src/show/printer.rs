@@ -8,10 +8,10 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use super::Console;
 use super::collected::Collected;
+use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::lock;
+use crate::lock::lock;
 
 /// A pipe that is writable has room for this much.
 const SHORT_BYTES: usize = 4096;

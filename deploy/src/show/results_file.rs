@@ -9,7 +9,8 @@ use bsup_host::fleet::Event;
 
 use super::collected::{self, Collected, Policies};
 use super::host_lines::HostLines;
-use super::{Console, Invocation, advice};
+use super::{Invocation, advice};
+use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::input::is_same_file;
 

@@ -6,7 +6,7 @@ use bsup_host::fleet::Plan;
 use bsup_host::targets::{Target, fold};
 use serde_json::{Value, json};
 
-use super::{Console, escape};
+use crate::console::{Console, escape};
 use crate::error::Result;
 use crate::steps::Description;
 

@@ -7,7 +7,8 @@ use bsup_host::fleet::Tally;
 use bsup_host::targets::fold;
 use bsup_host::{Outcome, Report};
 
-use super::{Console, escape, wording};
+use super::wording;
+use crate::console::{Console, escape};
 use crate::error::Result;
 
 /// How many different messages are shown for one cause.

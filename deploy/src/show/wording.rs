@@ -3,7 +3,7 @@
 use bsup_host::fleet::Tally;
 use bsup_host::{Check, ErrorKind, FileChange, Limit, Outcome, Report, Rollback};
 
-use super::escape;
+use crate::console::escape;
 
 /// The cause, in words that are the same for every host that shares it.
 pub fn headline(report: &Report) -> String {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-use crate::lock;
+use crate::lock::lock;
 
 const MAX_BYTES: usize = 128 << 20;
 /// What a request costs beyond its line.

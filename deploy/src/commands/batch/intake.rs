@@ -13,7 +13,7 @@ use super::cancel::Cancellers;
 use super::routes::{Route, Routes};
 use crate::error::{Error, Result};
 use crate::input::{self, Input};
-use crate::lock;
+use crate::lock::lock;
 use crate::request::{self, Id, Keys, Line, RequestFlags, Step};
 use crate::show::collected::{Collected, policies};
 

@@ -15,15 +15,16 @@ use bsup_host::{Canceller, Job};
 use clap::Args;
 use futures_lite::future::block_on;
 
+use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::flags::connect::{PasswordFlags, TransportFlags};
 use crate::flags::pace::Fanout;
 use crate::flags::targets::TargetFlags;
 use crate::input::{self, Input, Readers};
+use crate::lock::lock;
 use crate::request::{Defaults, RequestFlags};
-use crate::show::Console;
 use crate::show::printer::Printer;
-use crate::{descriptors, interrupt, lock};
+use crate::{descriptors, interrupt};
 use answers::Answers;
 use history::BatchHistory;
 use intake::{Intake, Queues};

@@ -17,8 +17,8 @@ use clap::Args;
 use signal_hook::consts::{SIGINT, SIGQUIT};
 use signal_hook::iterator::Signals;
 
+use crate::console::{Console, escape};
 use crate::input::is_same_file;
-use crate::show::{Console, escape};
 use feed::Feed;
 use options::Options;
 use verdict::{HarnessCode, HarnessError, Verdict};

@@ -18,12 +18,13 @@ use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
 
 use super::reach::LoginFlags;
-use crate::error::{self, Error, Result, note};
+use crate::console::{Console, announce, note, silence_notes};
+use crate::error::{Error, Result};
 use crate::flags::connect::{Connector, Passwords};
 use crate::flags::options::{ProgramFlags, RunFlags};
 use crate::flags::units;
 use crate::interrupt;
-use crate::show::{Console, advice, wording};
+use crate::show::{advice, wording};
 use options::SshOptions;
 use session::Session;
 use words::SshWords;
@@ -79,7 +80,7 @@ pub struct Ssh {
 impl Ssh {
     pub fn run(self) -> u8 {
         self.try_run().unwrap_or_else(|error| {
-            error.announce();
+            announce(error);
             FAILED
         })
     }
@@ -91,7 +92,7 @@ impl Ssh {
         let session = Session::take_from(&mut options)?;
         let log_level = options.take("LogLevel");
         if log_level.is_some_and(|it| it.is(&["quiet", "silent"])) {
-            error::silence_notes();
+            silence_notes();
         }
         self.add_to_transport(options)?;
         // Neither of these logs in, so no password is asked for.

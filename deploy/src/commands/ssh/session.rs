@@ -8,7 +8,8 @@ use bsup_host::Leftovers;
 use bsup_host::request::Program;
 
 use super::options::{NO, SshOptions, YES, cannot_honour};
-use crate::error::{Result, note};
+use crate::console::note;
+use crate::error::Result;
 use crate::flags::options::{ProgramFlags, shell_words};
 use crate::input::{Input, stdin};
 

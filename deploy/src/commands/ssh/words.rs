@@ -7,7 +7,8 @@ use bsup_host::ssh::Destination;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::options::{NO_FORWARDING, SshOption, SshOptions, cannot_honour};
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 
 /// One of ssh's flags.
 struct Flag {

@@ -1,14 +1,17 @@
 //! Our own stdout and stderr, unbuffered: each write is a whole piece that should be seen now.
 
+pub mod bar;
+pub mod escape;
+
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anstyle::{AnsiColor, Style};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::progress;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -45,7 +48,7 @@ impl Console {
 
     pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
         if self.terminal && !bytes.is_empty() {
-            progress::suspend(|| self.write_directly(bytes))
+            bar::suspend(|| self.write_directly(bytes))
         } else {
             self.write_directly(bytes)
         }
@@ -98,4 +101,31 @@ impl io::Write for Writer {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Makes every later [`note`] do nothing. An [`Error`] is still announced.
+pub fn silence_notes() {
+    IS_QUIET.store(true, Relaxed);
+}
+
+/// Tells the user something on stderr.
+pub fn note(message: &str) {
+    if !IS_QUIET.load(Relaxed) {
+        say(message);
+    }
+}
+
+/// Prints `error` on stderr, unless it is only that our reader has gone, and gives its exit code.
+pub fn announce(error: Error) -> u8 {
+    if !matches!(error, Error::OutputClosed) {
+        say(&error.to_string());
+    }
+    error.exit_code()
+}
+
+/// If stderr is closed, there is nobody to tell.
+fn say(message: &str) {
+    _ = Console::stderr().write(format!("bsupctl: {}\n", escape::message(message)));
 }
