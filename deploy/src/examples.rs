@@ -97,24 +97,3 @@ Examples:
 pub const MAN: &str = "\
 Examples:
   bsupctl man /usr/local/share/man/man1";
-
-#[test]
-fn every_subcommand_ends_its_help_with_examples_that_parse() {
-    use clap::{CommandFactory, Parser};
-
-    let mut cli = crate::Cli::command();
-    cli.build();
-    for command in cli
-        .get_subcommands_mut()
-        .filter(|it| it.get_name() != "help")
-    {
-        let help = command.render_long_help().to_string();
-        let (_, examples) = help.rsplit_once("Examples:\n").expect(&help);
-        for example in examples.trim().lines() {
-            let mut words = shlex::split(example).unwrap();
-            words.retain(|word| !word.starts_with(['<', '>']));
-            assert_eq!(words[1], command.get_name());
-            crate::Cli::try_parse_from(words).map(drop).expect(example);
-        }
-    }
-}

@@ -8,6 +8,7 @@ mod descriptors;
 mod error;
 mod examples;
 mod flags;
+mod fleet;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
 mod history;
@@ -16,15 +17,15 @@ mod interrupt;
 mod lock;
 mod pipes;
 mod request;
-mod secrets;
 mod show;
 mod spool;
 mod steps;
+mod targets;
 mod trace;
 
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 /// Run bounded, killable commands on this machine, one host or a fleet
 #[derive(Parser)]
@@ -133,8 +134,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(command) => command.run(),
         Command::Sandbox(command) => command.run(),
         Command::Saferun(harness) => Ok(harness.run()),
-        Command::Completions(command) => command.run(),
-        Command::Man(command) => command.run(),
+        Command::Completions(command) => command.run(Cli::command()),
+        Command::Man(command) => command.run(Cli::command()),
     };
     if let Some(trace) = trace {
         trace.finish();
@@ -144,5 +145,24 @@ pub fn main() -> ExitCode {
 
 #[test]
 fn the_flags_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
+}
+
+#[test]
+fn every_subcommand_ends_its_help_with_examples_that_parse() {
+    let mut cli = Cli::command();
+    cli.build();
+    for command in cli
+        .get_subcommands_mut()
+        .filter(|it| it.get_name() != "help")
+    {
+        let help = command.render_long_help().to_string();
+        let (_, examples) = help.rsplit_once("Examples:\n").expect(&help);
+        for example in examples.trim().lines() {
+            let mut words = shlex::split(example).unwrap();
+            words.retain(|word| !word.starts_with(['<', '>']));
+            assert_eq!(words[1], command.get_name());
+            Cli::try_parse_from(words).map(drop).expect(example);
+        }
+    }
 }

@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use bsup_host::broker::{self, Broker, Status};
+use bsup_host::broker::{self, Status};
 use clap::{Args, Subcommand};
 
 use crate::console::{Console, escape, note};
 use crate::error::{Error, Result};
-
-/// The only argument of a `bsupctl` that is the broker. It is no subcommand, so that it works under
-/// any of the program's names.
-const SERVE: &str = "--be-the-broker";
+use crate::flags::connect::BROKER_ARGUMENT;
 
 #[derive(Args)]
 pub struct BrokerFlags {
@@ -30,20 +27,10 @@ enum Action {
     Stop,
 }
 
-/// The broker that this program would start.
-pub fn own() -> Result<Broker> {
-    let program = std::env::current_exe().map_err(|error| {
-        Error::Local(format!("can't find this program, for --persist: {error}"))
-    })?;
-    let broker = Broker::started_by(program, [SERVE]);
-    broker.check().map_err(Error::usage)?;
-    Ok(broker)
-}
-
 /// Is the broker, if that is what this process was started for.
 pub fn serve_if_asked() -> Option<Result<u8>> {
     let failed = |error| Error::Local(format!("only --persist can start a broker: {error}"));
-    let is_asked = std::env::args_os().skip(1).eq([SERVE]);
+    let is_asked = std::env::args_os().skip(1).eq([BROKER_ARGUMENT]);
     is_asked.then(|| broker::serve().map(|()| 0).map_err(failed))
 }
 

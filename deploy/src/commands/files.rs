@@ -11,11 +11,11 @@ use bsup_host::request::{self, Action, Fetch};
 use bsup_host::targets::file_name;
 use clap::Args;
 
-use super::fleet::{FleetFlags, JobOptions};
 use crate::error::{Error, Result};
 use crate::flags::options::{IdentityFlags, PutFlags};
 use crate::flags::release::TemplateFlags;
 use crate::flags::units;
+use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::{Input, Readers, stdin};
 use crate::request::Step;
 use crate::show::outdir;

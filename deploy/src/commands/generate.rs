@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 
-use crate::Cli;
 use crate::console::Console;
 use crate::error::{Error, Result};
 
@@ -14,9 +13,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(self, mut cli: Command) -> Result<u8> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "bsupctl", &mut script);
+        clap_complete::generate(self.shell, &mut cli, "bsupctl", &mut script);
         Console::stdout().write(script).map(|()| 0)
     }
 }
@@ -28,9 +27,9 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(self, cli: Command) -> Result<u8> {
         std::fs::create_dir_all(&self.dir)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.dir))
+            .and_then(|()| clap_mangen::generate_to(cli, &self.dir))
             .map_err(|error| {
                 Error::Local(format!("can't write {}: {error}", self.dir.display()))
             })?;

@@ -5,7 +5,7 @@ use clap::Args;
 
 use crate::console::Console;
 use crate::error::Result;
-use crate::flags::targets::TargetFlags;
+use crate::targets::TargetFlags;
 
 /// Lines are printed in batches, since every host may repeat many variables.
 const BATCH_BYTES: usize = 64 << 10;

@@ -5,7 +5,6 @@ pub mod batch;
 pub mod broker;
 pub mod doctor;
 pub mod files;
-pub mod fleet;
 pub mod generate;
 pub mod hosts;
 pub mod jobs;

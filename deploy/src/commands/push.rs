@@ -4,9 +4,9 @@ use bsup_host::Identity;
 use bsup_host::fleet::Work;
 use clap::Args;
 
-use super::fleet::FleetFlags;
 use crate::error::Result;
 use crate::flags::options::IdentityFlags;
+use crate::fleet::FleetFlags;
 
 #[derive(Args)]
 pub struct Push {

@@ -6,10 +6,11 @@ use bsup_host::targets::Target;
 use clap::Args;
 
 use crate::error::{Error, Result};
-use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
+use crate::flags::connect::{Connector, TransportFlags, is_local};
 use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
-use crate::flags::targets::{TargetFlags, is_local};
+use crate::flags::passwords::PasswordFlags;
+use crate::targets::TargetFlags;
 
 // How to get to one identity on a host.
 #[derive(Args)]

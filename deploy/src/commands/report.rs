@@ -11,10 +11,10 @@ use serde_json::value::RawValue;
 
 use crate::console::{Console, note};
 use crate::error::{Error, Result};
-use crate::flags::targets::TargetFlags;
 use crate::input::{self, stdin};
 use crate::show::{Gather, Summary};
 use crate::spool::Spool;
+use crate::targets::TargetFlags;
 
 #[derive(Args)]
 pub struct Report {

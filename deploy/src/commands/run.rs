@@ -8,10 +8,10 @@ use bsup_host::template::is_template;
 use bsup_host::{Job, When};
 use clap::{ArgGroup, Args};
 
-use super::fleet::{FleetFlags, JobOptions};
 use crate::error::{Error, Result};
 use crate::flags::options::shell_words;
 use crate::flags::release::{PatienceFlags, TemplateFlags};
+use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::{Input, Readers, stdin, whole};
 use crate::request::{Defaults, Draft, RequestFlags, Source};
 use crate::steps::{self, Kind, Planned, Steps};

@@ -10,10 +10,26 @@ use bsup_host::targets::Target;
 use bsup_host::{Host, SecretString, Shims};
 use clap::{Args, ValueEnum};
 
+use super::passwords::{self, Passwords};
 use super::units;
 use crate::console::note;
 use crate::error::{Error, Result};
-use crate::secrets;
+
+/// The only argument of a `bsupctl` that is the broker. It is no subcommand, so that it works under
+/// any of the program's names.
+pub const BROKER_ARGUMENT: &str = "--be-the-broker";
+
+/// The name that results give this machine.
+pub const LOCAL: &str = "local";
+
+/// This machine, which is told from every named host by its empty address.
+pub fn local_target() -> Target {
+    Target::new(LOCAL, Destination::default())
+}
+
+pub fn is_local(target: &Target) -> bool {
+    target.destination.host.is_empty()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Transport {
@@ -71,62 +87,6 @@ pub struct TransportFlags {
     pub ssh_options: Vec<String>,
 }
 
-#[derive(Args, Debug)]
-#[command(next_help_heading = "Identity")]
-pub struct PasswordFlags {
-    /// Ask for sudo's password, once for all hosts
-    #[arg(long, conflicts_with = "sudo_password_file")]
-    ask_sudo_password: bool,
-
-    /// Read sudo's password from a file
-    #[arg(long, value_name = "FILE", value_parser = crate::input::stdin::or_file())]
-    sudo_password_file: Option<PathBuf>,
-
-    /// Ask for the SSH password, once for all hosts
-    #[arg(long)]
-    ask_password: bool,
-}
-
-#[derive(Default)]
-pub struct Passwords {
-    login: Option<SecretString>,
-    sudo: Option<SecretString>,
-}
-
-impl PasswordFlags {
-    pub fn are_given(&self) -> bool {
-        self.ask_sudo_password || self.sudo_password_file.is_some() || self.ask_password
-    }
-
-    /// Refuses a password that nothing would use, since another flag was probably forgotten.
-    pub fn check_used(&self, uses_sudo: bool, uses_ssh: bool) -> Result<()> {
-        if (self.ask_sudo_password || self.sudo_password_file.is_some()) && !uses_sudo {
-            Err(Error::usage(
-                "sudo's password is given, and nothing runs through sudo; add --sudo or --as, or leave it out",
-            ))
-        } else if self.ask_password && !uses_ssh {
-            Err(Error::usage(
-                "--ask-password is for an SSH login, and no target is reached by SSH; leave it out",
-            ))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn obtain(&self) -> Result<Passwords> {
-        let ask = |wanted: bool, question| wanted.then(|| secrets::ask(question)).transpose();
-        let from_file = self
-            .sudo_password_file
-            .as_deref()
-            .map(secrets::read)
-            .transpose()?;
-        Ok(Passwords {
-            login: ask(self.ask_password, "SSH password: ")?,
-            sudo: from_file.or(ask(self.ask_sudo_password, "sudo password: ")?),
-        })
-    }
-}
-
 /// Makes a [`Host`] of each target. They share ssh_config, known_hosts and secrets.
 pub struct Connector {
     flags: TransportFlags,
@@ -153,7 +113,11 @@ impl TransportFlags {
         let Some(keep_for) = self.persist()?.filter(|it| !it.is_zero()) else {
             return Ok(None);
         };
-        let broker = crate::commands::broker::own()?;
+        let program = std::env::current_exe().map_err(|error| {
+            Error::Local(format!("can't find this program, for --persist: {error}"))
+        })?;
+        let broker = Broker::started_by(program, [BROKER_ARGUMENT]);
+        broker.check().map_err(Error::usage)?;
         Ok(Some(match self.logs_in_anew {
             true => (broker.without_reuse(), keep_for),
             false => (broker, keep_for),
@@ -168,7 +132,7 @@ impl TransportFlags {
         let mut client = Client::default();
         // A client that can ask for a password spends a round trip on the server's list of methods.
         if std::fs::File::open("/dev/tty").is_ok() {
-            client = client.prompt(|question| secrets::ask(question).ok());
+            client = client.prompt(|question| passwords::ask(question).ok());
         }
         client = client.transport(match self.transport {
             None | Some(Transport::Auto) => ssh::Transport::Auto,
@@ -202,11 +166,9 @@ impl TransportFlags {
             ("--reconnect-timeout", self.reconnect_timeout.is_some()),
         ];
         match flags.iter().find(|(_, given)| *given) {
-            Some((flag, _)) if targets.iter().all(super::targets::is_local) => {
-                Err(Error::Usage(format!(
-                    "{flag} is for reaching other hosts, and the target is this machine; name a host, or leave it out"
-                )))
-            }
+            Some((flag, _)) if targets.iter().all(is_local) => Err(Error::Usage(format!(
+                "{flag} is for reaching other hosts, and the target is this machine; name a host, or leave it out"
+            ))),
             _ => Ok(()),
         }
     }
@@ -239,7 +201,7 @@ impl Connector {
 
     /// The client that reaches `target`, if SSH does.
     pub fn ssh(&self, target: &Target) -> Option<&Client> {
-        (self.via.is_none() && !super::targets::is_local(target)).then_some(&self.client)
+        (self.via.is_none() && !is_local(target)).then_some(&self.client)
     }
 
     pub fn host(&self, target: &Target) -> Host {
@@ -247,7 +209,7 @@ impl Connector {
             name, destination, ..
         } = target;
         let mut host = match &self.via {
-            _ if super::targets::is_local(target) => Host::local(),
+            _ if is_local(target) => Host::local(),
             Some(words) => Host::via(
                 words
                     .iter()

@@ -3,6 +3,8 @@
 mod defaults;
 mod draft;
 mod keys;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

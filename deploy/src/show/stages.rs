@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use crate::console::{Console, escape};
 use crate::error::Result;
-use crate::steps::Description;
+
+/// A step's keys, as a file of steps names them, in the order in which they are shown.
+pub type Description = Vec<(&'static str, Value)>;
 
 /// Gives one host's steps.
 pub type Describe<'a> = &'a dyn Fn(&Target) -> Vec<Description>;

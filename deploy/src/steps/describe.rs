@@ -6,9 +6,7 @@ use serde_json::{Value, json};
 
 use super::{FilledStep, Kind};
 use crate::input::Input;
-
-/// Keys in the order in which they are shown. They are those of a file of steps.
-pub type Description = Vec<(&'static str, Value)>;
+use crate::show::stages::Description;
 
 pub(super) fn step(filled: &FilledStep) -> Description {
     let (step, elsewhere, role) = (&filled.step, &filled.elsewhere, filled.role);

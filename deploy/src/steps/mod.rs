@@ -14,14 +14,13 @@ use bsup_host::fleet::{Pool, Work};
 use bsup_host::targets::Target;
 use bsup_host::{Host, Request};
 
-pub use describe::Description;
 pub use planned::{Kind, Place, Planned};
 
-use crate::commands::fleet::{FleetFlags, JobOptions};
 use crate::descriptors;
 use crate::error::{Error, Result};
+use crate::flags::connect::{is_local, local_target};
 use crate::flags::release::TemplateFlags;
-use crate::flags::targets::{is_local, local_target};
+use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::Input;
 use crate::request::{Context, Draft, LocalFiles, Source, Step};
 use planned::Role;

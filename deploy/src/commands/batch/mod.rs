@@ -17,13 +17,14 @@ use futures_lite::future::block_on;
 
 use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::flags::connect::{PasswordFlags, TransportFlags};
+use crate::flags::connect::TransportFlags;
 use crate::flags::pace::Fanout;
-use crate::flags::targets::TargetFlags;
+use crate::flags::passwords::PasswordFlags;
 use crate::input::{self, Input, Readers};
 use crate::lock::lock;
 use crate::request::{Defaults, RequestFlags};
 use crate::show::printer::Printer;
+use crate::targets::TargetFlags;
 use crate::{descriptors, interrupt};
 use answers::Answers;
 use history::BatchHistory;

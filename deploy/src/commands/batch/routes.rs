@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bsup_host::targets::{Selection, Target};
 
 use crate::error::Result;
-use crate::flags::connect::{Connector, PasswordFlags, Passwords, TransportFlags};
+use crate::flags::connect::{Connector, LOCAL, TransportFlags, is_local, local_target};
+use crate::flags::passwords::{PasswordFlags, Passwords};
 use crate::flags::route;
-use crate::flags::targets::{LOCAL, TargetFlags, is_local, local_target};
 use crate::request::{Defaults, Keys};
+use crate::targets::TargetFlags;
 
 pub struct Route {
     /// The number of the host's queue.

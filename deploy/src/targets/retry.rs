@@ -7,10 +7,10 @@ use bsup_host::fleet::{EarlierJob, Event, Fleet, Saved, SavedResults, Work};
 use bsup_host::targets::{Target, fold};
 use bsup_host::{Host, Job, Outcome, Report};
 
-use super::route::{self, Route};
-use super::targets::is_local;
 use crate::console::note;
 use crate::error::{Error, Result};
+use crate::flags::connect::is_local;
+use crate::flags::route::{self, Route};
 use crate::history::{self, HostRecord};
 use crate::input;
 use crate::show::wording;

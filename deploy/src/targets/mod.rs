@@ -1,4 +1,7 @@
-//! The flags that choose hosts.
+//! Choosing hosts: by name, from files, or by their earlier results.
+
+mod only;
+pub mod retry;
 
 use std::cell::{Ref, RefCell};
 use std::collections::HashSet;
@@ -11,12 +14,12 @@ use bsup_host::targets::{Inventory, Selection, Target, fold};
 use bsup_host::{Outcome, Report};
 use clap::Args;
 
-use super::connect::TransportFlags;
-use super::only::Only;
-use super::retry::Retried;
-use super::route::{self, Route};
 use crate::console::note;
 use crate::error::{Error, Result};
+use crate::flags::connect::{LOCAL, TransportFlags, local_target};
+use crate::flags::route::{self, Route};
+use only::Only;
+use retry::Retried;
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Targets")]
@@ -82,18 +85,6 @@ pub struct TargetFlags {
 
 /// Asks targets how the jobs stand whose end nobody has seen, and gives their answers.
 pub type Ask<'a> = &'a dyn Fn(&[(Target, Saved)]) -> Result<Vec<Report>>;
-
-/// The name that results give this machine.
-pub const LOCAL: &str = "local";
-
-/// This machine, which is told from every named host by its empty address.
-pub fn local_target() -> Target {
-    Target::new(LOCAL, Destination::default())
-}
-
-pub fn is_local(target: &Target) -> bool {
-    target.destination.host.is_empty()
-}
 
 impl TargetFlags {
     fn names_hosts(&self) -> bool {

@@ -10,16 +10,17 @@ use clap::Args;
 
 use crate::console::{Console, note};
 use crate::error::{Error, Result};
-use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
+use crate::flags::connect::{Connector, TransportFlags, is_local};
 use crate::flags::pace::PaceFlags;
-use crate::flags::targets::{TargetFlags, is_local};
-use crate::flags::{retry, route};
+use crate::flags::passwords::PasswordFlags;
+use crate::flags::route;
 use crate::history::{Header, HostEntry, Recorder, StepEntry};
 use crate::interrupt;
 use crate::request::Step;
 use crate::show::confirm::Terminal;
 use crate::show::stages::{self, Describe};
 use crate::show::{Invocation, Presenter, ShowFlags};
+use crate::targets::{TargetFlags, retry};
 
 /// What kind of job an invocation is.
 #[derive(Default)]
