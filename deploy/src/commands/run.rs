@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::flags::options::shell_words;
 use crate::flags::release::{PatienceFlags, TemplateFlags};
 use crate::fleet::{FleetFlags, JobOptions};
-use crate::input::{Input, Readers, stdin, whole};
+use crate::input::{Input, Readers, stdin};
 use crate::request::{Defaults, Draft, RequestFlags, Source};
 use crate::steps::{self, Kind, Planned, Steps};
 
@@ -226,9 +226,7 @@ impl Run {
             (Some(path), Some(flag)) => Input::whole(path, flag),
             (Some(path), None) => Input::open(path, readers),
             (None, _) if self.no_stdin => Ok(Input::Empty),
-            (None, Some(flag))
-                if whole::stdin_is_offered() && (self.detach || !whole::stdin_is_idle()) =>
-            {
+            (None, Some(flag)) if stdin::is_offered() && (self.detach || !stdin::is_idle()) => {
                 Input::whole("-".as_ref(), flag)
             }
             (None, _) if self.detach => Ok(Input::Empty),

@@ -32,6 +32,15 @@ pub enum Line {
     Ended(Ending),
 }
 
+pub fn text_of(lines: impl IntoIterator<Item = Line>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut text, &line).expect("every key is a string");
+        text.push(b'\n');
+    }
+    text
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

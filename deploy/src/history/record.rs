@@ -10,8 +10,7 @@ use bsup_host::targets::Target;
 use bsup_host::{ErrorKind, Failure, Host, Identity, Job, Outcome, Report};
 
 use super::folder::{self, Folder};
-use super::format::{self, Ending, Header, HostEntry, Line};
-use super::recorder::text_of;
+use super::format::{self, Ending, Header, HostEntry, Line, text_of};
 use crate::flags::route::Route;
 
 /// What one invocation did of one job.

@@ -7,7 +7,7 @@ use bsup_host::{Job, Report};
 use rustix::process::{Resource, getrlimit};
 
 use super::folder::{Folder, Mark};
-use super::format::{Ending, Header, HostEntry, Line};
+use super::format::{Ending, Header, HostEntry, Line, text_of};
 
 /// Past this, an invocation's history is cut short. It is room for some 70,000 hosts.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -90,13 +90,4 @@ impl Recorder {
             folder.book(self.written.min(MAX_FILE_BYTES));
         }
     }
-}
-
-pub(super) fn text_of(lines: impl IntoIterator<Item = Line>) -> Vec<u8> {
-    let mut text = Vec::new();
-    for line in lines {
-        serde_json::to_writer(&mut text, &line).expect("every key is a string");
-        text.push(b'\n');
-    }
-    text
 }

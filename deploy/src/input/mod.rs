@@ -1,8 +1,9 @@
 //! Where a command's input comes from.
 
+mod same_file;
 mod shared;
 pub mod stdin;
-pub mod whole;
+mod whole;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use bsup_host::{Command, Host, Request, UnchangedFile};
 
 use crate::error::{Error, Result};
+pub use same_file::is_same_file;
 use shared::SharedStream;
 use stdin::{RedirectedFile, Stdin};
 
@@ -57,7 +59,7 @@ impl Input {
     ///
     /// Where possible it is left unread, for a shell loop that takes its lines from the same place.
     pub fn for_many(readers: Readers) -> Self {
-        if !whole::stdin_is_offered() {
+        if !stdin::is_offered() {
             Self::Empty
         } else if let Some(bytes) = stdin::peek_at_finished_pipe() {
             Self::Bytes(bytes.into())
@@ -160,9 +162,4 @@ pub fn lines_of(path: &Path) -> Result<impl BufRead + Send + use<>> {
         Box::new(File::open(path).map_err(|error| Error::unreadable(path, &error))?)
     };
     Ok(BufReader::with_capacity(64 * 1024, source))
-}
-
-pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }

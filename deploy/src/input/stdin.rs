@@ -7,13 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::stdio::stdin;
 
 use crate::pipes;
 
 const NAMES: [&str; 4] = ["-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"];
+
+/// A pipe that gives nothing for this long is taken for one that was merely inherited.
+const IDLE: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 static WAS_CLOSED: AtomicBool = AtomicBool::new(false);
@@ -63,6 +69,16 @@ pub fn is_taken() -> bool {
 
 pub fn is_null() -> bool {
     is_file(Path::new("/dev/null"))
+}
+
+/// Whether stdin was piped or redirected, and no flag has taken it.
+pub fn is_offered() -> bool {
+    !(is_taken() || is_null() || stdin().is_terminal())
+}
+
+/// Waits a moment for stdin to give something, or to end.
+pub fn is_idle() -> bool {
+    poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&IDLE)) == Ok(0)
 }
 
 fn is_named(path: &Path) -> bool {

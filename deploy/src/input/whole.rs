@@ -1,26 +1,18 @@
 //! Input that must be known whole before anything starts: a detached run's, and a named job's.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use super::stdin::{self, Stdin};
+use super::stdin::Stdin;
 use super::{Input, Readers};
 use crate::error::{Error, Result};
 
 /// A stream must end within this time and this size.
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_BYTES: u64 = 64 << 20;
-
-/// A pipe that gives nothing for this long is taken for one that was merely inherited.
-const IDLE: Timespec = Timespec {
-    tv_sec: 1,
-    tv_nsec: 0,
-};
 
 impl Input {
     /// All of a file, or of stdin for `-`. `flag` is the one that needs it whole.
@@ -68,14 +60,4 @@ fn read_up_to_the_limit(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// Whether stdin was piped or redirected, and no flag has taken it.
-pub fn stdin_is_offered() -> bool {
-    !(stdin::is_taken() || stdin::is_null() || io::stdin().is_terminal())
-}
-
-/// Waits a moment for stdin to give something, or to end.
-pub fn stdin_is_idle() -> bool {
-    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&IDLE)) == Ok(0)
 }

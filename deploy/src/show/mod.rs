@@ -9,6 +9,7 @@ mod difference;
 mod gather;
 mod host_lines;
 mod host_output;
+mod invocation;
 pub mod json;
 mod lines;
 pub mod outdir;
@@ -21,5 +22,6 @@ mod summary;
 pub mod wording;
 
 pub use gather::Gather;
-pub use presenter::{Invocation, Presenter, ShowFlags};
+pub use invocation::Invocation;
+pub use presenter::{Presenter, ShowFlags};
 pub use summary::Summary;

@@ -4,12 +4,11 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use bsup_host::fleet::{Event, Fleet};
+use bsup_host::fleet::Event;
 use bsup_host::request::Action;
 use bsup_host::targets::Target;
-use bsup_host::{Canceller, FileChange, Outcome, Report};
+use bsup_host::{FileChange, Outcome, Report};
 use clap::Args;
 
 use super::activity::Activity;
@@ -19,10 +18,9 @@ use super::host_output::{HostOutput, Screen, Sink};
 use super::outdir::{self, HostFiles};
 use super::results_file::{self, ResultsFile};
 use super::summary::folded;
-use super::{Gather, Summary, advice, progress, wording};
+use super::{Gather, Invocation, Summary, advice, progress, wording};
 use crate::console::{Console, announce, note};
 use crate::error::{Error, Result};
-use crate::flags::route::Route;
 use crate::request::{Id, Step};
 
 #[derive(Args, Default)]
@@ -114,22 +112,6 @@ enum Form {
     Quiet,
     Json(HostLines),
     Gathered(Gather),
-}
-
-/// The work whose events are shown.
-pub struct Invocation<'a> {
-    pub targets: &'a [Target],
-    pub steps: &'a [&'a Step],
-    pub step_ids: Arc<[Id]>,
-    pub collects_output: bool,
-    /// There is one named host, so no labels, no progress bar and no summary.
-    pub single: bool,
-    pub route_of: &'a dyn Fn(&Target) -> Route,
-    pub fanout: usize,
-    /// It is halted when output is lost.
-    pub fleet: &'a Fleet,
-    /// It is cancelled when the reader of our output has gone.
-    pub canceller: &'a Canceller,
 }
 
 pub struct Presenter<'a> {

@@ -1,7 +1,7 @@
 //! Making each host's work from steps as they were written.
 
-mod describe;
 pub mod file;
+mod filled;
 mod planned;
 mod yaml;
 
@@ -22,8 +22,8 @@ use crate::flags::connect::{is_local, local_target};
 use crate::flags::release::TemplateFlags;
 use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::Input;
-use crate::request::{Context, Draft, LocalFiles, Source, Step};
-use planned::Role;
+use crate::request::{Context, Draft, LocalFiles, Source};
+use filled::FilledStep;
 
 /// The steps of an invocation.
 pub struct Steps<'a> {
@@ -32,13 +32,6 @@ pub struct Steps<'a> {
     pub templates: &'a TemplateFlags,
     /// The input of those that have none of their own.
     pub input: Input,
-}
-
-/// A step that is complete for one host.
-struct FilledStep {
-    step: Step,
-    elsewhere: Option<Target>,
-    role: Role,
 }
 
 /// Completes the steps for one host after another. Once it has done so for a host, doing it again
@@ -92,7 +85,7 @@ impl<'a> Steps<'a> {
                 .fill(target)
                 .expect("it has been done once")
         };
-        let describe = |target: &Target| fill(target).iter().map(describe::step).collect();
+        let describe = |target: &Target| fill(target).iter().map(filled::describe).collect();
         let options = JobOptions {
             elsewhere,
             describe: is_templated.then_some(&describe),

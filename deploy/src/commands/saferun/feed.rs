@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bsup_host::{ChildStdin, Control};
 
-use super::verdict::{HarnessCode, HarnessError};
+use super::error::{HarnessCode, HarnessError, spawn};
 use crate::input;
 
 /// Time to count input that is already there, even when the program has used all of its own.
@@ -24,7 +24,7 @@ impl Feed {
         let (end, ended) = mpsc::channel();
         let unsent = Arc::<AtomicU64>::default();
         let (count, control) = (Arc::clone(&unsent), control.clone());
-        super::spawn(move || {
+        spawn(move || {
             let copied = copy(&mut program, &count);
             let complete = copied.is_ok();
             _ = end.send(copied);

@@ -1,5 +1,6 @@
 //! `saferun`: a harness for graders, with SafeRun's flags and exit codes.
 
+mod error;
 mod feed;
 mod options;
 mod verdict;
@@ -19,9 +20,10 @@ use signal_hook::iterator::Signals;
 
 use crate::console::{Console, escape};
 use crate::input::is_same_file;
+use error::{HarnessCode, HarnessError, spawn};
 use feed::Feed;
 use options::Options;
-use verdict::{HarnessCode, HarnessError, Verdict};
+use verdict::Verdict;
 
 #[derive(Args)]
 #[command(override_help = options::HELP, after_long_help = options::HELP)]
@@ -179,17 +181,6 @@ fn command(options: &Options, merged: bool) -> Result<Command, HarnessError> {
         command.chroot(here);
     }
     Ok(command)
-}
-
-fn spawn<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<thread::JoinHandle<T>, HarnessError> {
-    let started = thread::Builder::new().spawn(work);
-    started.map_err(|error| {
-        HarnessCode::Fork.because(format!(
-            "can't start a thread: {error}; raise the limit on processes"
-        ))
-    })
 }
 
 /// Copies one of the program's streams, if it has it, to ours. The result is its last byte, or a line feed.

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::verdict::{HarnessCode, HarnessError};
+use super::error::{HarnessCode, HarnessError};
 
 pub const HELP: &str = "\
 Run an untrusted program within limits, and say by the exit code how it behaved

@@ -1,9 +1,8 @@
 //! From a report to SafeRun's exit code, with a line for each reason.
 
-use std::fmt::Display;
+use bsup_host::{Limit, Outcome, Report};
 
-use bsup_host::{ErrorKind, Limit, Outcome, Report};
-
+use super::error::{HarnessCode, HarnessError};
 use super::options::Options;
 use crate::show::wording;
 
@@ -13,19 +12,6 @@ const HIGHEST_OWN_CODE: u8 = 179;
 /// What faults are added to.
 const FAULT_BASE: u8 = 192;
 
-/// A failure of the harness, by its exit code.
-#[derive(Clone, Copy, Debug)]
-pub enum HarnessCode {
-    Fork = 180,
-    Options = 181,
-    Wait = 182,
-    Chroot = 183,
-    Exec = 184,
-    Account = 185,
-    Poll = 186,
-    Interrupted = 187,
-}
-
 /// A fault of the program, by what it adds to the exit code.
 #[derive(Clone, Copy)]
 enum Fault {
@@ -34,31 +20,6 @@ enum Fault {
     Leftovers = 4,
     Runtime = 8,
     Input = 16,
-}
-
-#[derive(Debug)]
-pub struct HarnessError(HarnessCode, String);
-
-impl HarnessCode {
-    pub fn because(self, reason: impl Display) -> HarnessError {
-        HarnessError(self, reason.to_string())
-    }
-
-    fn of(report: &Report) -> Option<Self> {
-        use ErrorKind::*;
-        use Outcome::*;
-
-        match (report.outcome, report.error_kind()) {
-            (Exited | Signaled | TimedOut | OverLimit, _) => None,
-            // We blame the program, which could otherwise hide its faults by killing its supervisor.
-            (Outcome::Cancelled, Some(SupervisorLost | ShimSignaled)) => None,
-            (_, Some(NotFound | Execute | InvalidRequest)) => Some(Self::Exec),
-            (_, Some(Chroot)) => Some(Self::Chroot),
-            (_, Some(Account)) => Some(Self::Account),
-            _ if report.may_have_run() => Some(Self::Wait),
-            _ => Some(Self::Fork),
-        }
-    }
 }
 
 #[derive(Default)]

@@ -1,14 +1,23 @@
-//! A step as `--dry-run` shows it.
+//! A step that is complete for one host, and how `--dry-run` shows it.
 
 use bsup_host::Identity;
 use bsup_host::request::{Action, Variable};
+use bsup_host::targets::Target;
 use serde_json::{Value, json};
 
-use super::{FilledStep, Kind};
+use super::planned::{Kind, Role};
 use crate::input::Input;
+use crate::request::Step;
 use crate::show::stages::Description;
 
-pub(super) fn step(filled: &FilledStep) -> Description {
+pub struct FilledStep {
+    pub step: Step,
+    /// The host that it runs on, if that is not the one whose turn it is.
+    pub elsewhere: Option<Target>,
+    pub role: Role,
+}
+
+pub fn describe(filled: &FilledStep) -> Description {
     let (step, elsewhere, role) = (&filled.step, &filled.elsewhere, filled.role);
     let request = &step.request;
     let account = match &request.identity {

@@ -1,0 +1,25 @@
+//! What the presenter and its parts know of the work whose events they show.
+
+use std::sync::Arc;
+
+use bsup_host::Canceller;
+use bsup_host::fleet::Fleet;
+use bsup_host::targets::Target;
+
+use crate::flags::route::Route;
+use crate::request::{Id, Step};
+
+pub struct Invocation<'a> {
+    pub targets: &'a [Target],
+    pub steps: &'a [&'a Step],
+    pub step_ids: Arc<[Id]>,
+    pub collects_output: bool,
+    /// There is one named host, so no labels, no progress bar and no summary.
+    pub single: bool,
+    pub route_of: &'a dyn Fn(&Target) -> Route,
+    pub fanout: usize,
+    /// It is halted when output is lost.
+    pub fleet: &'a Fleet,
+    /// It is cancelled when the reader of our output has gone.
+    pub canceller: &'a Canceller,
+}
