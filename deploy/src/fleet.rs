@@ -16,7 +16,7 @@ use crate::flags::passwords::PasswordFlags;
 use crate::flags::route;
 use crate::history::{Header, HostEntry, Recorder, StepEntry};
 use crate::interrupt;
-use crate::request::Step;
+use crate::request::PreparedStep;
 use crate::show::confirm::Terminal;
 use crate::show::stages::{self, Describe};
 use crate::show::{Invocation, Presenter, ShowFlags};
@@ -125,7 +125,7 @@ impl FleetFlags {
     pub fn perform(
         &self,
         targets: &[Target],
-        steps: Vec<&Step>,
+        steps: Vec<&PreparedStep>,
         work: impl Fn(&Host) -> Work,
     ) -> Result<u8> {
         self.perform_as(&JobOptions::default(), targets, steps, &work)
@@ -136,12 +136,12 @@ impl FleetFlags {
         &self,
         options: &JobOptions,
         targets: &[Target],
-        steps: Vec<&Step>,
+        steps: Vec<&PreparedStep>,
         work: &dyn Fn(&Host) -> Work,
     ) -> Result<u8> {
         self.check_routes(targets, &options.elsewhere)?;
         if !steps.is_empty() {
-            let uses_sudo = |step: &&Step| step.request.identity != Identity::Operator;
+            let uses_sudo = |step: &&PreparedStep| step.request.identity != Identity::Operator;
             let remote = options.elsewhere.iter().find(|it| !is_local(it));
             self.check_passwords(
                 remote.map_or(targets, std::slice::from_ref),
@@ -253,7 +253,7 @@ impl FleetFlags {
         job: &Job,
         options: &JobOptions,
         targets: &[Target],
-        steps: &[&Step],
+        steps: &[&PreparedStep],
     ) -> Recorder {
         let route = route::for_history(self.targets.inventory().as_deref(), &self.transport());
         let own_steps = &steps[..steps.len() - usize::from(options.has_check)];

@@ -53,13 +53,13 @@ enum Command {
     Ssh(Box<commands::ssh::Ssh>),
     /// Replace files on each target, atomically
     #[command(after_help = examples::PUT)]
-    Put(commands::files::Put),
+    Put(commands::files::PutCommand),
     /// Make a folder on each target hold what a local one does, sending only what changed
     #[command(after_help = examples::SYNC)]
     Sync(commands::sync::Sync),
     /// Fetch files or folders from each target
     #[command(after_help = examples::GET)]
-    Get(commands::files::Get),
+    Get(commands::files::GetCommand),
     /// Follow an earlier job's output, and give its results; Ctrl-C leaves it running
     #[command(after_help = examples::ATTACH)]
     Attach(commands::attach::JobFlags),
@@ -80,13 +80,13 @@ enum Command {
     Hosts(commands::hosts::Hosts),
     /// Summarise results that --json saved
     #[command(after_help = examples::REPORT)]
-    Report(commands::report::Report),
+    Report(commands::report::ReportCommand),
     /// Check each target step by step, and say how to mend what fails
     #[command(after_help = examples::DOCTOR)]
     Doctor(commands::doctor::Doctor),
     /// Run untrusted code in a locked-down container, and print the evidence
     #[command(after_help = examples::SANDBOX)]
-    Sandbox(commands::sandbox::Sandbox),
+    Sandbox(commands::sandbox::SandboxCommand),
     /// Run an untrusted program within limits, with SafeRun's flags and exit codes
     Saferun(commands::saferun::Saferun),
     /// Print a completion script for a shell

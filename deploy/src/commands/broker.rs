@@ -12,11 +12,11 @@ use crate::flags::connect::BROKER_ARGUMENT;
 #[derive(Args)]
 pub struct BrokerFlags {
     #[command(subcommand)]
-    action: Action,
+    action: BrokerAction,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum BrokerAction {
     /// List the connections that are kept; exit with 1 if no broker is running
     Status {
         /// Print a line of JSON for each broker
@@ -38,7 +38,7 @@ impl BrokerFlags {
     pub fn run(self) -> Result<u8> {
         let local = |failure: bsup_host::Failure| Error::Local(failure.message);
         match self.action {
-            Action::Status { json } => {
+            BrokerAction::Status { json } => {
                 let brokers = broker::status().map_err(local)?;
                 let describe = if json { json_line } else { listing };
                 Console::stdout().write(brokers.iter().map(describe).collect::<String>())?;
@@ -47,7 +47,7 @@ impl BrokerFlags {
                 }
                 Ok(brokers.is_empty().into())
             }
-            Action::Stop => {
+            BrokerAction::Stop => {
                 let stopped = broker::stop().map_err(local)?;
                 for busy in stopped.iter().filter(|it| it.in_use > 0) {
                     let (pid, count) = (busy.pid, busy.in_use);

@@ -21,7 +21,7 @@ pub struct Doctor {
 
 /// What a run passes through, in order.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum Layer {
     Config,
     Connect,
     HostKey,
@@ -32,18 +32,18 @@ enum Stage {
     Sandbox,
 }
 
-const STAGES: [(Stage, &str); 8] = [
-    (Stage::Config, "config"),
-    (Stage::Connect, "connect"),
-    (Stage::HostKey, "host key"),
-    (Stage::Login, "login"),
-    (Stage::Sudo, "sudo"),
-    (Stage::Cache, "cache folder"),
-    (Stage::Kernel, "kernel"),
-    (Stage::Sandbox, "sandbox"),
+const LAYERS: [(Layer, &str); 8] = [
+    (Layer::Config, "config"),
+    (Layer::Connect, "connect"),
+    (Layer::HostKey, "host key"),
+    (Layer::Login, "login"),
+    (Layer::Sudo, "sudo"),
+    (Layer::Cache, "cache folder"),
+    (Layer::Kernel, "kernel"),
+    (Layer::Sandbox, "sandbox"),
 ];
 
-impl Stage {
+impl Layer {
     fn of_failure(kind: Option<ErrorKind>) -> Self {
         use ErrorKind::*;
         match kind {
@@ -79,7 +79,7 @@ impl Doctor {
         shown.map(|()| tally.exit_code())
     }
 
-    /// Connecting shows every stage up to the kernel's, for which the shim must supervise a command.
+    /// Connecting shows every layer up to the kernel's, for which the shim must supervise a command.
     fn probe(&self, host: &Host) -> Work {
         let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
         let (mut sandbox, identity) = (host.sandbox_tier(), self.reach.identity());
@@ -95,19 +95,19 @@ impl Doctor {
             .map(|client| client.describe(&target.destination));
         let identity = self.reach.identity();
         let failed = match report.steps.iter().position(|step| !step.ok()) {
-            Some(0) => Some(Stage::of_failure(report.error_kind())),
-            Some(1) => Some(Stage::Kernel),
-            later => later.and(Some(Stage::Sandbox)),
+            Some(0) => Some(Layer::of_failure(report.error_kind())),
+            Some(1) => Some(Layer::Kernel),
+            later => later.and(Some(Layer::Sandbox)),
         };
         let said = |step: usize| String::from_utf8_lossy(&report.steps[step].stdout).into_owned();
         let mut text = format!("{}\n", target.name);
-        for (stage, title) in STAGES {
+        for (layer, title) in LAYERS {
             let mut line = |colour, verdict: &str, detail: &str| {
                 let verdict = console.paint(colour, &format!("{verdict:<6}"));
                 text += format!("  {verdict}  {title:<12}  {}", escape::message(detail)).trim_end();
                 text.push('\n');
             };
-            if failed == Some(stage) {
+            if failed == Some(layer) {
                 line(
                     AnsiColor::Red,
                     "FAILED",
@@ -115,17 +115,17 @@ impl Doctor {
                 );
                 break;
             }
-            match (stage, &ssh) {
-                (Stage::Config, Some(Ok(login))) => line(AnsiColor::Green, "ok", &route(login)),
-                (Stage::Config | Stage::Connect | Stage::HostKey | Stage::Login, None) => {}
-                (Stage::Sudo, _) if identity == Identity::Operator => {
+            match (layer, &ssh) {
+                (Layer::Config, Some(Ok(login))) => line(AnsiColor::Green, "ok", &route(login)),
+                (Layer::Config | Layer::Connect | Layer::HostKey | Layer::Login, None) => {}
+                (Layer::Sudo, _) if identity == Identity::Operator => {
                     line(AnsiColor::Yellow, "-", "not checked; add --sudo or --as");
                 }
-                (Stage::Sudo, _) => line(AnsiColor::Green, "ok", &format!("runs as {identity}")),
-                (Stage::Cache, _) if !report.steps[0].ok() => {}
-                (Stage::Cache, _) => line(AnsiColor::Green, "ok", &said(0)),
-                (Stage::Kernel, _) => line(AnsiColor::Green, "ok", &said(1)),
-                (Stage::Sandbox, _) => match said(2).trim_end() {
+                (Layer::Sudo, _) => line(AnsiColor::Green, "ok", &format!("runs as {identity}")),
+                (Layer::Cache, _) if !report.steps[0].ok() => {}
+                (Layer::Cache, _) => line(AnsiColor::Green, "ok", &said(0)),
+                (Layer::Kernel, _) => line(AnsiColor::Green, "ok", &said(1)),
+                (Layer::Sandbox, _) => match said(2).trim_end() {
                     "unverified" => line(
                         AnsiColor::Yellow,
                         "-",

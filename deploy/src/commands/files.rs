@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bsup_host::Request;
 use bsup_host::fleet::Work;
-use bsup_host::request::{self, Action, Fetch};
+use bsup_host::request::{Action, Fetch, Get};
 use bsup_host::targets::file_name;
 use clap::Args;
 
@@ -17,7 +17,7 @@ use crate::flags::release::TemplateFlags;
 use crate::flags::units;
 use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::{Input, Readers, stdin};
-use crate::request::Step;
+use crate::request::PreparedStep;
 use crate::show::outdir;
 use crate::steps::Steps;
 
@@ -33,16 +33,16 @@ pub struct CopyFlags {
 }
 
 impl CopyFlags {
-    pub fn step(&self, action: impl Into<Action>, input: Option<Input>) -> Result<Step> {
+    pub fn step(&self, action: impl Into<Action>, input: Option<Input>) -> Result<PreparedStep> {
         let mut request = Request::new(action, self.timeout);
         request.identity = self.identity.identity();
-        Step::new(request, input)
+        PreparedStep::new(request, input)
     }
 }
 
 #[derive(Args)]
 #[command(mut_arg("var", |var| var.requires("template")))]
-pub struct Put {
+pub struct PutCommand {
     /// The files on this machine; - is stdin
     #[arg(value_name = "LOCAL", required = true, value_parser = stdin::or_file())]
     from: Vec<PathBuf>,
@@ -58,7 +58,7 @@ pub struct Put {
     copy: CopyFlags,
 }
 
-impl Put {
+impl PutCommand {
     pub fn run(self) -> Result<u8> {
         let fleet = &self.copy.fleet;
         let targets = fleet.select()?;
@@ -98,7 +98,7 @@ impl Put {
 }
 
 #[derive(Args)]
-pub struct Get {
+pub struct GetCommand {
     /// The files on each target, which may have the wildcards * ? and [...]
     #[arg(required = true)]
     remote: Vec<PathBuf>,
@@ -114,7 +114,7 @@ pub struct Get {
     copy: CopyFlags,
 }
 
-impl Get {
+impl GetCommand {
     /// The name of the file, if only one is asked for.
     fn only_name(&self) -> Result<Option<&OsStr>> {
         match &self.remote[..] {
@@ -133,9 +133,9 @@ impl Get {
         let mut fetch = Fetch::new(&self.remote, &self.local_dir);
         fetch.recursive = self.recursive;
         let step = match only_name {
-            Some(_) => Step {
+            Some(_) => PreparedStep {
                 save_as: Some(self.local_dir.join("")),
-                ..self.copy.step(request::Get::new(&self.remote[0]), None)?
+                ..self.copy.step(Get::new(&self.remote[0]), None)?
             },
             None => self.copy.step(fetch, None)?,
         };

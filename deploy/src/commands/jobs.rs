@@ -13,7 +13,7 @@ use serde_json::json;
 use super::reach::ReachFlags;
 use crate::console::{Console, escape, note};
 use crate::error::Result;
-use crate::history::{self, Record};
+use crate::history::{self, JobRecord};
 use crate::show::{advice, wording};
 
 #[derive(Args)]
@@ -88,7 +88,7 @@ fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-fn tally_of(record: &Record) -> Tally {
+fn tally_of(record: &JobRecord) -> Tally {
     let mut tally = Tally::default();
     for host in &record.hosts {
         match record.is_live && !host.report.has_ended() {
@@ -99,7 +99,7 @@ fn tally_of(record: &Record) -> Tally {
     tally
 }
 
-fn command_of(record: &Record) -> String {
+fn command_of(record: &JobRecord) -> String {
     match &record.header.steps[..] {
         [] => "(batch)".into(),
         [only] => only.summary.clone(),
@@ -107,7 +107,7 @@ fn command_of(record: &Record) -> String {
     }
 }
 
-fn record_as_row(record: &Record) -> Row {
+fn record_as_row(record: &JobRecord) -> Row {
     let counts = wording::counts(&tally_of(record))
         .into_iter()
         .filter(|(count, _)| *count > 0);
@@ -126,7 +126,7 @@ fn record_as_row(record: &Record) -> Row {
     ]
 }
 
-fn record_as_json(record: &Record) -> String {
+fn record_as_json(record: &JobRecord) -> String {
     let host = |it: &history::HostRecord| {
         let report = &it.report;
         json!({"host": report.host, "outcome": report.outcome, "ok": report.ok(), "code": report.code})

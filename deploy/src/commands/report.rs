@@ -17,7 +17,7 @@ use crate::spool::Spool;
 use crate::targets::TargetFlags;
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportCommand {
     /// What --json printed, oldest first; - is stdin
     #[arg(required = true, value_name = "FILE", value_parser = stdin::or_file())]
     files: Vec<PathBuf>,
@@ -38,7 +38,7 @@ pub struct Report {
     targets: TargetFlags,
 }
 
-impl Report {
+impl ReportCommand {
     pub fn run(self) -> Result<u8> {
         let targets = self.targets.are_given().then(|| self.targets.select());
         let targets = targets.transpose()?;

@@ -13,7 +13,7 @@ use crate::flags::options::shell_words;
 use crate::flags::release::{PatienceFlags, TemplateFlags};
 use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::{Input, Readers, stdin};
-use crate::request::{Defaults, Draft, RequestFlags, Source};
+use crate::request::{Defaults, Draft, DraftInput, RequestFlags};
 use crate::steps::{self, Kind, Planned, Steps};
 
 #[derive(Args)]
@@ -98,7 +98,7 @@ impl Run {
         let input = match self.stdin.as_ref().filter(is_filled_in) {
             Some(path) if !readers.is_empty() => {
                 (readers.iter_mut())
-                    .for_each(|it| it.draft.source = Some(Source::File(path.clone())));
+                    .for_each(|it| it.draft.source = Some(DraftInput::File(path.clone())));
                 Input::Empty
             }
             _ => self.input(readers.len(), is_one_run.then_some(targets.len()))?,

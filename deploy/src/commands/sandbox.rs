@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bsup_host::request::{Program, Variable, Word};
-use bsup_host::sandbox::{self, Evidence, Limits, Runtime, Status};
+use bsup_host::sandbox::{Evidence, Limits, Runtime, Sandbox, Status};
 use bsup_host::targets::Target;
 use bsup_host::{Canceller, Host, Request, Timeout};
 use clap::{ArgGroup, Args, ValueEnum};
@@ -26,7 +26,7 @@ use crate::interrupt;
     override_usage = "bsupctl sandbox [TARGETS] [OPTIONS] --image IMAGE --dir CODE -- PROGRAM [ARG]...\n       \
                             bsupctl sandbox [TARGETS] [OPTIONS] --image IMAGE --dir CODE -c TEXT"
 )]
-pub struct Sandbox {
+pub struct SandboxCommand {
     /// The program and its arguments, which no shell reads
     #[arg(group = "what", value_name = "PROGRAM", trailing_var_arg = true)]
     argv: Vec<OsString>,
@@ -130,7 +130,7 @@ impl LimitFlags {
     }
 }
 
-impl Sandbox {
+impl SandboxCommand {
     pub fn run(self) -> Result<u8> {
         let argv = match &self.shell {
             Some(text) => shell_words(text)?.into(),
@@ -190,7 +190,7 @@ impl Sandbox {
         variables.into_iter().map(with_value).collect()
     }
 
-    fn on(&self, host: &Host, variables: &[(Word, Word)]) -> sandbox::Sandbox {
+    fn on(&self, host: &Host, variables: &[(Word, Word)]) -> Sandbox {
         let mut sandbox = host.sandbox(&self.image, &self.dir);
         sandbox
             .identity(self.reach.identity())

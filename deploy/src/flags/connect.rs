@@ -32,7 +32,7 @@ pub fn is_local(target: &Target) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
-pub enum Transport {
+pub enum TransportChoice {
     Auto,
     Ssh2,
     Openssh,
@@ -47,7 +47,7 @@ pub struct TransportFlags {
 
     /// libssh2, the system's ssh, or libssh2 where it can honour a host's settings [default: auto]
     #[arg(long)]
-    pub transport: Option<Transport>,
+    pub transport: Option<TransportChoice>,
 
     /// Reach each host through this command, such as 'docker exec -i {host}', and not by SSH
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["ssh_config", "transport"])]
@@ -135,9 +135,9 @@ impl TransportFlags {
             client = client.prompt(|question| passwords::ask(question).ok());
         }
         client = client.transport(match self.transport {
-            None | Some(Transport::Auto) => ssh::Transport::Auto,
-            Some(Transport::Ssh2) => ssh::Transport::Ssh2,
-            Some(Transport::Openssh) => ssh::Transport::OpenSsh,
+            None | Some(TransportChoice::Auto) => ssh::Transport::Auto,
+            Some(TransportChoice::Ssh2) => ssh::Transport::Ssh2,
+            Some(TransportChoice::Openssh) => ssh::Transport::OpenSsh,
         });
         if let Some(path) = &self.ssh_config {
             client = client.config_file(path);

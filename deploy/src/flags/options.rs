@@ -38,7 +38,7 @@ impl IdentityFlags {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Leftovers {
+pub enum LeftoversChoice {
     Keep,
     Kill,
 }
@@ -103,7 +103,7 @@ pub struct ProgramFlags {
 
     /// What happens to descendants that let go of the output [default: keep]
     #[arg(long, value_name = "WHAT")]
-    leftovers: Option<Leftovers>,
+    leftovers: Option<LeftoversChoice>,
 
     /// Put the command's streams on pseudo-terminals, with this terminal's type and size
     #[arg(long)]
@@ -133,8 +133,8 @@ impl ProgramFlags {
         program.argv = argv.into_iter().map(|word| Word(word.into())).collect();
         program.drain = self.drain;
         program.leftovers = self.leftovers.map(|choice| match choice {
-            Leftovers::Keep => bsup_host::Leftovers::Keep,
-            Leftovers::Kill => bsup_host::Leftovers::Kill,
+            LeftoversChoice::Keep => bsup_host::Leftovers::Keep,
+            LeftoversChoice::Kill => bsup_host::Leftovers::Kill,
         });
         program.cpu_time = self.cpu_time;
         program.max_procs = self.max_procs;

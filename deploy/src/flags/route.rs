@@ -7,18 +7,18 @@ use bsup_host::fleet::Saved;
 use bsup_host::targets::Target;
 use clap::ValueEnum;
 
-use super::connect::{Transport, TransportFlags};
+use super::connect::{TransportChoice, TransportFlags};
 use crate::error::{Error, Result};
 
 /// The `route` of a result: whatever chose the way to a host, apart from its name.
-pub type Route = BTreeMap<String, String>;
+pub type RecordedRoute = BTreeMap<String, String>;
 
-pub fn of(target: &Target, inventory: Option<&Path>, transport: &TransportFlags) -> Route {
+pub fn of(target: &Target, inventory: Option<&Path>, transport: &TransportFlags) -> RecordedRoute {
     as_in_results(target, &for_history(inventory, transport))
 }
 
 /// All that the history needs to reach a job's hosts again.
-pub fn for_history(inventory: Option<&Path>, flags: &TransportFlags) -> Route {
+pub fn for_history(inventory: Option<&Path>, flags: &TransportFlags) -> RecordedRoute {
     let absolute = |path: &Path| text(&std::path::absolute(path).unwrap_or_default());
     let transport = flags.transport.and_then(|it| it.to_possible_value());
     given([
@@ -32,7 +32,7 @@ pub fn for_history(inventory: Option<&Path>, flags: &TransportFlags) -> Route {
 }
 
 /// The `route` of `target`'s result, from what the history has.
-pub fn as_in_results(target: &Target, recorded: &Route) -> Route {
+pub fn as_in_results(target: &Target, recorded: &RecordedRoute) -> RecordedRoute {
     let listed = recorded.get("inventory").map(|_| &target.destination);
     let key = listed.and_then(|it| it.identity_file.as_deref());
     let copied = |key| (key, recorded.get(key).cloned());
@@ -46,7 +46,7 @@ pub fn as_in_results(target: &Target, recorded: &Route) -> Route {
 }
 
 /// `flags`, with a route from the history for whatever they leave out.
-pub fn follow(flags: &TransportFlags, recorded: &Route) -> TransportFlags {
+pub fn follow(flags: &TransportFlags, recorded: &RecordedRoute) -> TransportFlags {
     let mut flags = flags.clone();
     let path = |key| recorded.get(key).map(PathBuf::from);
     if flags.via.is_none() && flags.ssh_config.is_none() && flags.transport.is_none() {
@@ -55,7 +55,7 @@ pub fn follow(flags: &TransportFlags, recorded: &Route) -> TransportFlags {
     if flags.via.is_none() {
         let transport = recorded
             .get("transport")
-            .and_then(|it| Transport::from_str(it, false).ok());
+            .and_then(|it| TransportChoice::from_str(it, false).ok());
         flags.transport = flags.transport.or(transport);
         flags.ssh_config = flags.ssh_config.or(path("ssh_config"));
     }
@@ -69,7 +69,7 @@ fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-fn given<const N: usize>(parts: [(&str, Option<String>); N]) -> Route {
+fn given<const N: usize>(parts: [(&str, Option<String>); N]) -> RecordedRoute {
     let pair = |(key, value): (&str, Option<String>)| Some((key.into(), value?));
     parts.into_iter().filter_map(pair).collect()
 }
@@ -78,7 +78,7 @@ fn given<const N: usize>(parts: [(&str, Option<String>); N]) -> Route {
 ///
 /// The route in a file is never followed by itself, since `via` is a command and results may come from
 /// anywhere. Files may have been mended, and so may a `--via` that reached nothing.
-pub fn check_retry(target: &Target, saved: &Saved, now: &Route) -> Result<()> {
+pub fn check_retry(target: &Target, saved: &Saved, now: &RecordedRoute) -> Result<()> {
     let then = &saved.route;
     let same = |key| then.get(key) == now.get(key);
     let same_login =

@@ -12,8 +12,8 @@ use bsup_host::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::flags::route::Route;
-use crate::request::{Id, Step};
+use crate::flags::route::RecordedRoute;
+use crate::request::{Id, PreparedStep};
 use crate::show::wording;
 
 pub const VERSION: u32 = 1;
@@ -23,7 +23,7 @@ const MAX_ID_BYTES: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Line {
+pub enum HistoryLine {
     /// The first line.
     Invocation(Header),
     Host(HostEntry),
@@ -32,7 +32,7 @@ pub enum Line {
     Ended(Ending),
 }
 
-pub fn text_of(lines: impl IntoIterator<Item = Line>) -> Vec<u8> {
+pub fn text_of(lines: impl IntoIterator<Item = HistoryLine>) -> Vec<u8> {
     let mut text = Vec::new();
     for line in lines {
         serde_json::to_writer(&mut text, &line).expect("every key is a string");
@@ -54,7 +54,7 @@ pub struct Header {
     pub started_ms: u64,
     /// The file is not synced, so a missing line proves something only until this machine restarts.
     pub boot: Option<String>,
-    pub route: Route,
+    pub route: RecordedRoute,
     pub host_count: usize,
     /// Its output had no labels.
     pub is_single: bool,
@@ -72,7 +72,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(job: &Job, route: Route) -> Self {
+    pub fn new(job: &Job, route: RecordedRoute) -> Self {
         Self {
             v: VERSION,
             job: job.name().into(),
@@ -117,7 +117,7 @@ pub struct StepEntry {
 }
 
 impl StepEntry {
-    pub fn of(step: &Step) -> Self {
+    pub fn of(step: &PreparedStep) -> Self {
         Self {
             summary: step.request.summary(),
             is_elsewhere: step.is_elsewhere,
@@ -144,7 +144,7 @@ pub struct HostEntry {
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub route: Option<Route>,
+    pub route: Option<RecordedRoute>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<StepEntry>,
 }

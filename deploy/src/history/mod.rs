@@ -11,19 +11,19 @@ mod recorder;
 use std::collections::{HashMap, HashSet};
 
 pub use format::{Header, HostEntry, StepEntry};
-pub use record::{HostRecord, Record};
+pub use record::{HostRecord, JobRecord};
 pub use recorder::Recorder;
 
 use crate::error::{Error, Result};
 use folder::Folder;
 
 /// Every job that can be read, oldest first.
-pub fn all() -> Vec<Record> {
+pub fn all() -> Vec<JobRecord> {
     read_where(|_| true)
 }
 
 /// The invocations of the job with this id or name, oldest first.
-pub fn find(job: &str) -> Vec<Record> {
+pub fn find(job: &str) -> Vec<JobRecord> {
     let is_an_id = job.chars().all(|c| c.is_ascii_alphanumeric());
     let by_id = Folder::open().filter(|_| is_an_id);
     let mut records = by_id.map_or(Vec::new(), |folder| record::read(&folder, job, |_| true));
@@ -35,7 +35,7 @@ pub fn find(job: &str) -> Vec<Record> {
 }
 
 /// [`find`], followed by the jobs that retried it, and those that retried them.
-pub fn find_with_retries(job: &str) -> Vec<Record> {
+pub fn find_with_retries(job: &str) -> Vec<JobRecord> {
     let (mut records, mut jobs) = (find(job), HashSet::from([job.to_owned()]));
     for later in read_where(|header| !header.retries.is_empty() && header.job != job) {
         if later.header.retries.iter().any(|it| jobs.contains(it)) {
@@ -47,7 +47,7 @@ pub fn find_with_retries(job: &str) -> Vec<Record> {
     records
 }
 
-fn read_where(wanted: impl Fn(&Header) -> bool) -> Vec<Record> {
+fn read_where(wanted: impl Fn(&Header) -> bool) -> Vec<JobRecord> {
     let Some(folder) = Folder::open() else {
         return Vec::new();
     };
@@ -58,7 +58,7 @@ fn read_where(wanted: impl Fn(&Header) -> bool) -> Vec<Record> {
 }
 
 /// Each host of `records` once. A result that says nothing ran hides none that says something may have.
-pub fn latest_hosts(records: &[Record]) -> Vec<HostRecord> {
+pub fn latest_hosts(records: &[JobRecord]) -> Vec<HostRecord> {
     let (mut hosts, mut places) = (Vec::<HostRecord>::new(), HashMap::new());
     for host in records.iter().flat_map(|record| &record.hosts) {
         let place = *places.entry(&host.target.name).or_insert(hosts.len());
@@ -72,7 +72,7 @@ pub fn latest_hosts(records: &[Record]) -> Vec<HostRecord> {
 }
 
 /// Refuses to take `records` for the whole list of a job's hosts if some were never written.
-pub fn check_all_hosts_are_listed(records: &[Record]) -> Result<()> {
+pub fn check_all_hosts_are_listed(records: &[JobRecord]) -> Result<()> {
     match records.iter().find(|record| record.lacks_hosts) {
         Some(record) => Err(Error::Usage(format!(
             "the history of job {} was cut short, and lacks some of its hosts; name the targets",

@@ -10,12 +10,12 @@ use bsup_host::targets::Target;
 use bsup_host::{ErrorKind, Failure, Host, Identity, Job, Outcome, Report};
 
 use super::folder::{self, Folder};
-use super::format::{self, Ending, Header, HostEntry, Line, text_of};
-use crate::flags::route::Route;
+use super::format::{self, Ending, Header, HistoryLine, HostEntry, text_of};
+use crate::flags::route::RecordedRoute;
 
 /// What one invocation did of one job.
 #[derive(Debug)]
-pub struct Record {
+pub struct JobRecord {
     pub header: Arc<Header>,
     pub hosts: Vec<HostRecord>,
     /// Its controller is still at work.
@@ -27,7 +27,7 @@ pub struct Record {
 pub struct HostRecord {
     pub header: Arc<Header>,
     pub target: Target,
-    pub route: Route,
+    pub route: RecordedRoute,
     pub identities: Vec<Identity>,
     /// Its last result. With none, this is `skipped` if that can be proved, and else `unknown`.
     pub report: Report,
@@ -65,7 +65,7 @@ impl HostRecord {
         let folder = is_news.then(Folder::open).flatten();
         if let Some(mut file) = folder.and_then(|it| it.find(&self.file_id, &folder::appending())) {
             // The line before may have been cut short.
-            let line = text_of([Line::Ended(Ending::of_host(report))]);
+            let line = text_of([HistoryLine::Ended(Ending::of_host(report))]);
             _ = file.write_all(&[b"\n", &line[..]].concat());
         }
     }
@@ -73,14 +73,14 @@ impl HostRecord {
 
 /// What a file's lines say of one job.
 #[derive(Default)]
-struct Lines {
+struct JobLines {
     hosts: Vec<(HostEntry, Vec<Identity>)>,
     places: HashMap<String, usize>,
     /// The hosts that requests may have left for, each with its result if it has one.
     progress: HashMap<String, Option<Ending>>,
 }
 
-impl Lines {
+impl JobLines {
     fn add_host(&mut self, host: HostEntry) {
         let identity = host.step.as_ref().map(|step| step.identity.clone());
         let next = self.hosts.len();
@@ -93,7 +93,7 @@ impl Lines {
 }
 
 /// The jobs in a file, if its header is `wanted`. A batch has its own, and each that a request named.
-pub(super) fn read(folder: &Folder, id: &str, wanted: impl Fn(&Header) -> bool) -> Vec<Record> {
+pub(super) fn read(folder: &Folder, id: &str, wanted: impl Fn(&Header) -> bool) -> Vec<JobRecord> {
     let Some(file) = folder.find(id, File::options().read(true)) else {
         return Vec::new();
     };
@@ -102,43 +102,47 @@ pub(super) fn read(folder: &Folder, id: &str, wanted: impl Fn(&Header) -> bool) 
     let lines = BufReader::new(file).split(b'\n');
     let mut lines = lines
         .filter(|line| !line.as_ref().is_ok_and(Vec::is_empty))
-        .map_while(|line| Some(serde_json::from_slice::<Line>(&line.ok()?).ok()));
+        .map_while(|line| Some(serde_json::from_slice::<HistoryLine>(&line.ok()?).ok()));
     let header = match lines.next().flatten() {
-        Some(Line::Invocation(header)) if header.v == format::VERSION && wanted(&header) => header,
+        Some(HistoryLine::Invocation(header)) if header.v == format::VERSION && wanted(&header) => {
+            header
+        }
         _ => return Vec::new(),
     };
-    let mut jobs = BTreeMap::from([(header.job.clone(), Lines::default())]);
+    let mut jobs = BTreeMap::from([(header.job.clone(), JobLines::default())]);
     let mut is_whole = !folder.is_cut(id);
     for line in lines {
         let job = match &line {
-            Some(Line::Host(HostEntry { job, .. }) | Line::Ended(Ending { job, .. })) => {
-                job.clone()
-            }
+            Some(
+                HistoryLine::Host(HostEntry { job, .. }) | HistoryLine::Ended(Ending { job, .. }),
+            ) => job.clone(),
             _ => None,
         };
         let job = jobs.entry(job.unwrap_or(header.job.clone())).or_default();
         match line {
-            Some(Line::Host(host)) => job.add_host(host),
-            Some(Line::Sent(host)) => _ = job.progress.entry(host).or_default(),
-            Some(Line::Ended(ending)) => _ = job.progress.insert(ending.host.clone(), Some(ending)),
-            Some(Line::Invocation(_)) | None => is_whole = false,
+            Some(HistoryLine::Host(host)) => job.add_host(host),
+            Some(HistoryLine::Sent(host)) => _ = job.progress.entry(host).or_default(),
+            Some(HistoryLine::Ended(ending)) => {
+                _ = job.progress.insert(ending.host.clone(), Some(ending))
+            }
+            Some(HistoryLine::Invocation(_)) | None => is_whole = false,
         }
     }
     let same_boot = header.boot.is_some() && header.boot == format::this_boot();
-    let file = FileState {
+    let file = HistoryFile {
         id: id.into(),
         is_live,
         is_whole,
         proves_unsent: is_whole && same_boot && !is_live && !header.is_batch,
     };
-    let record = |(job, lines): (String, Lines)| file.record(&header, job, lines);
+    let record = |(job, lines): (String, JobLines)| file.record(&header, job, lines);
     let records = jobs.into_iter().map(record);
     records
         .filter(|it| !it.hosts.is_empty() || it.lacks_hosts)
         .collect()
 }
 
-struct FileState {
+struct HistoryFile {
     id: Arc<str>,
     is_live: bool,
     is_whole: bool,
@@ -146,8 +150,8 @@ struct FileState {
     proves_unsent: bool,
 }
 
-impl FileState {
-    fn record(&self, header: &Header, job: String, lines: Lines) -> Record {
+impl HistoryFile {
+    fn record(&self, header: &Header, job: String, lines: JobLines) -> JobRecord {
         let mut header = header.clone();
         if job != header.job {
             let first = lines.hosts.first().and_then(|(host, _)| host.step.clone());
@@ -180,7 +184,7 @@ impl FileState {
                 file_id: Arc::clone(&self.id),
             }
         };
-        Record {
+        JobRecord {
             lacks_hosts: lines.hosts.len() < header.host_count || header.is_batch && !self.is_whole,
             hosts: lines.hosts.into_iter().map(host).collect(),
             is_live: self.is_live,

@@ -7,7 +7,7 @@ use bsup_host::{Job, Report};
 use rustix::process::{Resource, getrlimit};
 
 use super::folder::{Folder, Mark};
-use super::format::{Ending, Header, HostEntry, Line, text_of};
+use super::format::{Ending, Header, HistoryLine, HostEntry, text_of};
 
 /// Past this, an invocation's history is cut short. It is room for some 70,000 hosts.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -43,8 +43,8 @@ impl Recorder {
             // A retry must outlast the job that it retried, or its hosts would be retried again.
             is_settled: !header.is_named && header.retries.is_empty(),
         };
-        let hosts = hosts.into_iter().map(Line::Host);
-        recorder.write(std::iter::once(Line::Invocation(header)).chain(hosts));
+        let hosts = hosts.into_iter().map(HistoryLine::Host);
+        recorder.write(std::iter::once(HistoryLine::Invocation(header)).chain(hosts));
         recorder
     }
 
@@ -56,20 +56,20 @@ impl Recorder {
     /// Adds a host of a batch. Call it before the host's request can leave.
     pub fn add_host(&mut self, host: HostEntry) {
         self.is_settled &= host.job.is_none();
-        self.write([Line::Host(host)]);
+        self.write([HistoryLine::Host(host)]);
     }
 
     /// Call it before any request for `host` can leave.
     pub fn sending(&mut self, host: &str) {
-        self.write([Line::Sent(host.into())]);
+        self.write([HistoryLine::Sent(host.into())]);
     }
 
     pub fn ended(&mut self, report: &Report) {
         self.is_settled &= report.ok();
-        self.write([Line::Ended(Ending::of_host(report))]);
+        self.write([HistoryLine::Ended(Ending::of_host(report))]);
     }
 
-    fn write(&mut self, lines: impl IntoIterator<Item = Line>) {
+    fn write(&mut self, lines: impl IntoIterator<Item = HistoryLine>) {
         let (Some(file), Some(folder)) = (&mut self.file, &self.folder) else {
             return;
         };

@@ -16,14 +16,14 @@ const MAX_LEAD: u64 = 256 << 20;
 type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read>> + Send>;
 
 pub struct SharedStream {
-    state: Mutex<State>,
+    state: Mutex<StreamState>,
     /// The stream has grown or ended, or a reader was released.
     arrived: Condvar,
     /// The source's thread may have a reason to read.
     wanted: Condvar,
 }
 
-struct State {
+struct StreamState {
     /// It is taken when a reader first wants bytes.
     unopened: Option<Opener>,
     spool: Spool,
@@ -31,16 +31,16 @@ struct State {
     more_is_wanted: bool,
     /// How many readers have yet to be made. `None` keeps the whole stream for any number.
     readers_to_come: Option<usize>,
-    readers: HashMap<u64, Place>,
+    readers: HashMap<u64, ReaderPosition>,
     readers_made: u64,
 }
 
-struct Place {
+struct ReaderPosition {
     host: String,
     offset: u64,
 }
 
-impl State {
+impl StreamState {
     /// The offset of the slowest reader, unless one has yet to be made.
     fn slowest(&self) -> Option<u64> {
         let offsets = self.readers.values().map(|place| place.offset);
@@ -61,7 +61,7 @@ impl SharedStream {
         readers: Option<usize>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(State {
+            state: Mutex::new(StreamState {
                 unopened: Some(Box::new(open)),
                 spool: Spool::default(),
                 end: None,
@@ -75,14 +75,14 @@ impl SharedStream {
         })
     }
 
-    pub fn reader(self: &Arc<Self>, host: &str) -> Reader {
+    pub fn reader(self: &Arc<Self>, host: &str) -> SharedStreamReader {
         let mut state = lock(&self.state);
         state.readers_to_come = state.readers_to_come.map(|count| count.saturating_sub(1));
         state.readers_made += 1;
         let (id, host) = (state.readers_made, host.into());
-        state.readers.insert(id, Place { host, offset: 0 });
+        state.readers.insert(id, ReaderPosition { host, offset: 0 });
         let stream = Arc::clone(self);
-        Reader { stream, id }
+        SharedStreamReader { stream, id }
     }
 
     /// Fails the readers of a host whose work is over, so that no thread is left waiting for it.
@@ -98,7 +98,7 @@ impl SharedStream {
     }
 
     /// Acts on a reader that has moved on or gone.
-    fn catch_up(&self, state: &mut State) {
+    fn catch_up(&self, state: &mut StreamState) {
         if let Some(slowest) = state.slowest() {
             state.spool.discard_before(slowest);
         }
@@ -107,7 +107,7 @@ impl SharedStream {
         }
     }
 
-    fn ask_for_more(self: &Arc<Self>, state: &mut State) {
+    fn ask_for_more(self: &Arc<Self>, state: &mut StreamState) {
         state.more_is_wanted = true;
         self.wanted.notify_one();
         let Some(open) = state.unopened.take() else {
@@ -157,12 +157,12 @@ impl SharedStream {
 }
 
 /// One run's place in the stream.
-pub struct Reader {
+pub struct SharedStreamReader {
     stream: Arc<SharedStream>,
     id: u64,
 }
 
-impl Read for Reader {
+impl Read for SharedStreamReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut guard = lock(&self.stream.state);
         loop {
@@ -186,7 +186,7 @@ impl Read for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for SharedStreamReader {
     fn drop(&mut self) {
         let mut state = lock(&self.stream.state);
         state.readers.remove(&self.id);

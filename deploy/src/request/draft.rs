@@ -11,7 +11,7 @@ use bsup_host::request::{Action, Word};
 use bsup_host::template::{TemplateError, Values};
 use bsup_host::{Request, Script};
 
-use super::{Result, Step};
+use super::{PreparedStep, Result};
 use crate::error::Error;
 use crate::flags::options::{is_folder, remote_path};
 use crate::input::{Input, Readers, stdin};
@@ -22,7 +22,7 @@ const MAX_TEMPLATE_MIB: u64 = 16;
 pub struct Draft {
     pub request: Request,
     /// `None` leaves the choice to the command line.
-    pub source: Option<Source>,
+    pub source: Option<DraftInput>,
     /// Its program is a file of this machine.
     pub is_script: bool,
     /// Where a get's file goes.
@@ -31,7 +31,7 @@ pub struct Draft {
 
 /// Where a request's input comes from.
 #[derive(Clone)]
-pub enum Source {
+pub enum DraftInput {
     Bytes(Arc<[u8]>),
     /// Text that is filled in if the request's words are.
     Text(String),
@@ -43,7 +43,7 @@ pub enum Source {
 
 /// What completes a draft for one host.
 #[derive(Default)]
-pub struct Context<'a> {
+pub struct FillContext<'a> {
     pub values: Option<&'a Values>,
     /// Words and paths are templates too, and not only the files that say so.
     pub fills_words: bool,
@@ -79,11 +79,11 @@ impl Draft {
     pub fn has_template(&self) -> bool {
         matches!(
             self.source,
-            Some(Source::TemplateText(_) | Source::TemplateFile(_))
+            Some(DraftInput::TemplateText(_) | DraftInput::TemplateFile(_))
         )
     }
 
-    pub fn complete(self, context: &Context, files: &mut LocalFiles) -> Result<Step> {
+    pub fn complete(self, context: &FillContext, files: &mut LocalFiles) -> Result<PreparedStep> {
         let mut request = context.filled(self.request, Values::request)?;
         let (input, local) = match self.source {
             None => (None, PathBuf::new()),
@@ -104,20 +104,20 @@ impl Draft {
         if save_as.as_deref().is_some_and(is_folder) && path.file_name().is_none() {
             return Err("from: the remote path must end in a file's name".into());
         }
-        Ok(Step {
+        Ok(PreparedStep {
             script: script.transpose()?,
             save_as,
-            ..Step::new(request, input)?
+            ..PreparedStep::new(request, input)?
         })
     }
 }
 
-impl Source {
+impl DraftInput {
     /// The input of `request`, and the path of its file if it has one.
     fn open(
         self,
         request: &Request,
-        context: &Context,
+        context: &FillContext,
         files: &mut LocalFiles,
     ) -> Result<(Input, PathBuf)> {
         let of_text = |text: String| (Input::Bytes(text.into_bytes().into()), PathBuf::new());
@@ -154,7 +154,7 @@ impl Source {
     }
 }
 
-impl Context<'_> {
+impl FillContext<'_> {
     /// What `fill` makes of `written`, if words are templates.
     fn filled<T>(
         &self,

@@ -8,7 +8,7 @@ use bsup_host::Request;
 use bsup_host::request::{Action, Fetch, Get};
 use clap::Args;
 
-use super::{Context, Defaults, Draft, Keys, LocalFiles, Result, Source, Step};
+use super::{Defaults, Draft, DraftInput, FillContext, Keys, LocalFiles, PreparedStep, Result};
 use crate::error::{self, Error};
 use crate::flags::options::{IdentityFlags, ProgramFlags, PutFlags, RunFlags, shell_words};
 use crate::flags::sync::SyncFlags;
@@ -40,8 +40,8 @@ impl RequestFlags {
     }
 
     /// Like [`draft`](Self::draft), for a request that has no templates and can open its files now.
-    pub fn step(&mut self, keys: Keys) -> Result<Step> {
-        (self.draft(keys, None)?).complete(&Context::default(), &mut LocalFiles::default())
+    pub fn step(&mut self, keys: Keys) -> Result<PreparedStep> {
+        (self.draft(keys, None)?).complete(&FillContext::default(), &mut LocalFiles::default())
     }
 
     /// Reads all the keys that remain: what to do, and how. `check` is shell text that a key of
@@ -131,29 +131,29 @@ impl RequestFlags {
 }
 
 /// A put's content, and its path on the target.
-fn put_keys(keys: &mut Keys) -> Result<(Source, String)> {
+fn put_keys(keys: &mut Keys) -> Result<(DraftInput, String)> {
     let is_template = keys
         .contains("template")
         .then(|| keys.switch("template"))
         .transpose()?;
     let source = match (keys.text("from")?, keys.text("content")?, is_template) {
-        (Some(path), None, Some(true)) => Some(Source::TemplateFile(path.into())),
-        (Some(path), None, _) => Some(Source::File(path.into())),
-        (None, Some(text), Some(true)) => Some(Source::TemplateText(text)),
-        (None, Some(text), Some(false)) => Some(Source::Bytes(text.into_bytes().into())),
-        (None, Some(text), None) => Some(Source::Text(text)),
+        (Some(path), None, Some(true)) => Some(DraftInput::TemplateFile(path.into())),
+        (Some(path), None, _) => Some(DraftInput::File(path.into())),
+        (None, Some(text), Some(true)) => Some(DraftInput::TemplateText(text)),
+        (None, Some(text), Some(false)) => Some(DraftInput::Bytes(text.into_bytes().into())),
+        (None, Some(text), None) => Some(DraftInput::Text(text)),
         _ => None,
     };
     let form = r#"put: write {"from":LOCAL,"to":REMOTE}, or "content" in place of "from""#;
     Ok(source.zip(keys.text("to")?).ok_or(form)?)
 }
 
-fn own_input(keys: &mut Keys) -> Result<Option<Source>> {
+fn own_input(keys: &mut Keys) -> Result<Option<DraftInput>> {
     match (keys.text("stdin")?, keys.text("stdin_base64")?) {
         (Some(_), Some(_)) => Err("choose stdin or stdin_base64".into()),
-        (text, None) => Ok(text.map(Source::Text)),
+        (text, None) => Ok(text.map(DraftInput::Text)),
         (None, Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
-            Ok(bytes) => Ok(Some(Source::Bytes(bytes.into()))),
+            Ok(bytes) => Ok(Some(DraftInput::Bytes(bytes.into()))),
             Err(error) => Err(format!("stdin_base64: {error}")),
         },
     }

@@ -9,10 +9,10 @@ mod step;
 mod tests;
 
 pub use defaults::Defaults;
-pub use draft::{Context, Draft, LocalFiles, Source};
+pub use draft::{Draft, DraftInput, FillContext, LocalFiles};
 pub use flags::RequestFlags;
 pub use keys::{Id, Keys, Line, lines};
-pub use step::Step;
+pub use step::PreparedStep;
 
 /// The error says what is wrong with a line, and how to mend it.
 type Result<T> = std::result::Result<T, String>;

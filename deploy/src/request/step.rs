@@ -14,7 +14,7 @@ use crate::input::Input;
 
 /// A request that is valid, and its input.
 #[derive(Clone)]
-pub struct Step {
+pub struct PreparedStep {
     pub request: Request,
     /// `None` leaves the choice to the command line.
     pub input: Option<Input>,
@@ -28,7 +28,7 @@ pub struct Step {
     pub is_elsewhere: bool,
 }
 
-impl Step {
+impl PreparedStep {
     pub fn new(request: Request, input: Option<Input>) -> Result<Self> {
         request.check().map_err(Error::usage)?;
         Ok(Self {

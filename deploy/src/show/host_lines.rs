@@ -10,12 +10,12 @@ use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 
 use super::collected::Collected;
-use super::json::Record;
+use super::json::JsonResult;
 use super::printer::{LineBuffer, Printer};
 use super::{Invocation, wording};
 use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::flags::route::Route;
+use crate::flags::route::RecordedRoute;
 use crate::request::Id;
 
 pub struct HostLines {
@@ -45,7 +45,7 @@ impl HostLines {
         }
     }
 
-    pub fn print(&mut self, mut report: Report, output: Collected, route: Route) {
+    pub fn print(&mut self, mut report: Report, output: Collected, route: RecordedRoute) {
         let deciding = wording::deciding_step(&report);
         let (reports, ids) = (
             std::mem::take(&mut report.steps),
@@ -53,12 +53,12 @@ impl HostLines {
         );
         let (invocation, selection) = (self.invocation.clone(), self.selection.take());
         let write = move |output: &Collected, out: &mut LineBuffer| {
-            let steps = (!reports.is_empty()).then_some(Steps {
+            let steps = (!reports.is_empty()).then_some(StepResults {
                 reports: &reports,
                 ids: &ids,
                 output,
             });
-            let line = Line {
+            let line = HostLine {
                 report: output.fill(&report, deciding)?,
                 steps,
                 route: &route,
@@ -77,13 +77,13 @@ impl HostLines {
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct HostLine<'a> {
     #[serde(flatten)]
     report: Report,
     #[serde(skip_serializing_if = "Option::is_none")]
-    steps: Option<Steps<'a>>,
-    #[serde(skip_serializing_if = "Route::is_empty")]
-    route: &'a Route,
+    steps: Option<StepResults<'a>>,
+    #[serde(skip_serializing_if = "RecordedRoute::is_empty")]
+    route: &'a RecordedRoute,
     #[serde(skip_serializing_if = "Option::is_none")]
     invocation: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,20 +91,20 @@ struct Line<'a> {
 }
 
 /// A host's steps. The output of only one is in memory at a time.
-struct Steps<'a> {
+struct StepResults<'a> {
     reports: &'a [Report],
     ids: &'a [Id],
     output: &'a Collected,
 }
 
-impl Serialize for Steps<'_> {
+impl Serialize for StepResults<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(None)?;
         let no_id = Id::default();
         for (step, report) in self.reports.iter().enumerate() {
             let id = self.ids.get(step).unwrap_or(&no_id);
             let report = self.output.fill(report, step).map_err(S::Error::custom)?;
-            list.serialize_element(&Record::of_request(Cow::Owned(report), id, None))?;
+            list.serialize_element(&JsonResult::of_request(Cow::Owned(report), id, None))?;
         }
         list.end()
     }

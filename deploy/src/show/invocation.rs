@@ -6,17 +6,17 @@ use bsup_host::Canceller;
 use bsup_host::fleet::Fleet;
 use bsup_host::targets::Target;
 
-use crate::flags::route::Route;
-use crate::request::{Id, Step};
+use crate::flags::route::RecordedRoute;
+use crate::request::{Id, PreparedStep};
 
 pub struct Invocation<'a> {
     pub targets: &'a [Target],
-    pub steps: &'a [&'a Step],
+    pub steps: &'a [&'a PreparedStep],
     pub step_ids: Arc<[Id]>,
     pub collects_output: bool,
     /// There is one named host, so no labels, no progress bar and no summary.
     pub single: bool,
-    pub route_of: &'a dyn Fn(&Target) -> Route,
+    pub route_of: &'a dyn Fn(&Target) -> RecordedRoute,
     pub fanout: usize,
     /// It is halted when output is lost.
     pub fleet: &'a Fleet,

@@ -28,10 +28,10 @@ pub struct HostFiles([OutputFile; 2]);
 
 struct OutputFile {
     path: PathBuf,
-    state: State,
+    state: FileState,
 }
 
-enum State {
+enum FileState {
     Old,
     Open(File),
     /// Nothing more is written, so that the file has no gap.
@@ -42,7 +42,7 @@ impl HostFiles {
     pub fn new(folder: &Path, host: &str) -> Self {
         Self(["stdout", "stderr"].map(|stream| OutputFile {
             path: folder.join(format!("{}.{stream}", file_name(host))),
-            state: State::Old,
+            state: FileState::Old,
         }))
     }
 
@@ -84,21 +84,21 @@ impl HostFiles {
 impl OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.open_and_write(bytes).map_err(|error| {
-            self.state = State::Failed;
+            self.state = FileState::Failed;
             io::Error::other(format!("{}: {error}", self.path.display()))
         })
     }
 
     fn open_and_write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if let State::Old = self.state {
+        if let FileState::Old = self.state {
             // A link that someone left in a shared folder must not lead out of it.
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW;
             let file = rustix::fs::open(&self.path, flags | OFlags::CLOEXEC, Mode::from(0o666))?;
-            self.state = State::Open(file.into());
+            self.state = FileState::Open(file.into());
         }
         match &mut self.state {
-            State::Open(file) => file.write_all(bytes),
-            State::Old | State::Failed => Ok(()),
+            FileState::Open(file) => file.write_all(bytes),
+            FileState::Old | FileState::Failed => Ok(()),
         }
     }
 }

@@ -21,7 +21,7 @@ use super::summary::folded;
 use super::{Gather, Invocation, Summary, advice, progress, wording};
 use crate::console::{Console, announce, note};
 use crate::error::{Error, Result};
-use crate::request::{Id, Step};
+use crate::request::{Id, PreparedStep};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Output")]
@@ -78,7 +78,12 @@ impl ShowFlags {
     }
 
     /// Finds out, before anything runs, whether `--outdir` and `--results` can do what they say.
-    pub fn prepare(&self, targets: &[Target], steps: &[&Step], retried: &[Metadata]) -> Result<()> {
+    pub fn prepare(
+        &self,
+        targets: &[Target],
+        steps: &[&PreparedStep],
+        retried: &[Metadata],
+    ) -> Result<()> {
         let inputs = steps.iter().filter_map(|step| step.input.as_ref()?.file());
         let inputs: Vec<_> = inputs.collect();
         self.prepare_outdir(targets, steps, &inputs)?;
@@ -88,7 +93,7 @@ impl ShowFlags {
     fn prepare_outdir(
         &self,
         targets: &[Target],
-        steps: &[&Step],
+        steps: &[&PreparedStep],
         inputs: &[Metadata],
     ) -> Result<()> {
         let Some(folder) = &self.outdir else {

@@ -25,12 +25,12 @@ pub type LineBuffer<'a> = BufWriter<&'a mut dyn Write>;
 type Job = Box<dyn FnOnce() + Send>;
 
 pub struct Printer {
-    shared: Arc<Shared>,
+    shared: Arc<PrinterState>,
     /// It is started when a line first has to wait.
     thread: Option<(Sender<Job>, JoinHandle<()>)>,
 }
 
-struct Shared {
+struct PrinterState {
     console: Console,
     waiting: AtomicUsize,
     on_error: Box<dyn Fn(&Error) + Send + Sync>,
@@ -40,7 +40,7 @@ struct Shared {
 impl Printer {
     /// `on_error` hears of each line that could not be written, before its hold is dropped.
     pub fn new(console: Console, on_error: impl Fn(&Error) + Send + Sync + 'static) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PrinterState {
             console,
             waiting: AtomicUsize::new(0),
             on_error: Box::new(on_error),
@@ -111,7 +111,7 @@ impl Printer {
     }
 }
 
-impl Shared {
+impl PrinterState {
     fn note(&self, written: io::Result<()>) {
         if let Err(error) = written.map_err(Error::output) {
             (self.on_error)(&error);

@@ -10,10 +10,10 @@ use crate::console::{Console, escape};
 use crate::error::Result;
 
 /// A step's keys, as a file of steps names them, in the order in which they are shown.
-pub type Description = Vec<(&'static str, Value)>;
+pub type StepDescription = Vec<(&'static str, Value)>;
 
 /// Gives one host's steps.
-pub type Describe<'a> = &'a dyn Fn(&Target) -> Vec<Description>;
+pub type Describe<'a> = &'a dyn Fn(&Target) -> Vec<StepDescription>;
 
 pub struct Stage<'a> {
     title: String,
@@ -71,7 +71,7 @@ pub fn print(
     Ok(())
 }
 
-fn as_text(target: &Target, steps: &[Description]) -> String {
+fn as_text(target: &Target, steps: &[StepDescription]) -> String {
     let mut text = format!("  {}:\n", escape::message(&target.name));
     for (index, (key, value)) in steps.iter().flat_map(|keys| keys.iter().enumerate()) {
         let mark = if index == 0 { '-' } else { ' ' };

@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 
 use super::planned::{Kind, Role};
 use crate::input::Input;
-use crate::request::Step;
-use crate::show::stages::Description;
+use crate::request::PreparedStep;
+use crate::show::stages::StepDescription;
 
 pub struct FilledStep {
-    pub step: Step,
+    pub step: PreparedStep,
     /// The host that it runs on, if that is not the one whose turn it is.
     pub elsewhere: Option<Target>,
     pub role: Role,
 }
 
-pub fn describe(filled: &FilledStep) -> Description {
+pub fn describe(filled: &FilledStep) -> StepDescription {
     let (step, elsewhere, role) = (&filled.step, &filled.elsewhere, filled.role);
     let request = &step.request;
     let account = match &request.identity {

@@ -22,7 +22,7 @@ use crate::flags::connect::{is_local, local_target};
 use crate::flags::release::TemplateFlags;
 use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::Input;
-use crate::request::{Context, Draft, LocalFiles, Source};
+use crate::request::{Draft, DraftInput, FillContext, LocalFiles};
 use filled::FilledStep;
 
 /// The steps of an invocation.
@@ -49,7 +49,7 @@ impl<'a> Steps<'a> {
     /// The one step of `put`, whose paths and file are templates.
     pub fn of_put(request: Request, from: PathBuf, templates: &'a TemplateFlags) -> Self {
         let mut draft = Draft::new(request);
-        draft.source = Some(Source::TemplateFile(from));
+        draft.source = Some(DraftInput::TemplateFile(from));
         Self {
             planned: vec![Planned::of_flags(draft, Kind::Once)],
             templates,
@@ -145,10 +145,10 @@ impl StepFiller<'_> {
             .is_templated
             .then(|| templates.values(target))
             .transpose()?;
-        let mut context = Context {
+        let mut context = FillContext {
             values: values.as_ref(),
             fills_words: templates.template,
-            ..Context::default()
+            ..FillContext::default()
         };
         let mut all = Vec::new();
         for planned in &self.steps.planned {
@@ -172,7 +172,7 @@ impl StepFiller<'_> {
         &mut self,
         planned: &Planned,
         target: &Target,
-        context: &Context,
+        context: &FillContext,
     ) -> std::result::Result<FilledStep, String> {
         let elsewhere = match &planned.place {
             Place::Target => None,

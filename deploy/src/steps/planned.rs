@@ -9,7 +9,7 @@ use super::file::Origin;
 use crate::flags::release::PatienceFlags;
 use crate::flags::units;
 use crate::input::stdin;
-use crate::request::{Defaults, Draft, Id, Keys, RequestFlags, Source};
+use crate::request::{Defaults, Draft, DraftInput, Id, Keys, RequestFlags};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -73,7 +73,7 @@ impl Planned {
     /// A step that the command line describes.
     pub fn of_flags(mut draft: Draft, kind: Kind) -> Self {
         if matches!(kind, Kind::Check { .. }) {
-            draft.source.get_or_insert(Source::Bytes([].into()));
+            draft.source.get_or_insert(DraftInput::Bytes([].into()));
         }
         Self {
             draft,
@@ -117,7 +117,7 @@ impl Planned {
         };
         let draft = request_flags.draft(keys, check)?;
         // A second reader of stdin would find it empty, and put an empty file.
-        if let Some(Source::TemplateFile(path)) = &draft.source {
+        if let Some(DraftInput::TemplateFile(path)) = &draft.source {
             stdin::claim_if_stream(path).map_err(|why| format!("from: {why}"))?;
         }
         if timeout_is_patience {

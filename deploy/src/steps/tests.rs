@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Kind, Place, Planned, yaml};
 use crate::flags::release::PatienceFlags;
-use crate::request::{Defaults, Keys, RequestFlags, Source};
+use crate::request::{Defaults, DraftInput, Keys, RequestFlags};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
@@ -42,11 +42,11 @@ fn assert_does(keys: &str, action: impl Into<Action>) {
 fn source(keys: &str) -> String {
     match step(keys).draft.source {
         None => "none".into(),
-        Some(Source::Bytes(bytes)) => format!("bytes {}", bytes.escape_ascii()),
-        Some(Source::Text(text)) => format!("text {text}"),
-        Some(Source::TemplateText(text)) => format!("template {text}"),
-        Some(Source::File(path)) => format!("file {}", path.display()),
-        Some(Source::TemplateFile(path)) => format!("template file {}", path.display()),
+        Some(DraftInput::Bytes(bytes)) => format!("bytes {}", bytes.escape_ascii()),
+        Some(DraftInput::Text(text)) => format!("text {text}"),
+        Some(DraftInput::TemplateText(text)) => format!("template {text}"),
+        Some(DraftInput::File(path)) => format!("file {}", path.display()),
+        Some(DraftInput::TemplateFile(path)) => format!("template file {}", path.display()),
     }
 }
 

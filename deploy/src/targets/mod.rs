@@ -17,7 +17,7 @@ use clap::Args;
 use crate::console::note;
 use crate::error::{Error, Result};
 use crate::flags::connect::{LOCAL, TransportFlags, local_target};
-use crate::flags::route::{self, Route};
+use crate::flags::route::{self, RecordedRoute};
 use only::Only;
 use retry::Retried;
 
@@ -127,7 +127,7 @@ impl TargetFlags {
         self.inventory.clone().or_else(recorded)
     }
 
-    pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> Route {
+    pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> RecordedRoute {
         route::of(target, self.inventory().as_deref(), transport)
     }
 

@@ -10,7 +10,7 @@ use bsup_host::{Host, Job, Outcome, Report};
 use crate::console::note;
 use crate::error::{Error, Result};
 use crate::flags::connect::is_local;
-use crate::flags::route::{self, Route};
+use crate::flags::route::{self, RecordedRoute};
 use crate::history::{self, HostRecord};
 use crate::input;
 use crate::show::wording;
@@ -22,7 +22,7 @@ const NAMES_ITS_JOB: &str = "only results that name a job are asked about";
 pub struct Retried {
     pub results: SavedResults,
     /// How a job from the history reached its hosts. One from a file is never followed unasked.
-    pub route: Route,
+    pub route: RecordedRoute,
     /// The history has the results as this machine's.
     pub is_local: bool,
     /// Every job that the results come from.

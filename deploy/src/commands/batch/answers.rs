@@ -13,7 +13,7 @@ use crate::console::note;
 use crate::error::{Error, Result};
 use crate::request::Id;
 use crate::show::collected::Collected;
-use crate::show::json::Record;
+use crate::show::json::JsonResult;
 use crate::show::printer::{LineBuffer, Printer};
 
 pub struct Answers {
@@ -55,7 +55,7 @@ impl Answers {
                 true => Cow::Owned(output.fill(&report, 0)?),
                 false => Cow::Borrowed(&report),
             };
-            let mut record = Record::of_request(filled, &line.0, None);
+            let mut record = JsonResult::of_request(filled, &line.0, None);
             record.route.clone_from(&route);
             Ok(serde_json::to_writer(out, &record)?)
         };
@@ -84,7 +84,7 @@ impl Answers {
     fn print_own(&mut self, mut report: Report, id: Id, line: Option<u64>, share: Share) {
         report.job = Some(self.history.job.name().into());
         let write = move |_: &Collected, out: &mut LineBuffer| {
-            let record = Record::of_request(Cow::Borrowed(&report), &id, line);
+            let record = JsonResult::of_request(Cow::Borrowed(&report), &id, line);
             Ok(serde_json::to_writer(out, &record)?)
         };
         self.printer.print(Collected::default(), write, share);

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use bsup_host::{Identity, Job, Report};
 
-use super::routes::Route;
+use super::routes::HostRoute;
 use crate::flags::route;
 use crate::history::{Header, HostEntry, Recorder, StepEntry};
-use crate::request::Step;
+use crate::request::PreparedStep;
 
 pub struct BatchHistory {
     pub job: Job,
@@ -19,7 +19,7 @@ pub struct BatchHistory {
 }
 
 impl BatchHistory {
-    pub fn start(job: &Job, route: route::Route) -> Self {
+    pub fn start(job: &Job, route: route::RecordedRoute) -> Self {
         let header = Header {
             is_batch: true,
             ..Header::new(job, route)
@@ -33,7 +33,7 @@ impl BatchHistory {
     }
 
     /// Call it before `step` can leave. `named` is the job that the request names for itself.
-    pub fn sending(&mut self, route: &Route, step: &Step, named: Option<&Job>) {
+    pub fn sending(&mut self, route: &HostRoute, step: &PreparedStep, named: Option<&Job>) {
         let identity = step.request.receipt_owner();
         let listed = self.listed.entry(identity.clone()).or_default();
         let entry = match named {

@@ -10,11 +10,11 @@ use bsup_host::{Canceller, Host, Job, OutputStream};
 use super::answers::Answers;
 use super::backlog::{Backlog, Share};
 use super::cancel::Cancellers;
-use super::routes::{Route, Routes};
+use super::routes::{HostRoute, Routes};
 use crate::error::{Error, Result};
 use crate::input::{self, Input};
 use crate::lock::lock;
-use crate::request::{self, Id, Keys, Line, RequestFlags, Step};
+use crate::request::{self, Id, Keys, Line, PreparedStep, RequestFlags};
 use crate::show::collected::{Collected, policies};
 
 pub type Queues = HostQueues<usize, Request>;
@@ -22,8 +22,8 @@ pub type Queues = HostQueues<usize, Request>;
 /// A line's request, for one of its hosts.
 pub struct Request {
     /// Its id, and what to run.
-    pub line: Arc<(Id, Step)>,
-    pub route: Route,
+    pub line: Arc<(Id, PreparedStep)>,
+    pub route: HostRoute,
     after_success: bool,
     job: Job,
     detach: bool,
@@ -171,7 +171,7 @@ struct BadLines {
 }
 
 impl BadLines {
-    fn add(&mut self, routes: &[Route], number: u64) {
+    fn add(&mut self, routes: &[HostRoute], number: u64) {
         if routes.is_empty() {
             self.for_any = number;
         }

@@ -12,7 +12,7 @@ use crate::flags::route;
 use crate::request::{Defaults, Keys};
 use crate::targets::TargetFlags;
 
-pub struct Route {
+pub struct HostRoute {
     /// The number of the host's queue.
     pub machine: usize,
     pub target: Target,
@@ -20,7 +20,7 @@ pub struct Route {
     pub transport: usize,
     pub connector: Arc<Connector>,
     /// What its results say of it.
-    pub recorded: route::Route,
+    pub recorded: route::RecordedRoute,
 }
 
 pub struct Routes {
@@ -58,12 +58,12 @@ impl Routes {
     }
 
     /// What the history keeps of the command line's route.
-    pub fn default_route(&self) -> route::Route {
+    pub fn default_route(&self) -> route::RecordedRoute {
         route::for_history(self.flags.inventory().as_deref(), &self.default_transport)
     }
 
     /// Takes the keys that choose and reach hosts out of a request.
-    pub fn of(&mut self, keys: &mut Keys) -> std::result::Result<Vec<Route>, String> {
+    pub fn of(&mut self, keys: &mut Keys) -> std::result::Result<Vec<HostRoute>, String> {
         if keys.is_null("host") {
             return Err(
                 "host: it is null; name one, or leave the key out to mean every target".into(),
@@ -102,7 +102,7 @@ impl Routes {
                 key = (key.0.to_lowercase(), key.1.to_lowercase());
             }
             let count = self.machines.len();
-            Route {
+            HostRoute {
                 machine: *self.machines.entry(key).or_insert(count),
                 recorded: self.flags.route_of(&target, &transport),
                 target,

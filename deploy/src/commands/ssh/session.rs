@@ -22,7 +22,7 @@ const SFTP_SERVER: &str = "PATH=/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/s
                            /usr/libexec/ssh:/usr/libexec:/usr/lib/misc:$PATH exec sftp-server";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Terminal {
+enum RequestTty {
     Never,
     IfStdinIsOne,
     Always,
@@ -32,22 +32,22 @@ enum Terminal {
 pub struct Session {
     is_subsystem: bool,
     has_null_stdin: bool,
-    terminal: Terminal,
+    terminal: RequestTty,
 }
 
 impl Session {
     pub fn take_from(options: &mut SshOptions) -> Result<Self> {
         let kinds = [(&["default"][..], false), (&["subsystem"], true)];
         let terminals = [
-            (&["no", "false", "auto"][..], Terminal::Never),
-            (YES, Terminal::IfStdinIsOne),
-            (&["force"], Terminal::Always),
+            (&["no", "false", "auto"][..], RequestTty::Never),
+            (YES, RequestTty::IfStdinIsOne),
+            (&["force"], RequestTty::Always),
         ];
         let terminal = options.choice("RequestTTY", &terminals)?;
         Ok(Self {
             is_subsystem: options.choice("SessionType", &kinds)? == Some(true),
             has_null_stdin: options.choice("StdinNull", &[(YES, true), (NO, false)])? == Some(true),
-            terminal: terminal.unwrap_or(Terminal::Never),
+            terminal: terminal.unwrap_or(RequestTty::Never),
         })
     }
 
@@ -78,11 +78,11 @@ impl Session {
 
     fn has_terminal(&self) -> bool {
         let stdin_is_one = !self.has_null_stdin && std::io::stdin().is_terminal();
-        if self.terminal == Terminal::IfStdinIsOne && !stdin_is_one {
+        if self.terminal == RequestTty::IfStdinIsOne && !stdin_is_one {
             note("the command gets no terminal, since stdin is not one; -tt insists");
             return false;
         }
-        self.terminal != Terminal::Never
+        self.terminal != RequestTty::Never
     }
 
     fn argv(&self, command: &OsStr) -> Result<Vec<OsString>> {
