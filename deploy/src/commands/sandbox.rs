@@ -144,9 +144,9 @@ impl SandboxCommand {
             None if self.no_stdin => Input::Empty,
             None => Input::for_many(readers),
         };
-        let checked = self.on(&Host::local(), &variables).check();
-        checked.map_err(Error::usage)?;
         let (connector, fleet) = self.reach.prepare(&targets)?;
+        let first = self.on(&connector.host(&targets[0]), &variables);
+        first.check().map_err(Error::usage)?;
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;
 
