@@ -168,7 +168,6 @@ impl FleetFlags {
             targets,
             steps: &steps,
             step_ids: steps.iter().filter_map(|step| step.id.clone()).collect(),
-            collects_output: self.show.collects_output(),
             single: self.targets.name_one_host(),
             route_of: &|target| self.targets.route_of(target, connector.flags()),
             fanout: plan.fanout.get(),
@@ -275,7 +274,7 @@ impl FleetFlags {
 
     /// Refuses a password that nothing would use.
     pub fn check_passwords(&self, targets: &[Target], uses_sudo: bool) -> Result<()> {
-        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
+        let uses_ssh = self.transport.uses_ssh(targets);
         self.passwords.check_used(uses_sudo, uses_ssh)
     }
 }

@@ -26,25 +26,17 @@ pub fn exit_code(code: u8, canceller: &Canceller) -> u8 {
 
 /// Stops `canceller`'s runs on a signal, and then calls `wake`.
 pub fn watch(canceller: &Canceller, wake: impl FnOnce() + Send + 'static) -> Result<()> {
-    watch_saying(STOPPING, canceller, wake)
+    watch_saying(STOPPING, canceller, wake, || ())
 }
 
 /// [`watch`], for work with cleanup steps. Only the second signal fires `of_cleanup`.
 pub fn watch_with_cleanup(canceller: &Canceller, of_cleanup: &Canceller) -> Result<()> {
     let of_cleanup = of_cleanup.clone();
-    watch_signals(STOPPING, canceller, || (), move || of_cleanup.kill())
+    watch_saying(STOPPING, canceller, || (), move || of_cleanup.kill())
 }
 
-/// [`watch`], with other words for the first signal.
+/// [`watch`], with other `words` for the first signal, and something to do at the second.
 pub fn watch_saying(
-    words: &'static str,
-    canceller: &Canceller,
-    wake: impl FnOnce() + Send + 'static,
-) -> Result<()> {
-    watch_signals(words, canceller, wake, || ())
-}
-
-fn watch_signals(
     words: &'static str,
     canceller: &Canceller,
     after_first: impl FnOnce() + Send + 'static,

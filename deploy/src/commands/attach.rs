@@ -57,7 +57,7 @@ impl JobFlags {
         self.show.prepare(targets, &[], &[])?;
         let canceller = Canceller::new();
         match purpose {
-            Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || ())?,
+            Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || (), || ())?,
             Purpose::Cancel => interrupt::watch(&canceller, || ())?,
         }
         let plan = self.reach.plan(targets);
@@ -77,7 +77,6 @@ impl JobFlags {
                 Some(header) => targets.len() == 1 && (header.is_single || header.is_batch),
                 None => self.reach.targets.name_one_host(),
             },
-            collects_output: self.show.collects_output(),
             route_of: &|target| match hosts.recorded.get(&target.name) {
                 Some(recorded) => route::as_in_results(target, &recorded.route),
                 None => self

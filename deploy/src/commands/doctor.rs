@@ -140,25 +140,12 @@ impl Doctor {
     }
 }
 
-fn route(
-    Description {
-        host,
-        user,
-        port,
-        proxy,
-        transport,
-        reason,
-        ..
-    }: &Description,
-) -> String {
-    let through = proxy
-        .as_ref()
-        .map(|proxy| format!(" through {proxy}"))
-        .unwrap_or_default();
-    let client = if *transport == Transport::OpenSsh {
-        "the system's ssh"
-    } else {
-        "ssh2"
+fn route(login: &Description) -> String {
+    let (user, host, port, reason) = (&login.user, &login.host, login.port, &login.reason);
+    let through = String::from_iter(login.proxy.iter().map(|it| format!(" through {it}")));
+    let client = match login.transport {
+        Transport::OpenSsh => "the system's ssh",
+        _ => "ssh2",
     };
     format!("{user}@{host} port {port}{through}, by {client}, because {reason}")
 }

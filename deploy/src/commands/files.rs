@@ -12,7 +12,7 @@ use bsup_host::targets::file_name;
 use clap::Args;
 
 use crate::error::{Error, Result};
-use crate::flags::options::{IdentityFlags, PutFlags};
+use crate::flags::options::{IdentityFlags, PutFlags, remote_path};
 use crate::flags::release::TemplateFlags;
 use crate::flags::units;
 use crate::fleet::{FleetFlags, JobOptions};
@@ -76,7 +76,7 @@ impl PutCommand {
         };
         let (mut steps, mut paths) = (Vec::new(), HashSet::new());
         for from in &self.from {
-            let put = self.put.put(from, &remote)?;
+            let put = self.put.put_at(&remote_path(from, &remote)?);
             if from.is_dir() {
                 return Err(Error::Usage(format!(
                     "{from:?} is a folder; send it with bsupctl sync"

@@ -30,7 +30,7 @@ type Row = [String; 5];
 
 impl Jobs {
     pub fn run(self) -> Result<u8> {
-        if self.reach.has_targets() {
+        if self.reach.targets.are_given() {
             return self.list_receipts();
         }
         self.reach.refuse_without_targets()?;

@@ -6,7 +6,7 @@ use bsup_host::targets::Target;
 use clap::Args;
 
 use crate::error::{Error, Result};
-use crate::flags::connect::{Connector, TransportFlags, is_local};
+use crate::flags::connect::{Connector, TransportFlags};
 use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
 use crate::flags::passwords::PasswordFlags;
@@ -28,7 +28,7 @@ impl LoginFlags {
     pub fn connector(&self, targets: &[Target]) -> Result<Connector> {
         self.transport.check_reaches(targets)?;
         let uses_sudo = self.identity.identity() != Identity::Operator;
-        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
+        let uses_ssh = self.transport.uses_ssh(targets);
         self.passwords.check_used(uses_sudo, uses_ssh)?;
         self.transport.connector(&self.passwords.obtain()?)
     }
@@ -46,10 +46,6 @@ pub struct ReachFlags {
 }
 
 impl ReachFlags {
-    pub fn has_targets(&self) -> bool {
-        self.targets.are_given()
-    }
-
     /// Refuses the flags that say how to reach hosts, where none will be reached.
     pub fn refuse_without_targets(&self) -> Result<()> {
         let is_plain = self.login.transport == TransportFlags::default()

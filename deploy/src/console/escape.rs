@@ -52,14 +52,7 @@ pub fn one_line(text: &str) -> String {
 
 /// A message that may quote a target. Its later lines are indented, so none can pose as a label.
 pub fn message(text: &str) -> String {
-    let mut out = Vec::new();
-    for (index, line) in text.trim_end().lines().enumerate() {
-        if index > 0 {
-            out.extend_from_slice(b"\n      ");
-        }
-        append(line.as_bytes(), &mut out);
-    }
-    String::from_utf8_lossy(&out).into_owned()
+    Vec::from_iter(text.trim_end().lines().map(one_line)).join("\n      ")
 }
 
 #[cfg(test)]

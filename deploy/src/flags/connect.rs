@@ -157,6 +157,10 @@ impl TransportFlags {
         })
     }
 
+    pub fn uses_ssh(&self, targets: &[Target]) -> bool {
+        self.via.is_none() && !targets.iter().all(is_local)
+    }
+
     /// Refuses flags that say how to reach other hosts, where the work is only for this machine.
     pub fn check_used(&self, targets: &[Target]) -> Result<()> {
         let flags = [
@@ -201,7 +205,9 @@ impl Connector {
 
     /// The client that reaches `target`, if SSH does.
     pub fn ssh(&self, target: &Target) -> Option<&Client> {
-        (self.via.is_none() && !is_local(target)).then_some(&self.client)
+        self.flags
+            .uses_ssh(std::slice::from_ref(target))
+            .then_some(&self.client)
     }
 
     pub fn host(&self, target: &Target) -> Host {

@@ -284,10 +284,6 @@ pub fn is_folder(path: &Path) -> bool {
 }
 
 impl PutFlags {
-    pub fn put(&self, local: &Path, remote: &Path) -> Result<Put> {
-        Ok(self.put_at(&remote_path(local, remote)?))
-    }
-
     pub fn put_at(&self, remote: &Path) -> Put {
         let mut put = Put::new(remote);
         put.mode = self.mode;

@@ -13,10 +13,6 @@ use crate::error::{Error, Result};
 /// The `route` of a result: whatever chose the way to a host, apart from its name.
 pub type RecordedRoute = BTreeMap<String, String>;
 
-pub fn of(target: &Target, inventory: Option<&Path>, transport: &TransportFlags) -> RecordedRoute {
-    as_in_results(target, &for_history(inventory, transport))
-}
-
 /// All that the history needs to reach a job's hosts again.
 pub fn for_history(inventory: Option<&Path>, flags: &TransportFlags) -> RecordedRoute {
     let absolute = |path: &Path| text(&std::path::absolute(path).unwrap_or_default());

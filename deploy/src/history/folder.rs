@@ -42,14 +42,14 @@ pub struct Folder(PathBuf);
 impl Folder {
     /// The folder, if it exists and is this account's alone. A recorded `--via` is a command.
     pub fn open() -> Option<Self> {
-        let path = state_home()?.join("bsupctl/jobs");
+        let path = location()?;
         let status = path.symlink_metadata().ok()?;
         (status.is_dir() && is_ours(&path) && status.mode() & 0o077 == 0).then_some(Self(path))
     }
 
     pub fn open_or_create() -> Option<Self> {
         Self::open().or_else(|| {
-            let path = state_home()?.join("bsupctl/jobs");
+            let path = location()?;
             // Under sudo, HOME may be another account's, which could not use folders made by root.
             path.ancestors()
                 .find(|it| it.exists())
@@ -154,13 +154,18 @@ pub fn appending() -> OpenOptions {
     File::options().append(true).mode(0o600).clone()
 }
 
-fn state_home() -> Option<PathBuf> {
+fn location() -> Option<PathBuf> {
     let absolute = |name| {
         std::env::var_os(name)
             .map(PathBuf::from)
             .filter(|it| it.is_absolute())
     };
-    absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")))
+    let home = || Some(absolute("HOME")?.join(".local/state"));
+    Some(
+        absolute("XDG_STATE_HOME")
+            .or_else(home)?
+            .join("bsupctl/jobs"),
+    )
 }
 
 fn is_ours(path: &Path) -> bool {

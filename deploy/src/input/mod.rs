@@ -13,6 +13,7 @@ use std::sync::Arc;
 use bsup_host::{Command, Host, Request, UnchangedFile};
 
 use crate::error::{Error, Result};
+use crate::pipes;
 pub use same_file::is_same_file;
 use shared::SharedStream;
 use stdin::{RedirectedFile, Stdin};
@@ -61,7 +62,7 @@ impl Input {
     pub fn for_many(readers: Readers) -> Self {
         if !stdin::is_offered() {
             Self::Empty
-        } else if let Some(bytes) = stdin::peek_at_finished_pipe() {
+        } else if let Some(bytes) = pipes::peek_if_finished(rustix::stdio::stdin()) {
             Self::Bytes(bytes.into())
         } else {
             Self::shared_stdin(readers)

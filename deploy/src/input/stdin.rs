@@ -109,11 +109,6 @@ pub fn is_in_background() -> bool {
         .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// A copy of all that is in stdin, if it is a pipe whose writers have gone. The pipe keeps it too.
-pub fn peek_at_finished_pipe() -> Option<Vec<u8>> {
-    pipes::peek_if_finished(stdin())
-}
-
 /// Reads stdin unbuffered, and blocks even if a program that shares it chose otherwise.
 pub struct Stdin;
 

@@ -1,13 +1,11 @@
 //! Input that must be known whole before anything starts: a detached run's, and a named job's.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::stdin::Stdin;
-use super::{Input, Readers};
+use super::{Input, Readers, lines_of};
 use crate::error::{Error, Result};
 
 /// A stream must end within this time and this size.
@@ -19,11 +17,11 @@ impl Input {
     pub fn whole(path: &Path, flag: &str) -> Result<Self> {
         let is_at_start = || rustix::fs::tell(io::stdin()) == Ok(0);
         let own = Path::new("/dev/stdin");
-        if path != "-"
-            && path
-                .metadata()
-                .map_or(true, |it| it.is_file() || it.is_dir())
-        {
+        let is_stream = || {
+            path.metadata()
+                .is_ok_and(|it| !it.is_file() && !it.is_dir())
+        };
+        if path != "-" && !is_stream() {
             return Self::open(path, Readers::Unknown);
         } else if path == "-"
             && own.is_file()
@@ -41,7 +39,7 @@ impl Input {
             Ok(Ok(bytes)) if bytes.len() as u64 <= MAX_BYTES => {
                 return Ok(Self::Bytes(bytes.into()));
             }
-            Ok(Err(error)) => return Err(Error::unreadable(path, &error)),
+            Ok(Err(error)) => return Err(error),
             Ok(Ok(_)) => "is a stream of more than 64 MiB",
             Err(_) => "has not ended within 5 s",
         };
@@ -52,12 +50,9 @@ impl Input {
     }
 }
 
-fn read_up_to_the_limit(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = match path == "-" {
-        true => Box::new(Stdin),
-        false => Box::new(File::open(path)?),
-    };
+fn read_up_to_the_limit(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    let read = lines_of(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Error::unreadable(path, &error))?;
     Ok(bytes)
 }

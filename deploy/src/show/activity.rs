@@ -113,40 +113,22 @@ fn the_line_names_the_slowest_hosts_and_those_behind_the_fanout() {
     let (start, report) = (Instant::now(), Report::new("a", Outcome::Failed, None));
     let at = |seconds| start + Duration::from_secs(seconds);
     let mut activity = Activity::new(2, vec!["drain".into(), "deploy".into()]);
+    let started = |index, host| Event::Started { index, host };
+    let step_ended = Event::StepEnded {
+        index: 0,
+        step: 0,
+        report: &report,
+    };
     activity.note(&Event::Stage { hosts: 0..3 }, start);
-    activity.note(
-        &Event::Started {
-            index: 0,
-            host: "a",
-        },
-        start,
-    );
-    activity.note(
-        &Event::Started {
-            index: 1,
-            host: "b",
-        },
-        at(60),
-    );
-    activity.note(
-        &Event::StepEnded {
-            index: 0,
-            step: 0,
-            report: &report,
-        },
-        at(60),
-    );
+    activity.note(&started(0, "a"), start);
+    activity.note(&started(1, "b"), at(60));
+    activity.note(&step_ended, at(60));
     activity.note(&Event::Checking { index: 1 }, at(60));
     assert_eq!(
         activity.line(at(65)),
         "2 running, 0 ok, 0 failed, 1 waiting behind -f 2; slowest: a (deploy, 1m 5s), b (check, 5s)"
     );
-    activity.note(
-        &Event::Finished {
-            index: 0,
-            report: report.into(),
-        },
-        at(66),
-    );
+    let report = report.into();
+    activity.note(&Event::Finished { index: 0, report }, at(66));
     assert_eq!(activity.line(at(60)), "1 running, 0 ok, 1 failed");
 }

@@ -27,7 +27,7 @@ pub fn advise(report: &mut Report) {
     report.steps.iter_mut().for_each(advise);
 }
 
-pub fn name_flags(failure: &mut Failure) {
+fn name_flags(failure: &mut Failure) {
     // The job's name follows these words.
     let attach = format!("so {} ", Remedy::Attach);
     if let Some(start) = failure.message.rfind(&attach) {

@@ -1,9 +1,9 @@
 //! `--diff`: one output as its differences from another.
 
-use std::io;
+use std::io::{self, Write};
 use std::time::Duration;
 
-use similar::{ChangeTag, TextDiff};
+use similar::TextDiff;
 
 use super::lines::Lines;
 use crate::spool::Spool;
@@ -24,14 +24,11 @@ pub fn hunks(usual: &Spool, other: &Spool, margin: &str) -> io::Result<Option<Ve
         .timeout(PATIENCE)
         .diff_lines(&usual[..], &other[..]);
     let mut text = Vec::new();
+    // similar's own writer puts no line feed after a bare CR, so a change would hide in the line before.
     for hunk in diff.unified_diff().context_radius(2).iter_hunks() {
-        text.extend(format!("{}\n", hunk.header()).bytes());
+        writeln!(text, "{}", hunk.header())?;
         for change in hunk.iter_changes() {
-            text.push(match change.tag() {
-                ChangeTag::Equal => b' ',
-                ChangeTag::Delete => b'-',
-                ChangeTag::Insert => b'+',
-            });
+            write!(text, "{}", change.tag())?;
             text.extend_from_slice(change.value());
             if !change.value().ends_with(b"\n") {
                 text.extend_from_slice(b"\n\\ no newline at the end\n");

@@ -6,6 +6,7 @@ use bsup_host::Canceller;
 use bsup_host::fleet::Fleet;
 use bsup_host::targets::Target;
 
+use super::collected::{self, Policies};
 use crate::flags::route::RecordedRoute;
 use crate::request::{Id, PreparedStep};
 
@@ -13,7 +14,6 @@ pub struct Invocation<'a> {
     pub targets: &'a [Target],
     pub steps: &'a [&'a PreparedStep],
     pub step_ids: Arc<[Id]>,
-    pub collects_output: bool,
     /// There is one named host, so no labels, no progress bar and no summary.
     pub single: bool,
     pub route_of: &'a dyn Fn(&Target) -> RecordedRoute,
@@ -22,4 +22,10 @@ pub struct Invocation<'a> {
     pub fleet: &'a Fleet,
     /// It is cancelled when the reader of our output has gone.
     pub canceller: &'a Canceller,
+}
+
+impl Invocation<'_> {
+    pub fn policies(&self) -> Vec<Policies> {
+        Vec::from_iter(self.steps.iter().map(|it| collected::policies(&it.request)))
+    }
 }

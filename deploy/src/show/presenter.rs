@@ -12,7 +12,7 @@ use bsup_host::{FileChange, Outcome, Report};
 use clap::Args;
 
 use super::activity::Activity;
-use super::collected::{self, Collected};
+use super::collected::Collected;
 use super::host_lines::HostLines;
 use super::host_output::{HostOutput, Screen, Sink};
 use super::outdir::{self, HostFiles};
@@ -23,7 +23,7 @@ use crate::console::{Console, announce, note};
 use crate::error::{Error, Result};
 use crate::request::{Id, PreparedStep};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct ShowFlags {
     /// Print each host's result as a line of JSON
@@ -51,11 +51,6 @@ pub struct ShowFlags {
 }
 
 impl ShowFlags {
-    /// Whether output waits for its result, and so has a default bound.
-    pub fn collects_output(&self) -> bool {
-        self.json || self.gather
-    }
-
     /// Opens the file of `--results`, once. It is added to if it is among the `retried`.
     fn open_results(&self, retried: &[Metadata], inputs: &[Metadata]) -> Result<()> {
         if let (Some(path), None) = (&self.results, self.results_file.get()) {
@@ -155,15 +150,15 @@ impl<'a> Presenter<'a> {
             let names = invocation.step_ids.iter().zip(1..).map(name).collect();
             progress::start(targets.len(), Activity::new(invocation.fanout, names));
         }
-        let policies = steps.iter().map(|step| collected::policies(&step.request));
         let file = flags.results_file.get();
         Self {
-            results: file.map(|file| ResultsFile::new(*file, &invocation)),
+            results: file
+                .map(|file| ResultsFile::new(*file, &invocation, flags.json || flags.gather)),
             warnings: BTreeMap::new(),
+            screen: Screen::new(invocation.policies()),
             invocation,
             form,
             outdir: flags.outdir.clone(),
-            screen: Screen::new(policies.collect()),
             running: HashMap::new(),
             summary: Summary::default(),
             replaced_local_file: Vec::new(),

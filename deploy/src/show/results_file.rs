@@ -7,7 +7,7 @@ use std::path::Path;
 use bsup_host::Report;
 use bsup_host::fleet::Event;
 
-use super::collected::{self, Collected, Policies};
+use super::collected::{Collected, Policies};
 use super::host_lines::HostLines;
 use super::{Invocation, advice};
 use crate::console::Console;
@@ -43,18 +43,17 @@ pub fn open(path: &Path, retried: &[Metadata], inputs: &[Metadata]) -> Result<Co
 pub struct ResultsFile {
     lines: HostLines,
     policies: Vec<Policies>,
+    /// The output that is shown has the same bound as ours, so reports already count what it drops.
+    shown_is_collected: bool,
     outputs: HashMap<usize, Collected>,
 }
 
 impl ResultsFile {
-    pub fn new(file: Console, invocation: &Invocation) -> Self {
-        let policies = invocation
-            .steps
-            .iter()
-            .map(|it| collected::policies(&it.request));
+    pub fn new(file: Console, invocation: &Invocation, shown_is_collected: bool) -> Self {
         Self {
             lines: HostLines::new(file, invocation),
-            policies: policies.collect(),
+            policies: invocation.policies(),
+            shown_is_collected,
             outputs: HashMap::new(),
         }
     }
@@ -75,7 +74,7 @@ impl ResultsFile {
                 let output = self.outputs.remove(&index).unwrap_or_default();
                 let mut report = Report::clone(report);
                 // The verdict is the one that was shown, whatever this copy of the output lacks.
-                if !invocation.collects_output {
+                if !self.shown_is_collected {
                     output.count_dropped(&mut report);
                 }
                 advice::advise(&mut report);

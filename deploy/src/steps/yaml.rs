@@ -88,6 +88,12 @@ fn documents(text: &str) -> Result<Vec<Node>, Problem> {
     let mut parser = Parser::new_from_str(text);
     let (mut anchors, mut siblings, mut open) = (HashMap::new(), Vec::<Node>::new(), Vec::new());
     let mut total = 0;
+    let new_node = |line, size, depth, value| Node {
+        line,
+        size,
+        depth,
+        value,
+    };
     loop {
         let (event, mark) = parser.next_token().map_err(|error| {
             let why = "mind the indentation, and write text that holds \": \" under a |";
@@ -113,15 +119,7 @@ fn documents(text: &str) -> Result<Vec<Node>, Problem> {
                     (TScalarStyle::Plain, None) => Value::Plain(text.into()),
                     _ => Value::Quoted(text.into()),
                 };
-                (
-                    anchor,
-                    Node {
-                        line,
-                        size,
-                        depth: 0,
-                        value,
-                    },
-                )
+                (anchor, new_node(line, size, 0, value))
             }
             Event::Alias(anchor) => {
                 let circular = || (line, "an alias is inside its anchor; move it out".into());
@@ -144,15 +142,7 @@ fn documents(text: &str) -> Result<Vec<Node>, Problem> {
                     Event::MappingEnd => Value::Map(children),
                     _ => Value::List(children),
                 };
-                (
-                    anchor,
-                    Node {
-                        line,
-                        size,
-                        depth,
-                        value,
-                    },
-                )
+                (anchor, new_node(line, size, depth, value))
             }
             _ => continue,
         };

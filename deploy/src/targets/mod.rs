@@ -128,7 +128,8 @@ impl TargetFlags {
     }
 
     pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> RecordedRoute {
-        route::of(target, self.inventory().as_deref(), transport)
+        let whole = route::for_history(self.inventory().as_deref(), transport);
+        route::as_in_results(target, &whole)
     }
 
     /// It is empty without --retry, and until hosts have been selected.
@@ -241,15 +242,9 @@ impl TargetFlags {
         }
         match retried {
             _ if self.names_hosts() => {
-                self.hosts
-                    .iter()
-                    .try_for_each(|list| selection.add_list(list))?;
-                self.hostfile
-                    .iter()
-                    .try_for_each(|path| selection.add_host_file(path))?;
-                self.group
-                    .iter()
-                    .try_for_each(|group| selection.add_group(group.trim()))?;
+                (self.hosts.iter()).try_for_each(|list| selection.add_list(list))?;
+                (self.hostfile.iter()).try_for_each(|path| selection.add_host_file(path))?;
+                (self.group.iter()).try_for_each(|group| selection.add_group(group.trim()))?;
             }
             Some(it) if it.is_local && it.results.iter().len() == 1 => {
                 return Ok(vec![local_target()]);
