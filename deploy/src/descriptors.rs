@@ -2,7 +2,7 @@
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// Two identities through the system's ssh, and two files.
+/// The descriptors that one host may need: for two identities through the system's ssh, and two files.
 const PER_HOST: u64 = 8;
 const RESERVED: u64 = 32;
 

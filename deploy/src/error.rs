@@ -58,7 +58,7 @@ impl Display for Error {
     }
 }
 
-/// The reason why a line of requests is refused.
+/// Lets `?` turn an error into the reason why a line of requests is refused.
 impl From<Error> for String {
     fn from(error: Error) -> Self {
         error.to_string()

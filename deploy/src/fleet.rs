@@ -1,4 +1,4 @@
-//! What `run`, `put`, `get` and `push` have in common: doing some work on the chosen hosts.
+//! What `run`, `put`, `get`, `sync` and `push` have in common: doing some work on the chosen hosts.
 
 use std::cell::OnceCell;
 
@@ -25,12 +25,12 @@ use crate::targets::{TargetFlags, retry};
 /// What kind of job an invocation is.
 #[derive(Default)]
 pub struct JobOptions<'a> {
-    /// With none, it gets a new id.
+    /// The name from `--job`. Without one, the job gets a new id.
     pub name: Option<Job>,
     pub detach: bool,
-    /// Its last step is a health check, which only the controller can see to.
+    /// The last step is the health check of `--check`, which the controller must stay to repeat.
     pub has_check: bool,
-    /// It has steps that leave no receipt on their host.
+    /// Some steps leave no receipt on their host, so the job can't finish without the controller.
     pub needs_controller: bool,
     /// The other hosts that its steps run on.
     pub elsewhere: Vec<Target>,
@@ -50,7 +50,7 @@ pub struct FleetFlags {
     pub show: ShowFlags,
     #[command(flatten)]
     pub pace: PaceFlags,
-    /// It is made once, so that no password is asked for twice.
+    /// The connector is made only once, so that no password is asked for twice.
     #[arg(skip)]
     connector: OnceCell<Connector>,
 }
@@ -79,7 +79,8 @@ impl FleetFlags {
         let connector = self.connector()?;
         let host_of = |target: &Target| connector.host(target);
         let answers = retry::ask(&Fleet::new(plan), unseen, host_of, options.has_check);
-        // These hosts get no other line, and saved results would go on calling them unknown.
+        // A host that turns out to be ok is not retried, so its result is written here. Otherwise saved
+        // results would go on calling it unknown.
         for mut report in answers.iter().filter(|it| it.ok()).cloned() {
             report.warning = Some("its output is left out; attach to the job for it".into());
             self.show
@@ -88,7 +89,8 @@ impl FleetFlags {
         Ok(answers)
     }
 
-    /// The flags, with the route of a job that is retried for what they leave out.
+    /// The transport flags. Under `--retry`, the retried job's route fills in those that were not
+    /// given.
     fn transport(&self) -> TransportFlags {
         route::follow(&self.transport, &self.targets.retried().route)
     }
@@ -101,7 +103,8 @@ impl FleetFlags {
         Ok(self.connector.get_or_init(|| connector))
     }
 
-    /// A host that a step names. It is for the `work` that is being performed.
+    /// The host that a step's `host` key names. Call it only from the `work` of
+    /// [`perform`](Self::perform), by when the connector exists.
     pub fn host(&self, target: &Target) -> Host {
         self.connector
             .get()

@@ -57,7 +57,8 @@ pub fn watch_saying(
             canceller.cancel();
         }
         after_first();
-        // Both the shell and the kernel send a terminal's hang-up, so a repeat asks for nothing.
+        // A closed terminal can send SIGHUP twice, by the shell and the kernel. The repeat must not
+        // count as a second Ctrl-C.
         let mut signals = signals.filter(|&signal| signal != SIGHUP);
         signals.next();
         at_second();

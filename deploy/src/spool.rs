@@ -17,7 +17,7 @@ const MEMORY_BUDGET: usize = 32 << 20;
 static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
 static OVERFLOW: Mutex<Option<Overflow>> = Mutex::new(None);
 
-/// A stream of bytes that can be read at any offset, and whose start can be let go.
+/// A stream of bytes that can be read at any offset. Its start can be discarded to free space.
 #[derive(Default)]
 pub struct Spool {
     /// Each is full, but for the last of a spool that is [closed](Self::close).
@@ -29,12 +29,12 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// How many bytes it has been given, counting those that it has let go.
+    /// How many bytes were appended, counting those that have been discarded.
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    /// After an error it holds a start of `bytes`, and can still be read.
+    /// After an error the spool holds only a prefix of `bytes`, and can still be read.
     pub fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             if self.tail.len() == BLOCK_BYTES {
@@ -48,7 +48,8 @@ impl Spool {
         Ok(())
     }
 
-    /// Moves the last bytes under the budget too. Nothing may be appended afterwards.
+    /// Makes a block of the tail, so that it counts against the memory budget or goes to disk. Nothing
+    /// may be appended afterwards.
     pub fn close(&mut self) -> io::Result<()> {
         if !self.tail.is_empty() {
             self.blocks.push_back(Block::take(&mut self.tail)?);
@@ -56,7 +57,7 @@ impl Spool {
         Ok(())
     }
 
-    /// Lets go of the blocks that end at or before `offset`.
+    /// Frees the blocks that end at or before `offset`.
     pub fn discard_before(&mut self, offset: u64) {
         while self.discarded_blocks < offset / BLOCK_BYTES as u64
             && self.blocks.pop_front().is_some()
@@ -65,7 +66,7 @@ impl Spool {
         }
     }
 
-    /// Reads some of the bytes at `offset`, which must not have been let go.
+    /// Reads some of the bytes at `offset`, which must not have been discarded.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let index = (offset / BLOCK_BYTES as u64 - self.discarded_blocks) as usize;
         let start = (offset % BLOCK_BYTES as u64) as usize;

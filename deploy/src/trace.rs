@@ -18,7 +18,7 @@ const MAX_QUEUED_LINES: usize = 4096;
 
 static DROPPED_LINES: AtomicUsize = AtomicUsize::new(0);
 
-/// `None` ends the queue.
+/// Lines on their way to the thread that writes them. `None` tells that thread to stop.
 type Queue = SyncSender<Option<Vec<u8>>>;
 
 pub struct Trace {
@@ -57,7 +57,7 @@ impl Trace {
 fn write_lines(lines: &Receiver<Option<Vec<u8>>>) {
     let console = Console::stderr();
     while let Ok(Some(line)) = lines.recv() {
-        // An event may quote a target.
+        // An event may quote text from a target, so it is escaped.
         _ = console.write(escape::message(&String::from_utf8_lossy(&line)) + "\n");
         if let dropped @ 1.. = DROPPED_LINES.swap(0, Relaxed) {
             note(&format!(
@@ -67,7 +67,7 @@ fn write_lines(lines: &Receiver<Option<Vec<u8>>>) {
     }
 }
 
-/// Takes one event in each write.
+/// The writer that `tracing` is given. Each write is one whole event, and becomes one queued line.
 #[derive(Clone)]
 struct Events(Queue);
 

@@ -148,7 +148,8 @@ impl JobFlags {
         };
         let named = latest.into_iter().map(|it| (it.target.name.clone(), it));
         let recorded: HashMap<_, _> = named.collect();
-        // The name alone may not lead where the job's inventory did.
+        // Without an inventory, use each host's recorded address: the job's inventory may have mapped
+        // the name to another one.
         for target in targets
             .iter_mut()
             .filter(|_| self.reach.targets.inventory().is_none())
@@ -164,7 +165,7 @@ impl JobFlags {
         })
     }
 
-    /// The flags, with the job's own route for what they leave out.
+    /// The transport flags for `target`. The job's recorded route fills in those that were not given.
     fn transport_of(&self, target: &Target, hosts: &JobHosts) -> TransportFlags {
         let own = hosts.recorded.get(&target.name).map(|it| &it.route);
         let recorded = own.or(hosts.header.as_ref().map(|it| &it.route));
@@ -211,7 +212,8 @@ impl JobFlags {
 
 const DETACHING: &str = "detaching: the job goes on";
 
-/// The fleet calls such a host `skipped`, which would say that nothing ran there.
+/// Marks a host that we never asked as `unknown`. The fleet calls it `skipped`, which would claim that
+/// the job never ran there.
 fn mark_unasked(report: &mut Report) {
     let message = format!(
         "{}: not asked, because we stopped early; try again",
@@ -221,7 +223,8 @@ fn mark_unasked(report: &mut Report) {
     report.error = Some(Failure::new(ErrorKind::Cancelled, message));
 }
 
-/// `cancel` leaves the output on the target, and a note would make it sound lost.
+/// Clears the counts of dropped output. `cancel` leaves the output on the target, and a note about
+/// dropped bytes would make it sound lost.
 fn forget_dropped_output(report: &mut Report) {
     (report.stdout_dropped, report.stderr_dropped) = (0, 0);
     report.steps.iter_mut().for_each(forget_dropped_output);

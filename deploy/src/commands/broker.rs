@@ -1,4 +1,4 @@
-//! `broker`: showing and ending the process that `--persist` starts, and being it.
+//! `broker`: showing and ending the process that `--persist` starts, and that process's entry point.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ enum BrokerAction {
     Stop,
 }
 
-/// Is the broker, if that is what this process was started for.
+/// Runs the broker until it ends, if this process was started as one.
 pub fn serve_if_asked() -> Option<Result<u8>> {
     let failed = |error| Error::Local(format!("only --persist can start a broker: {error}"));
     let is_asked = std::env::args_os().skip(1).eq([BROKER_ARGUMENT]);

@@ -79,7 +79,8 @@ impl Doctor {
         shown.map(|()| tally.exit_code())
     }
 
-    /// Connecting shows every layer up to the kernel's, for which the shim must supervise a command.
+    /// Connecting tests every layer before the kernel. To test the kernel, the shim must supervise a
+    /// real command.
     fn probe(&self, host: &Host) -> Work {
         let mut kernel = host.command("uname", Timeout::after(std::time::Duration::from_secs(20)));
         let (mut sandbox, identity) = (host.sandbox_tier(), self.reach.identity());

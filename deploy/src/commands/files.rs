@@ -145,7 +145,7 @@ impl GetCommand {
         outdir::prepare(&self.local_dir)?;
         let folder_of = |host: &str| self.local_dir.join(file_name(host));
         let code = fleet.perform(&targets, vec![&step], |host| Work::command(step.on(host)));
-        // Only an empty folder can be removed: that of a host which gave nothing.
+        // Remove the folders of hosts that gave nothing. `remove_dir` fails on any that has files.
         for target in &targets {
             _ = std::fs::remove_dir(folder_of(&target.name));
         }

@@ -26,7 +26,8 @@ pub struct Push {
 
 impl Push {
     pub fn run(mut self) -> Result<u8> {
-        // A shim that is running is no proof that one is in place.
+        // A kept connection is not reused, since its running shim does not prove that the file is still
+        // in place.
         self.fleet.transport.logs_in_anew = true;
         let targets = self.fleet.select()?;
         let identity = self.identity.identity();

@@ -34,7 +34,7 @@ impl LoginFlags {
     }
 }
 
-// The same for many hosts, and which those are.
+// Which hosts to reach, and how to get to one identity on each.
 #[derive(Args)]
 pub struct ReachFlags {
     #[command(flatten)]

@@ -116,7 +116,8 @@ fn line_of(saved: &Saved, text: &Spool) -> io::Result<Vec<u8>> {
     }
 }
 
-/// A `selection` promises lines of its own invocation, which those of a retry may have replaced.
+/// The saved line without its `selection` key. That key lists the hosts that have lines from the same
+/// invocation, and a retry's lines may have replaced some of those.
 fn line_to_print(saved: &Saved, text: &Spool) -> io::Result<Vec<u8>> {
     let mut line = line_of(saved, text)?;
     let mut keys: BTreeMap<String, &RawValue> = serde_json::from_slice(&line)?;

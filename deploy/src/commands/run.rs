@@ -171,7 +171,8 @@ impl Run {
         })
     }
 
-    /// The flag that leaves the work to the targets' receipts.
+    /// `--detach` or `--job`, if either is given. With them, results must be readable from the targets'
+    /// receipts.
     fn job_flag(&self) -> Option<&'static str> {
         (self.detach.then_some("--detach")).or(self.job.as_ref().map(|_| "--job"))
     }
@@ -221,7 +222,8 @@ impl Run {
             _ => hosts.map_or(Readers::Steps, Readers::Hosts),
         };
         let like_ssh = self.steps.is_none() && self.fleet.targets.name_one_host();
-        // A name stands for its input too, which must be known to be compared.
+        // A repeat of a named job is compared with the first, input included, so the input is read
+        // whole before anything starts.
         match (&self.stdin, self.job_flag()) {
             (Some(path), Some(flag)) => Input::whole(path, flag),
             (Some(path), None) => Input::open(path, readers),

@@ -171,7 +171,7 @@ impl SandboxCommand {
         };
         block_on(fleet.for_each(&targets, run));
         Ok(match output_failed.get() {
-            // The usual code for this, 1, would read as a verdict on the command.
+            // Lost output usually exits with 1, but here 1 would read as a verdict on the command.
             true => Status::Unverified.exit_code(),
             false => worst.get(),
         })

@@ -125,7 +125,7 @@ pub fn announce(error: Error) -> u8 {
     error.exit_code()
 }
 
-/// If stderr is closed, there is nobody to tell.
+/// A failed write is ignored, since stderr is where we would report it.
 fn say(message: &str) {
     _ = Console::stderr().write(format!("bsupctl: {}\n", escape::message(message)));
 }

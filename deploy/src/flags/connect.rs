@@ -22,7 +22,7 @@ pub const BROKER_ARGUMENT: &str = "--be-the-broker";
 /// The name that results give this machine.
 pub const LOCAL: &str = "local";
 
-/// This machine, which is told from every named host by its empty address.
+/// This machine as a target. Its empty address tells it apart from every named host.
 pub fn local_target() -> Target {
     Target::new(LOCAL, Destination::default())
 }
@@ -70,7 +70,7 @@ pub struct TransportFlags {
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     pub persist: Option<Duration>,
 
-    /// No connection that was kept may be used.
+    /// Log in again, even if the broker has kept a connection to the host.
     #[arg(skip)]
     pub logs_in_anew: bool,
 
@@ -130,7 +130,8 @@ impl TransportFlags {
             words.ok_or_else(|| Error::usage("--via needs a command, with its quotes closed"))
         };
         let mut client = Client::default();
-        // A client that can ask for a password spends a round trip on the server's list of methods.
+        // Offer a prompt only if there is a terminal, because a client with one spends a round trip on
+        // the server's list of methods.
         if std::fs::File::open("/dev/tty").is_ok() {
             client = client.prompt(|question| passwords::ask(question).ok());
         }

@@ -27,7 +27,7 @@ pub fn for_history(inventory: Option<&Path>, flags: &TransportFlags) -> Recorded
     ])
 }
 
-/// The `route` of `target`'s result, from what the history has.
+/// The `route` of `target`'s result, made from the fuller one that [`for_history`] gives.
 pub fn as_in_results(target: &Target, recorded: &RecordedRoute) -> RecordedRoute {
     let listed = recorded.get("inventory").map(|_| &target.destination);
     let key = listed.and_then(|it| it.identity_file.as_deref());
@@ -73,7 +73,8 @@ fn given<const N: usize>(parts: [(&str, Option<String>); N]) -> RecordedRoute {
 /// Refuses to retry `target` by the route `now` unless that is the one in its result.
 ///
 /// The route in a file is never followed by itself, since `via` is a command and results may come from
-/// anywhere. Files may have been mended, and so may a `--via` that reached nothing.
+/// anywhere. The content of an inventory or ssh_config may have changed, and a `--via` that reached
+/// nothing may be replaced.
 pub fn check_retry(target: &Target, saved: &Saved, now: &RecordedRoute) -> Result<()> {
     let then = &saved.route;
     let same = |key| then.get(key) == now.get(key);

@@ -14,7 +14,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| "write a duration such as 250ms, 1.5s or 2m".into())
 }
 
-/// A time limit. Other tools take 0 for none, and here it would allow no time at all.
+/// A time limit. 0 is refused, because other tools take it for no limit and here it would allow no time
+/// at all.
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     let parsed = Some(duration(text)?).filter(|parsed| !parsed.is_zero());
     parsed.ok_or_else(|| "it must be more than zero; for the default, leave it out".into())

@@ -17,13 +17,14 @@ const BLOCK: u64 = 4096;
 /// The folder is pruned after this many blocks have been written, and once a day.
 const PRUNE_AFTER_BLOCKS: u64 = 1024;
 
-/// What a file's name says of it. It starts as `Plain`, and is renamed once at most.
+/// A history file's state, which its name's suffix records. It starts as `Plain`, and is renamed once
+/// at most.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mark {
     Plain,
     /// A line could not be written, so a missing one proves nothing.
     Cut,
-    /// Nobody has a reason to come back to it, so it is the first to go.
+    /// Every host was ok, so nobody needs to attach or retry. Such files are pruned first.
     Settled,
 }
 
@@ -40,7 +41,8 @@ impl Mark {
 pub struct Folder(PathBuf);
 
 impl Folder {
-    /// The folder, if it exists and is this account's alone. A recorded `--via` is a command.
+    /// The folder, if it exists and only this account can use it. We run a recorded `--via`, so nobody
+    /// else may be able to write one.
     pub fn open() -> Option<Self> {
         let path = location()?;
         let status = path.symlink_metadata().ok()?;
@@ -68,7 +70,8 @@ impl Folder {
         let file = appending()
             .create_new(true)
             .open(self.path(id, Mark::Plain))?;
-        // Without its lock, a living controller would pass for a dead one.
+        // Readers take an unlocked file for a dead controller's. If locking fails, the file is marked
+        // as cut so that they conclude nothing from it.
         (file.lock()).inspect_err(|_| self.mark(id, Mark::Cut))?;
         Ok(file)
     }
@@ -130,7 +133,7 @@ impl Folder {
             let size = status.len().next_multiple_of(BLOCK).max(BLOCK);
             Some((name.ends_with(Mark::Settled.suffix()), age, size, name))
         };
-        // The most valuable come first.
+        // Files to keep sort first: unsettled before settled, and then the newest.
         let files: BTreeSet<_> = self.files().filter_map(describe).collect();
         let mut total = PRUNE_AFTER_BLOCKS * BLOCK;
         for (_, age, size, name) in files {

@@ -56,16 +56,16 @@ pub struct Header {
     pub boot: Option<String>,
     pub route: RecordedRoute,
     pub host_count: usize,
-    /// Its output had no labels.
+    /// The job had one named host, so its output had no labels.
     pub is_single: bool,
     pub steps: Vec<StepEntry>,
-    /// Its hosts are listed as they come, each just before its first request.
+    /// The job is a batch, whose hosts are listed as they come, each just before its first request.
     pub is_batch: bool,
-    /// It saved files on this machine, which no receipt can vouch for.
+    /// The job saved files on this machine, so a target's receipt can't show that it succeeded.
     pub is_get: bool,
-    /// A host was `ok` only once a check had passed, which only the controller could see to.
+    /// A host was `ok` only once the controller had seen its health check pass.
     pub has_check: bool,
-    /// It had steps that leave no receipt on their host, such as a reboot.
+    /// The job had steps that leave no receipt on their host, such as a reboot.
     pub needed_controller: bool,
     /// The jobs whose results chose its hosts.
     pub retries: Vec<String>,
@@ -108,10 +108,10 @@ fn time_of(milliseconds: u64) -> SystemTime {
 #[serde(default)]
 pub struct StepEntry {
     pub summary: String,
-    /// Whose receipt it leaves.
+    /// The identity under which the target keeps the step's receipt.
     pub identity: Identity,
     pub id: Option<Id>,
-    /// It ran on another host, and left no receipt on the job's.
+    /// The step ran on another host, and so left no receipt on the job's host.
     #[serde(skip_serializing_if = "is_default")]
     pub is_elsewhere: bool,
 }
@@ -131,7 +131,7 @@ impl StepEntry {
 #[serde(default)]
 pub struct HostEntry {
     pub name: String,
-    /// It is empty for this machine, and left out where it is the name.
+    /// The address is empty for this machine, and left out where it equals the name.
     #[serde(skip_serializing_if = "is_default")]
     pub address: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -206,7 +206,7 @@ pub struct Ending {
     name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     when: Option<When>,
-    /// They are left out where all of them were `ok`.
+    /// The steps' results, which are left out if all were `ok`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     steps: Vec<Ending>,
 }

@@ -57,7 +57,7 @@ fn read_where(wanted: impl Fn(&Header) -> bool) -> Vec<JobRecord> {
     records
 }
 
-/// Each host of `records` once. A result that says nothing ran hides none that says something may have.
+/// Each host's latest record. One in which nothing ran never replaces one in which something may have.
 pub fn latest_hosts(records: &[JobRecord]) -> Vec<HostRecord> {
     let (mut hosts, mut places) = (Vec::<HostRecord>::new(), HashMap::new());
     for host in records.iter().flat_map(|record| &record.hosts) {

@@ -29,7 +29,8 @@ pub struct HostRecord {
     pub target: Target,
     pub route: RecordedRoute,
     pub identities: Vec<Identity>,
-    /// Its last result. With none, this is `skipped` if that can be proved, and else `unknown`.
+    /// The host's last result. If none was recorded, this is `skipped` where that can be proved, and
+    /// else `unknown`.
     pub report: Report,
     /// Its controller may yet send it requests.
     has_controller: bool,
@@ -42,7 +43,7 @@ impl HostRecord {
         !(self.report.may_have_run() || self.header.is_named || self.header.is_batch)
     }
 
-    /// Work that asks nobody, and ends with the recorded result.
+    /// Work that connects to nothing, and ends with the recorded result.
     pub fn as_work(&self) -> Work {
         let report = self.report.clone();
         Work::task(move |_| std::future::ready(report.clone()))
@@ -64,7 +65,7 @@ impl HostRecord {
         let is_news = !self.report.has_ended() && report.has_ended() && !self.has_controller;
         let folder = is_news.then(Folder::open).flatten();
         if let Some(mut file) = folder.and_then(|it| it.find(&self.file_id, &folder::appending())) {
-            // The line before may have been cut short.
+            // Start with a newline, since a killed controller may have cut its last line short.
             let line = text_of([HistoryLine::Ended(Ending::of_host(report))]);
             _ = file.write_all(&[b"\n", &line[..]].concat());
         }
@@ -97,7 +98,7 @@ pub(super) fn read(folder: &Folder, id: &str, wanted: impl Fn(&Header) -> bool) 
     let Some(file) = folder.find(id, File::options().read(true)) else {
         return Vec::new();
     };
-    // The lock comes first: if it is free now, what is read next is final.
+    // Test the lock before reading: if it is free now, the writer has gone and what we read is final.
     let is_live = folder::is_in_use(&file);
     let lines = BufReader::new(file).split(b'\n');
     let mut lines = lines

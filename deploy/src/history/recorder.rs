@@ -15,18 +15,18 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Recorder {
     folder: Option<Folder>,
     id: String,
-    /// It is `None` once a line has been lost.
+    /// The file that lines go to. It is `None` once a line has been lost.
     file: Option<File>,
-    /// The file stays open after that, and so locked.
+    /// After a lost line the file is kept here, so that its lock still shows that we are running.
     _cut_file: Option<File>,
     written: u64,
-    /// Nothing so far gives anybody a reason to come back.
+    /// Nothing so far gives anybody a reason to attach or retry, so the file may be pruned early.
     is_settled: bool,
 }
 
 impl Recorder {
     pub fn start(header: Header, hosts: impl IntoIterator<Item = HostEntry>) -> Self {
-        // A write past `ulimit -f` would kill us.
+        // A write past `ulimit -f` would kill us with SIGXFSZ, so no history is kept under a low limit.
         let limit = getrlimit(Resource::Fsize).current;
         let may_write = limit.is_none_or(|limit| limit >= MAX_FILE_BYTES);
         let folder = may_write.then(Folder::open_or_create).flatten();

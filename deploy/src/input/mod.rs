@@ -37,7 +37,8 @@ pub enum Input {
     File(PathBuf, UnchangedFile),
     /// A template's output, with the permissions of its file.
     Filled(Arc<[u8]>, u32),
-    /// What each run opens in its turn: a file that a step makes, or a FIFO or device for one run.
+    /// A path that is opened only when its run starts: a file that an earlier step makes, or a FIFO or
+    /// device for one run.
     InTurn(PathBuf),
     /// Our own stdin as it arrives, for one run.
     Stdin,
@@ -49,7 +50,7 @@ pub enum Input {
 impl Input {
     /// Our stdin for the one command that is run as ssh would run it, if stdin is free to be read.
     pub fn as_ssh_would() -> Self {
-        // Reading takes a thread, which /dev/null is not worth.
+        // Reading stdin takes a thread, so /dev/null is treated as empty input without being read.
         match stdin::is_taken() || stdin::is_null() || stdin::is_in_background() {
             true => Self::Empty,
             false => Self::Stdin,
@@ -138,7 +139,7 @@ impl Input {
         }
     }
 
-    /// Whether it has broken off, so that no later run could get all of it.
+    /// Whether reading a shared stream has failed, so that no later run could get all of it.
     pub fn has_failed(&self) -> bool {
         matches!(self, Self::Shared(stream) if stream.has_failed())
     }

@@ -24,7 +24,7 @@ pub struct SharedStream {
 }
 
 struct StreamState {
-    /// It is taken when a reader first wants bytes.
+    /// Opens the source. It is called when a reader first wants bytes.
     unopened: Option<Opener>,
     spool: Spool,
     end: Option<Result<(), String>>,
@@ -97,7 +97,8 @@ impl SharedStream {
         matches!(lock(&self.state).end, Some(Err(_)))
     }
 
-    /// Acts on a reader that has moved on or gone.
+    /// Frees the bytes that every reader has passed, and wakes the source's thread in case it was
+    /// waiting for that.
     fn catch_up(&self, state: &mut StreamState) {
         if let Some(slowest) = state.slowest() {
             state.spool.discard_before(slowest);
@@ -135,7 +136,8 @@ impl SharedStream {
         }
     }
 
-    /// Where there is no room for `bytes`, it waits for slower readers to make some, if they can.
+    /// Appends `bytes`. If the spool is full, this waits for slower readers to free some of it, and
+    /// fails if there are none.
     fn keep(&self, bytes: &[u8]) -> io::Result<()> {
         let mut state = lock(&self.state);
         let start = state.spool.len();

@@ -52,7 +52,8 @@ pub fn claim_if_stream(path: &Path) -> Result<(), &'static str> {
     }
 }
 
-/// A second reader would find a pipe empty, or be given the password that the first had read.
+/// Reserves stdin for one reader. A second would find a pipe empty, or be given the password that the
+/// first had read.
 pub fn claim() -> Result<(), &'static str> {
     if WAS_CLOSED.load(Relaxed) {
         Err("stdin is closed; pipe something in, or name a file")
@@ -103,13 +104,14 @@ pub fn is_own_terminal() -> bool {
     rustix::termios::tcgetpgrp(stdin()).is_ok()
 }
 
-/// Whether reading would stop us, as a background job of a terminal.
+/// Whether we are a terminal's background job, which SIGTTIN would stop if it read stdin.
 pub fn is_in_background() -> bool {
     rustix::termios::tcgetpgrp(stdin())
         .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// Reads stdin unbuffered, and blocks even if a program that shares it chose otherwise.
+/// Reads stdin unbuffered. It waits for input even if another program has made the descriptor
+/// non-blocking.
 pub struct Stdin;
 
 impl Read for Stdin {
@@ -133,7 +135,8 @@ pub struct RedirectedFile {
 
 impl RedirectedFile {
     pub fn of_stdin() -> Option<Self> {
-        // A file of /proc has no length, and other content each time that it is read.
+        // Files of length 0 are read as streams, since one in /proc has other content each time that it
+        // is read.
         let status = metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
         Some(Self {
             offset: rustix::fs::tell(stdin()).ok()?,

@@ -21,7 +21,7 @@ const MAX_TEMPLATE_MIB: u64 = 16;
 #[derive(Clone)]
 pub struct Draft {
     pub request: Request,
-    /// `None` leaves the choice to the command line.
+    /// The request's own input. With `None`, it gets the input that the command line gives.
     pub source: Option<DraftInput>,
     /// Its program is a file of this machine.
     pub is_script: bool,
@@ -61,7 +61,8 @@ pub struct LocalFiles {
     /// The text and permissions of each.
     templates: HashMap<PathBuf, (String, u32)>,
     scripts: HashMap<PathBuf, Script>,
-    /// Whether each was a regular file or missing, before any step ran.
+    /// Whether each path was a regular file or missing before any step ran, so that a step could write
+    /// it.
     can_be_written: HashMap<PathBuf, bool>,
 }
 

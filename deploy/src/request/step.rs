@@ -16,15 +16,15 @@ use crate::input::Input;
 #[derive(Clone)]
 pub struct PreparedStep {
     pub request: Request,
-    /// `None` leaves the choice to the command line.
+    /// The step's own input. With `None`, it gets the input that the command line gives.
     pub input: Option<Input>,
-    /// A step that comes from a file has one.
+    /// Only a step from a file of steps has an id.
     pub id: Option<Id>,
     /// What runs in place of the request's program.
     pub script: Option<Script>,
     /// Where a get's file goes: a file, or a folder if it ends in `/`.
     pub save_as: Option<PathBuf>,
-    /// It runs on another host than the one whose turn it is.
+    /// The step runs on another host than the target that it is part of the work for.
     pub is_elsewhere: bool,
 }
 
@@ -86,7 +86,7 @@ impl PreparedStep {
         }
         if let Some(file) = self.saved_file(host.name()) {
             if self.save_as.as_deref().is_some_and(is_folder) {
-                // If this fails, so does the copy, which says why.
+                // An error is ignored here, because the copy then fails too and reports why.
                 _ = file.parent().map(std::fs::create_dir_all);
             }
             command.save_as(file);

@@ -14,7 +14,7 @@ pub struct Activity {
     fanout: usize,
     /// What to call each step. Work that is one command has none.
     step_names: Vec<String>,
-    /// By index, which is the order of their starts.
+    /// The hosts at work, by index, which is also the order in which they started.
     running: BTreeMap<usize, Running>,
     /// How many hosts of this stage have yet to start.
     waiting: usize,
@@ -24,7 +24,7 @@ pub struct Activity {
 struct Running {
     host: String,
     since: Instant,
-    /// It is `None` while the host is being checked.
+    /// The step that is running, or `None` during the host's health check.
     step: Option<usize>,
 }
 

@@ -28,7 +28,7 @@ pub fn advise(report: &mut Report) {
 }
 
 fn name_flags(failure: &mut Failure) {
-    // The job's name follows these words.
+    // The library puts the job's name after these words, so the replacement reads as a whole command.
     let attach = format!("so {} ", Remedy::Attach);
     if let Some(start) = failure.message.rfind(&attach) {
         let words = start..start + attach.len();
@@ -38,7 +38,7 @@ fn name_flags(failure: &mut Failure) {
     }
     for remedy in Vec::from_iter(failure.remedies()) {
         let (words, message) = (remedy.to_string(), &mut failure.message);
-        // Advice ends a message, and a target's words may be quoted before it.
+        // Use the last match: advice ends a message, and a target's quoted words may come before it.
         if let Some((flag, start)) = flag(remedy).zip(message.rfind(&words)) {
             let (end, addition) = (start + words.len(), format!(" ({flag})"));
             if !message[end..].starts_with(&addition) {

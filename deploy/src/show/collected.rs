@@ -82,7 +82,8 @@ impl Collected {
         }
     }
 
-    /// Like [`amend`](Self::amend), for a spare copy of the output, whose gaps spoil no result.
+    /// Like [`amend`](Self::amend), but leaves the report `ok`. It is for the copy of the output that
+    /// `--results` keeps.
     pub fn count_dropped(&self, report: &mut Report) {
         let deciding = wording::deciding_step(report);
         for (step, parts) in report.steps.iter_mut().zip(&self.ended_steps) {

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::console::{bar, escape};
 use crate::error::{Error, Result};
 
-/// How often a question looks up to see whether Ctrl-C has been pressed.
+/// How often the wait for an answer checks whether Ctrl-C has been pressed.
 const GLANCE: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,

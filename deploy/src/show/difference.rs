@@ -11,7 +11,8 @@ use crate::spool::Spool;
 /// A comparison takes several times this much memory, so a longer output is shown whole.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// After this, the differences are still right, and may not be the fewest.
+/// The time allowed for a comparison. Past it the differences are still right, but may not be the
+/// fewest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The hunks that turn `usual` into `other`, each line behind `margin`. `None` if either is too long.

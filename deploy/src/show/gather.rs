@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::spool::Spool;
 
 pub struct Gather {
-    /// By their heading and a hash of their output.
+    /// The groups of hosts with equal results, by their heading and a hash of their output.
     groups: HashMap<(String, u64), Vec<Group>>,
     shows_differences: bool,
 }

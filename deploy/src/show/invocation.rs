@@ -18,9 +18,9 @@ pub struct Invocation<'a> {
     pub single: bool,
     pub route_of: &'a dyn Fn(&Target) -> RecordedRoute,
     pub fanout: usize,
-    /// It is halted when output is lost.
+    /// The presenter halts this fleet when output is lost.
     pub fleet: &'a Fleet,
-    /// It is cancelled when the reader of our output has gone.
+    /// The presenter fires this canceller when the reader of our output has gone.
     pub canceller: &'a Canceller,
 }
 

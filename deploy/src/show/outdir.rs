@@ -34,7 +34,7 @@ struct OutputFile {
 enum FileState {
     Old,
     Open(File),
-    /// Nothing more is written, so that the file has no gap.
+    /// A write failed. Nothing more is written, so that the file has no gap.
     Failed,
 }
 

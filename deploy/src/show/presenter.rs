@@ -143,7 +143,8 @@ impl<'a> Presenter<'a> {
         } else {
             Form::Labelled
         };
-        // One host has a bar only where no output can come in its way.
+        // A single host gets a bar only for copies, since a program's exact output would collide with
+        // it.
         let only_copies = !steps.is_empty() && steps.iter().all(|step| step.only_copies());
         if !invocation.single || only_copies {
             let name = |(id, number): (&Id, usize)| id.name().unwrap_or(format!("step {number}"));
@@ -301,7 +302,7 @@ impl<'a> Presenter<'a> {
             note(&format!("{}: {warning}", folded(hosts)));
         }
         if has_summary {
-            // The results stand, even if nobody is there to read about them.
+            // A summary that can't be written must not change the exit code.
             _ = self.summary.print();
         }
         let failure = printed.and(saved).err().or(self.error);

@@ -17,13 +17,13 @@ const REDRAW: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 const EARLY: Duration = Duration::from_secs(3);
 
-/// It is `None` once the work has ended, and the thread that shows it then ends too.
+/// What the fleet is doing. It becomes `None` when the work ends, which ends the thread that shows it.
 static ACTIVITY: Mutex<Option<Activity>> = Mutex::new(None);
 
 pub fn start(hosts: usize, activity: Activity) {
     *lock(&ACTIVITY) = Some(activity);
     let bar = bar::start(hosts);
-    // The work does not need this thread, so it goes on if there is none to spare.
+    // If this thread can't start, the work goes on without showing progress.
     _ = thread::Builder::new().spawn(move || bar.map_or_else(write_log, draw));
 }
 

@@ -65,7 +65,8 @@ impl ResultsFile {
                 stream,
                 bytes,
             } => {
-                // What can't be kept is counted.
+                // An error is ignored here, because the bytes that can't be kept are counted as dropped
+                // in the result.
                 let output = self.outputs.entry(index).or_default();
                 _ = output.add(stream, bytes, &self.policies);
             }

@@ -51,7 +51,7 @@ pub fn headline(report: &Report) -> String {
     cause + &place + file + &rollback(report)
 }
 
-/// A step by its number and any name, which a saved file may have put anything in.
+/// A step by its number and any name. The name is escaped, since a saved file may hold anything.
 fn step_name(report: &Report, index: usize) -> String {
     let name = report.steps[index].name.as_deref();
     let name = name.map(|name| format!(" ({})", escape::message(name)));

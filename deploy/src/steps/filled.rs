@@ -12,7 +12,7 @@ use crate::show::stages::StepDescription;
 
 pub struct FilledStep {
     pub step: PreparedStep,
-    /// The host that it runs on, if that is not the one whose turn it is.
+    /// The host that the step runs on, if that is not the target.
     pub elsewhere: Option<Target>,
     pub role: Role,
 }

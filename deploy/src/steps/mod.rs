@@ -27,10 +27,11 @@ use filled::FilledStep;
 
 /// The steps of an invocation.
 pub struct Steps<'a> {
-    /// With [`JobOptions::has_check`], the last is the check that is no step.
+    /// With [`JobOptions::has_check`], the last is the check of `--check`, which results don't list as
+    /// a step.
     pub planned: Vec<Planned>,
     pub templates: &'a TemplateFlags,
-    /// The input of those that have none of their own.
+    /// The input of the steps that have none of their own.
     pub input: Input,
 }
 
@@ -41,7 +42,7 @@ struct StepFiller<'a> {
     fleet: &'a FleetFlags,
     is_templated: bool,
     files: LocalFiles,
-    /// Without templates, every host has these.
+    /// Without templates every host has the same steps, which are kept here after the first.
     shared: Option<Rc<[FilledStep]>>,
 }
 
@@ -92,14 +93,15 @@ impl<'a> Steps<'a> {
             ..options
         };
         let by_name = HashMap::<_, _>::from_iter(targets.iter().map(|it| (&*it.name, it)));
-        // The hosts at work need descriptors too.
+        // The pool gets only half of the descriptors, because the targets at work need the rest.
         let pool = RefCell::new(Pool::new(|wanted| {
             descriptors::room_for(2 * wanted).div_ceil(2)
         }));
         let reach = |target: &Target| {
             let mut pool = pool.borrow_mut();
             let host = pool.lend(&target.name, || fleet.host(target));
-            // The work's own clone keeps it connected for as long as that needs it.
+            // The host can go back to the pool at once, since the clone that the work holds keeps it
+            // connected.
             pool.make_room();
             pool.give_back(&target.name);
             host

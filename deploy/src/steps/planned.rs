@@ -19,7 +19,7 @@ type Result<T> = std::result::Result<T, String>;
 
 pub struct Planned {
     pub draft: Draft,
-    /// A step that comes from a file has one.
+    /// Only a step from a file of steps has an id.
     pub id: Option<Id>,
     pub origin: Origin,
     pub place: Place,
@@ -28,7 +28,7 @@ pub struct Planned {
 
 #[derive(PartialEq)]
 pub enum Place {
-    /// The host whose turn it is.
+    /// The target that the steps are being run for.
     Target,
     Local,
     Named(String),
@@ -147,7 +147,7 @@ impl Planned {
         self.draft.source.is_none() && matches!(self.draft.request.action, Action::Execute(_))
     }
 
-    /// What it has that only a controller can see to, and that no receipt on its host records.
+    /// Why the step needs a controller that stays, if it does: no receipt on its host would record it.
     pub fn need_of_controller(&self) -> Option<&'static str> {
         match self.role.kind {
             Kind::Check { .. } => Some("a check"),
@@ -164,11 +164,12 @@ impl Planned {
 }
 
 impl Role {
-    /// `is_elsewhere` says that the command is not for the host whose turn it is.
+    /// `is_elsewhere` says that the command runs on another host than the target.
     pub fn step(self, command: Command, is_elsewhere: bool) -> fleet::Step {
         let mut step = match self.kind {
             Kind::Once => fleet::Step::new(command),
-            // Steps elsewhere share one connection, and so do their checks.
+            // A check on the target logs in anew. One on another host uses the connection that all
+            // steps there share.
             Kind::Check { timeout, soak } => {
                 fleet::Step::check(command, timeout, soak).fresh(!is_elsewhere)
             }

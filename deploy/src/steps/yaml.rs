@@ -32,7 +32,7 @@ pub struct Item {
 #[derive(Clone)]
 struct Node {
     line: usize,
-    /// What it would take with every alias written out.
+    /// The node's size in bytes, with every alias written out.
     size: usize,
     depth: usize,
     value: Value,
@@ -48,7 +48,7 @@ enum Value {
 }
 
 pub fn read(text: &str) -> Result<Vec<Item>, Problem> {
-    // Files that were joined with `cat` have a mark at each seam.
+    // Remove every byte-order mark, since files that were joined with `cat` have one at each seam.
     let text = text.replace('\u{feff}', "");
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let indent = |line: &str| line.len() - line.trim_start_matches([' ', '-', '\u{a0}']).len();
@@ -83,7 +83,8 @@ pub fn read(text: &str) -> Result<Vec<Item>, Problem> {
     Ok(items)
 }
 
-/// The library's own loader forgets lines and how a number was written, and copies every alias.
+/// Builds the tree from the parser's events. yaml-rust2's own loader forgets line numbers and how a
+/// number was written, and copies every alias.
 fn documents(text: &str) -> Result<Vec<Node>, Problem> {
     let mut parser = Parser::new_from_str(text);
     let (mut anchors, mut siblings, mut open) = (HashMap::new(), Vec::<Node>::new(), Vec::new());

@@ -78,12 +78,13 @@ pub struct TargetFlags {
     #[arg(skip)]
     retried: RefCell<Retried>,
 
-    /// It knows the inventory, once hosts have been selected.
+    /// The selection that chose the hosts. It is kept so that a step's `host` can be looked up in its
+    /// inventory.
     #[arg(skip)]
     known_hosts: RefCell<Selection>,
 }
 
-/// Asks targets how the jobs stand whose end nobody has seen, and gives their answers.
+/// Asks each target for the outcome of a job whose end no controller saw, and gives the answers.
 pub type Ask<'a> = &'a dyn Fn(&[(Target, Saved)]) -> Result<Vec<Report>>;
 
 impl TargetFlags {
@@ -132,7 +133,7 @@ impl TargetFlags {
         route::as_in_results(target, &whole)
     }
 
-    /// It is empty without --retry, and until hosts have been selected.
+    /// The results that `--retry` or `--from` names. They are empty until hosts have been selected.
     pub fn retried(&self) -> Ref<'_, Retried> {
         self.retried.borrow()
     }
@@ -195,7 +196,7 @@ impl TargetFlags {
         }
         let mut targets = self.gather(selection, Some(&self.retried()))?;
         if let Some(only) = self.only {
-            // This is other work, whose results must not pass for a retry's.
+            // `--from` starts new work, so the history must not record it as a retry of those jobs.
             self.retried.borrow_mut().jobs.clear();
             return only.choose(targets, &self.retried().results);
         }

@@ -21,9 +21,10 @@ const NAMES_ITS_JOB: &str = "only results that name a job are asked about";
 #[derive(Debug, Default)]
 pub struct Retried {
     pub results: SavedResults,
-    /// How a job from the history reached its hosts. One from a file is never followed unasked.
+    /// How a job from the history reached its hosts. A route from a file is never put here, since its
+    /// `via` is a command that anybody may have written.
     pub route: RecordedRoute,
-    /// The history has the results as this machine's.
+    /// The history says that the job ran on this machine, and not on a host that is named `local`.
     pub is_local: bool,
     /// Every job that the results come from.
     pub jobs: BTreeSet<String>,

@@ -10,7 +10,7 @@ use bsup_host::{ChildStdin, Control};
 use super::error::{HarnessCode, HarnessError, spawn};
 use crate::input;
 
-/// Time to count input that is already there, even when the program has used all of its own.
+/// The least time allowed for counting unread input, even when the program has used up its wall time.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Feed {

@@ -103,7 +103,8 @@ fn supervise(options: &Options) -> Result<Verdict, HarnessError> {
     let report = child.wait().unwrap_or_else(bsup_host::Error::into_report);
     let [stdout, stderr] =
         [stdout, stderr].map(|relay| relay.join().expect("a relay does not panic"));
-    // Nobody at a terminal would type more for a program that has ended.
+    // Don't wait for the end of a terminal's input: nobody would type more for a program that has
+    // ended.
     let judged = options.unread.is_some() && report.may_have_run() && !io::stdin().is_terminal();
     let unsent = feed.unsent(judged.then(|| options.wall.saturating_sub(started.elapsed())));
     if canceller.is_cancelled() {

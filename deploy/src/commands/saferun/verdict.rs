@@ -9,7 +9,7 @@ use crate::show::wording;
 /// The highest code that is the program's own.
 const HIGHEST_OWN_CODE: u8 = 179;
 
-/// What faults are added to.
+/// The exit code of a program with faults is this, plus the value of each fault.
 const FAULT_BASE: u8 = 192;
 
 /// A fault of the program, by what it adds to the exit code.

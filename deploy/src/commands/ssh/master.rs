@@ -11,7 +11,8 @@ use crate::commands::reach::LoginFlags;
 use crate::error::{Error, Result};
 use crate::flags::units;
 
-/// What stands for ssh's "for ever". No connection is used past this age in any case.
+/// Our value for ssh's `ControlPersist=yes`, which means for ever. The broker uses no connection past
+/// this age in any case.
 const LONGEST: Duration = Duration::from_secs(3600);
 
 /// Turns `ControlPersist` into `--persist`, unless that or its variable is given.
@@ -24,9 +25,11 @@ pub fn persist_as_asked(options: &mut SshOptions, login: &mut LoginFlags) -> Res
         _ if option.is(YES) => LONGEST,
         time => time.map_err(|why| option.refused(why))?,
     };
-    // A master that the tool's other programs made would outlive our `-O stop`.
+    // Drop `ControlPath`, or the system's ssh could use a master that the calling tool's other programs
+    // made, which our `-O stop` would not close.
     options.take("ControlPath");
-    // A kept root shim is a granted sudo, which is more than that option asks for.
+    // Keeping a shim that runs under sudo would let later calls skip sudo, which is more than
+    // `ControlPersist` asks for.
     if login.identity.identity() == Identity::Operator && login.transport.persist()?.is_none() {
         login.transport.persist = Some(asked);
     }
@@ -43,7 +46,8 @@ pub enum Order {
 
 impl Order {
     pub fn carry_out(self, host: Host) -> Result<()> {
-        // An order is about what earlier calls kept, whatever this one would. It starts no broker.
+        // `-O` acts on connections that earlier calls kept, so it ignores this call's `--persist`. The
+        // default `Broker` never starts a process.
         let host = host.persist(&Broker::default(), LONGEST);
         let was_kept = match self {
             Self::Check => host.is_persisted(),

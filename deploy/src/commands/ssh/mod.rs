@@ -117,7 +117,8 @@ impl Ssh {
         }
         master::persist_as_asked(&mut options, &mut self.login)?;
         let transport = &mut self.login.transport;
-        // That option bounds only the key exchange, and must not be cut short by our own default.
+        // `ConnectTimeout` bounds only the key exchange. Our own limit covers the whole login, so it is
+        // raised to leave that option all of its time.
         let asked = options.get("ConnectTimeout");
         let asked = asked.and_then(|option| units::positive_duration(&option.value).ok());
         let with_login = asked.map(|it| it.saturating_add(LOGIN_TIME));
@@ -127,7 +128,7 @@ impl Ssh {
     }
 }
 
-/// git asks this to find out whether it may pass a port and options.
+/// Answers `-G`, which git runs to find out whether it may pass a port and options.
 fn print_description(connector: &Connector, target: &Target) -> Result<()> {
     let client = connector.ssh(target);
     let client = client.ok_or_else(|| Error::usage("--via has no SSH settings for -G"))?;
@@ -180,7 +181,7 @@ fn cancel_when_rsync_gives_up(canceller: &Canceller) -> Result<()> {
     thread.map(drop).map_err(failed)
 }
 
-/// Says what the exit code can't.
+/// Prints what the exit code can't say: why the run failed, dropped output, and any warning.
 fn remark_on(report: &mut Report) {
     advice::advise(report);
     let dropped = wording::dropped(report).filter(|_| report.limit.is_none());

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 /// One line of ssh_config.
 pub struct SshOption {
     keyword: String,
-    /// It has no quotes.
+    /// The value, with any quotes around it removed.
     pub value: String,
     line: String,
     /// What the user wrote, for messages.
@@ -72,7 +72,8 @@ pub const NO_FORWARDING: &str = "bsup forwards no ports, tunnels or displays; us
 const NO_MASTER: &str = "bsup makes no master's socket; use --persist to keep the connection";
 const NO_LOCAL_COMMAND: &str = "bsup runs nothing on this machine; run it yourself";
 
-/// Keywords that the library passes over, the values with which that is right, and why no other is.
+/// Keywords that the library ignores. Each has the values for which that is harmless, and the reason
+/// for refusing any other value.
 #[rustfmt::skip]
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("ControlMaster", &["no", "false", "auto"], NO_MASTER),

@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::flags::options::{ProgramFlags, shell_words};
 use crate::input::{Input, stdin};
 
-/// Becomes the login shell, which only the target knows. sudo can lead to an account that has none.
+/// Shell text that execs the account's login shell, which only the target knows. It falls back to
+/// /bin/sh, since sudo can lead to an account that has none.
 const LOGIN_SHELL: &str =
     r#"case $SHELL in ''|*/nologin|*/false) exec /bin/sh "$@"; esac; exec "$SHELL" "$@""#;
 

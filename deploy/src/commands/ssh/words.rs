@@ -16,7 +16,7 @@ struct Flag {
     /// The name of its value, or nothing if it takes none.
     value: &'static str,
     meaning: Meaning,
-    /// A flag with none is left out of `--help`.
+    /// A flag whose help is empty is left out of `--help`.
     help: &'static str,
 }
 
@@ -149,7 +149,8 @@ impl SshWords {
         let in_order = in_order.into_iter().map(|(_, option)| option);
         let mut options = SshOptions(overriding.into_iter().rev().chain(in_order).collect());
 
-        // A user may come from a URL that a stranger wrote, and the library vets a destination's.
+        // The user goes back into the destination, where the library vets it, because it may come from
+        // a URL that a stranger wrote.
         destination.user = options.take("User").map(|option| option.value);
         if let Some(option) = options.take("Port") {
             let port = option.value.parse().ok().filter(|&port| port > 0);
@@ -160,7 +161,8 @@ impl SshWords {
     }
 }
 
-/// ssh warns of such a key, and then tries the usual ones as if it had not been named.
+/// Warns if the key of `-i` does not exist. ssh does so too, and then tries the usual keys as if it had
+/// not been named.
 fn is_missing_key(path: &str) -> bool {
     let error = Path::new(path).metadata().err();
     let error = error.filter(|_| !path.starts_with('~'));
