@@ -231,11 +231,8 @@ impl FleetFlags {
 
     /// Refuses to detach work that needs the controller.
     pub fn check_detachable<'a>(&self, steps: impl Iterator<Item = &'a Request>) -> Result<()> {
-        let shows_output = (self.show.gather.then_some("--gather")).or(self
-            .show
-            .outdir
-            .as_ref()
-            .map(|_| "--outdir"));
+        let outdir = self.show.outdir.as_ref().map(|_| "--outdir");
+        let shows_output = self.show.gather.then_some("--gather").or(outdir);
         if let Some(flag) = self.pace.needs_results() {
             Err(Error::Usage(format!(
                 "{flag} needs a controller to wait for results; leave it or --detach out"

@@ -60,7 +60,7 @@ impl JobFlags {
             Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || (), || ())?,
             Purpose::Cancel => interrupt::watch(&canceller, || ())?,
         }
-        let plan = self.reach.plan(targets);
+        let (reach, plan) = (&self.reach, self.reach.plan(targets));
         let fleet = Fleet::new(plan)
             .live(true)
             .job(&self.job)
@@ -79,10 +79,7 @@ impl JobFlags {
             },
             route_of: &|target| match hosts.recorded.get(&target.name) {
                 Some(recorded) => route::as_in_results(target, &recorded.route),
-                None => self
-                    .reach
-                    .targets
-                    .route_of(target, &self.reach.login.transport),
+                None => reach.targets.route_of(target, &reach.login.transport),
             },
             fanout: plan.fanout.get(),
             fleet: &fleet,
@@ -150,13 +147,10 @@ impl JobFlags {
         let recorded: HashMap<_, _> = named.collect();
         // Without an inventory, use each host's recorded address: the job's inventory may have mapped
         // the name to another one.
-        for target in targets
-            .iter_mut()
-            .filter(|_| self.reach.targets.inventory().is_none())
-        {
-            recorded
-                .get(&target.name)
-                .inspect(|it| *target = it.target.clone());
+        if self.reach.targets.inventory().is_none() {
+            for target in &mut targets {
+                (recorded.get(&target.name)).inspect(|it| *target = it.target.clone());
+            }
         }
         Ok(JobHosts {
             targets,

@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use bsup_host::targets::Target;
-use bsup_host::template::Values;
 use clap::Args;
 
 use super::units;
-use crate::error::Result;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Templates")]
@@ -21,7 +18,7 @@ pub struct TemplateFlags {
     pub var: Vec<(String, String)>,
 }
 
-fn variable(text: &str) -> std::result::Result<(String, String), &'static str> {
+fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -29,16 +26,6 @@ fn variable(text: &str) -> std::result::Result<(String, String), &'static str> {
         "host" | "inventory_hostname" => Err("that is always the host's name; choose another"),
         _ if !is_name => Err("a name has letters, digits and _, and starts with no digit"),
         _ => Ok((name.into(), value.into())),
-    }
-}
-
-impl TemplateFlags {
-    pub fn values(&self, target: &Target) -> Result<Values> {
-        Ok(Values::new(
-            &target.name,
-            target.variables()?,
-            self.var.iter().cloned(),
-        ))
     }
 }
 

@@ -23,6 +23,7 @@ pub struct SharedStream {
     wanted: Condvar,
 }
 
+#[derive(Default)]
 struct StreamState {
     /// Opens the source. It is called when a reader first wants bytes.
     unopened: Option<Opener>,
@@ -63,12 +64,8 @@ impl SharedStream {
         Arc::new(Self {
             state: Mutex::new(StreamState {
                 unopened: Some(Box::new(open)),
-                spool: Spool::default(),
-                end: None,
-                more_is_wanted: false,
                 readers_to_come: readers,
-                readers: HashMap::new(),
-                readers_made: 0,
+                ..StreamState::default()
             }),
             arrived: Condvar::new(),
             wanted: Condvar::new(),

@@ -22,12 +22,8 @@ pub struct Stage<'a> {
 
 impl fmt::Display for Stage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}",
-            self.title,
-            fold(self.targets.iter().map(|it| &*it.name))
-        )
+        let hosts = fold(self.targets.iter().map(|it| &*it.name));
+        write!(f, "{}: {hosts}", self.title)
     }
 }
 

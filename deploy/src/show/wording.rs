@@ -7,6 +7,7 @@ use crate::console::escape;
 
 /// The cause, in words that are the same for every host that shares it.
 pub fn headline(report: &Report) -> String {
+    let code = report.code.unwrap_or_default();
     let cause = match (report.outcome, report.error_kind()) {
         _ if report.ok() => "ok".into(),
         _ if report.check == Some(Check::Failed) => "health check failed".into(),
@@ -16,13 +17,8 @@ pub fn headline(report: &Report) -> String {
         (Outcome::Exited, Some(ErrorKind::Leftovers)) if report.code == Some(0) => {
             "exited 0, with descendants killed".into()
         }
-        (Outcome::Exited, Some(ErrorKind::Output)) => {
-            format!(
-                "exited {}, with output lost",
-                report.code.unwrap_or_default()
-            )
-        }
-        (Outcome::Exited, _) => format!("exited {}", report.code.unwrap_or_default()),
+        (Outcome::Exited, Some(ErrorKind::Output)) => format!("exited {code}, with output lost"),
+        (Outcome::Exited, _) => format!("exited {code}"),
         (Outcome::Signaled, _) => format!("ended by signal {}", report.signal.unwrap_or_default()),
         (Outcome::OverLimit, _) => format!("over its limit on {}", limit(report.limit)),
         (Outcome::Unknown, _) => "unknown, may have run".into(),
@@ -55,20 +51,12 @@ pub fn headline(report: &Report) -> String {
 fn step_name(report: &Report, index: usize) -> String {
     let name = report.steps[index].name.as_deref();
     let name = name.map(|name| format!(" ({})", escape::message(name)));
-    format!(
-        "step {} of {}{}",
-        index + 1,
-        report.steps.len(),
-        name.unwrap_or_default()
-    )
+    let (number, count) = (index + 1, report.steps.len());
+    format!("step {number} of {count}{}", name.unwrap_or_default())
 }
 
 fn rollback(report: &Report) -> String {
-    let later = report
-        .steps
-        .iter()
-        .enumerate()
-        .skip(deciding_step(report) + 1);
+    let later = (report.steps.iter().enumerate()).skip(deciding_step(report) + 1);
     let mut failed = later.filter(|(_, it)| it.when.is_some() && !it.work_succeeded());
     match (report.rollback, failed.next()) {
         (Some(Rollback::Ok), _) => ", rolled back".into(),

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use bsup_host::fleet::{Pool, Work};
 use bsup_host::targets::Target;
+use bsup_host::template::Values;
 use bsup_host::{Host, Request};
 
 pub use planned::{Kind, Place, Planned};
@@ -80,12 +81,8 @@ impl<'a> Steps<'a> {
         let elsewhere = filler.check_all(targets)?;
         let first = filler.fill(&targets[0])?;
         let filler = RefCell::new(filler);
-        let fill = |target: &Target| {
-            filler
-                .borrow_mut()
-                .fill(target)
-                .expect("it has been done once")
-        };
+        let refill = |target: &Target| filler.borrow_mut().fill(target);
+        let fill = |target: &Target| refill(target).expect("`check_all` has filled it once");
         let describe = |target: &Target| fill(target).iter().map(filled::describe).collect();
         let options = JobOptions {
             elsewhere,
@@ -143,10 +140,8 @@ impl StepFiller<'_> {
             return Ok(Rc::clone(shared));
         }
         let templates = self.steps.templates;
-        let values = self
-            .is_templated
-            .then(|| templates.values(target))
-            .transpose()?;
+        let variables = self.is_templated.then(|| target.variables()).transpose()?;
+        let values = variables.map(|it| Values::new(&target.name, it, templates.var.clone()));
         let mut context = FillContext {
             values: values.as_ref(),
             fills_words: templates.template,
@@ -205,13 +200,10 @@ impl StepFiller<'_> {
 
 fn work(all: &[FilledStep], has_check: bool, host: &Host, reach: impl Fn(&Target) -> Host) -> Work {
     let make = |filled: &FilledStep| {
-        let place = filled
-            .elsewhere
-            .as_ref()
-            .map_or_else(|| host.clone(), &reach);
-        let step = filled
-            .role
-            .step(filled.step.on(&place), filled.elsewhere.is_some());
+        let elsewhere = filled.elsewhere.as_ref();
+        let place = elsewhere.map_or_else(|| host.clone(), &reach);
+        let command = filled.step.on(&place);
+        let step = filled.role.step(command, elsewhere.is_some());
         match filled.step.id.as_ref().and_then(|id| id.name()) {
             Some(name) => step.named(name),
             None => step,

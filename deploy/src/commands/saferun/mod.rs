@@ -8,7 +8,7 @@ mod verdict;
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -50,11 +50,7 @@ impl Saferun {
     }
 
     pub fn run(self) -> u8 {
-        if self
-            .words
-            .first()
-            .is_some_and(|word| word == "--help" || word == "-h")
-        {
+        if matches!(self.words.first(), Some(word) if word == "--help" || word == "-h") {
             _ = Console::stdout().write(options::HELP);
             return 0;
         }
@@ -122,14 +118,11 @@ fn supervise(options: &Options) -> Result<Verdict, HarnessError> {
 /// Whether our stdout and stderr lead to the same place, where the order of their bytes can be seen.
 fn outputs_are_one_file() -> bool {
     let metadata = |fd: BorrowedFd| File::from(fd.try_clone_to_owned()?).metadata();
-    let is_null = |file: &Metadata| {
-        Path::new("/dev/null")
-            .metadata()
-            .is_ok_and(|null| is_same_file(file, &null))
-    };
+    let null = Path::new("/dev/null").metadata();
+    let is_null = |file: &Metadata| null.as_ref().is_ok_and(|null| is_same_file(file, null));
     match (
-        metadata(io::stdout().as_fd()),
-        metadata(io::stderr().as_fd()),
+        metadata(rustix::stdio::stdout()),
+        metadata(rustix::stdio::stderr()),
     ) {
         (Ok(stdout), Ok(stderr)) => is_same_file(&stdout, &stderr) && !is_null(&stdout),
         _ => false,

@@ -1,5 +1,7 @@
 //! From a report to SafeRun's exit code, with a line for each reason.
 
+use std::time::Duration;
+
 use bsup_host::{Limit, Outcome, Report};
 
 use super::error::{HarnessCode, HarnessError};
@@ -53,11 +55,9 @@ impl Verdict {
         if let Some((fault, line)) = ending(options, report) {
             verdict.add(fault, line);
         }
+        let stdout = if merged { "the output" } else { "stdout" };
         for (name, dropped) in [
-            (
-                if merged { "the output" } else { "stdout" },
-                report.stdout_dropped,
-            ),
+            (stdout, report.stdout_dropped),
             ("stderr", report.stderr_dropped),
         ] {
             if dropped > 0 {
@@ -110,39 +110,27 @@ impl Verdict {
 
 /// The fault in how the program ended, unless it exited.
 fn ending(options: &Options, report: &Report) -> Option<(Fault, String)> {
-    Some(match (report.outcome, report.limit, report.signal) {
-        (Outcome::TimedOut, ..) => (
-            Fault::Time,
-            format!(
-                "wall time passed its limit of {} ms",
-                options.wall.as_millis()
-            ),
-        ),
-        (_, Some(Limit::Cpu), _) => (
-            Fault::Time,
-            format!(
-                "CPU time passed its limit of {} ms",
-                options.cpu.as_millis()
-            ),
-        ),
-        (_, Some(Limit::Procs), _) => (
-            Fault::Runtime,
-            format!("descendants passed their limit of {}", options.descendants),
-        ),
+    let out_of_time = |kind: &str, limit: Duration| {
+        let line = format!("{kind} time passed its limit of {} ms", limit.as_millis());
+        (Fault::Time, line)
+    };
+    let line = match (report.outcome, report.limit, report.signal) {
+        (Outcome::TimedOut, ..) => return Some(out_of_time("wall", options.wall)),
+        (_, Some(Limit::Cpu), _) => return Some(out_of_time("CPU", options.cpu)),
+        (_, Some(Limit::Procs), _) => {
+            format!("descendants passed their limit of {}", options.descendants)
+        }
         (.., Some(signal)) => {
             let name = signal_hook::low_level::signal_name(signal);
             let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
-            (
-                Fault::Runtime,
-                format!("the program was ended by signal {signal}{name}"),
-            )
+            format!("the program was ended by signal {signal}{name}")
         }
-        (Outcome::Cancelled, ..) => (
-            Fault::Runtime,
-            "the program was killed, because its supervisor got a signal".into(),
-        ),
+        (Outcome::Cancelled, ..) => {
+            "the program was killed, because its supervisor got a signal".into()
+        }
         _ => return None,
-    })
+    };
+    Some((Fault::Runtime, line))
 }
 
 fn bytes(count: u64) -> String {

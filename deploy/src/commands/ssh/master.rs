@@ -46,8 +46,8 @@ pub enum Order {
 
 impl Order {
     pub fn carry_out(self, host: Host) -> Result<()> {
-        // `-O` acts on connections that earlier calls kept, so it ignores this call's `--persist`. The
-        // default `Broker` never starts a process.
+        // `-O` acts on connections that earlier calls kept, so it ignores this call's `--persist`.
+        // Looking for them starts no broker.
         let host = host.persist(&Broker::default(), LONGEST);
         let was_kept = match self {
             Self::Check => host.is_persisted(),

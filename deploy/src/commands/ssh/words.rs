@@ -181,23 +181,18 @@ impl Args for SshWords {
                 name => (arg.action(ArgAction::Append).value_name(name)).allow_hyphen_values(true),
             }
         });
-        let destination = Arg::new("destination").value_name("[USER@]HOST");
-        let words = Arg::new("words").value_name("COMMAND");
-        command
-            .arg(
-                destination
-                    .required(true)
-                    .help("A host, or an alias from ssh_config"),
-            )
-            .arg(
-                words
-                    .help("Words that are joined by spaces, for the login shell to read")
-                    .value_parser(value_parser!(OsString))
-                    .num_args(1..)
-                    .trailing_var_arg(true),
-            )
-            .next_help_heading("As for ssh")
-            .args(flags)
+        let destination = Arg::new("destination")
+            .value_name("[USER@]HOST")
+            .required(true)
+            .help("A host, or an alias from ssh_config");
+        let words = Arg::new("words")
+            .value_name("COMMAND")
+            .help("Words that are joined by spaces, for the login shell to read")
+            .value_parser(value_parser!(OsString))
+            .num_args(1..)
+            .trailing_var_arg(true);
+        let command = command.args([destination, words]);
+        command.next_help_heading("As for ssh").args(flags)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
