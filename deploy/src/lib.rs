@@ -3,27 +3,29 @@
 //! It is a library only so that the fuzz targets can link it, and has no stable API.
 
 mod commands;
+mod console;
 mod descriptors;
 mod error;
 mod examples;
 mod flags;
+mod fleet;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
 mod history;
 mod input;
 mod interrupt;
+mod lock;
 mod pipes;
 mod request;
-mod secrets;
 mod show;
 mod spool;
 mod steps;
+mod targets;
 mod trace;
 
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 /// Run bounded, killable commands on this machine, one host or a fleet
 #[derive(Parser)]
@@ -51,13 +53,13 @@ enum Command {
     Ssh(Box<commands::ssh::Ssh>),
     /// Replace files on each target, atomically
     #[command(after_help = examples::PUT)]
-    Put(commands::files::Put),
+    Put(commands::files::PutCommand),
     /// Make a folder on each target hold what a local one does, sending only what changed
     #[command(after_help = examples::SYNC)]
     Sync(commands::sync::Sync),
     /// Fetch files or folders from each target
     #[command(after_help = examples::GET)]
-    Get(commands::files::Get),
+    Get(commands::files::GetCommand),
     /// Follow an earlier job's output, and give its results; Ctrl-C leaves it running
     #[command(after_help = examples::ATTACH)]
     Attach(commands::attach::JobFlags),
@@ -78,13 +80,13 @@ enum Command {
     Hosts(commands::hosts::Hosts),
     /// Summarise results that --json saved
     #[command(after_help = examples::REPORT)]
-    Report(commands::report::Report),
+    Report(commands::report::ReportCommand),
     /// Check each target step by step, and say how to mend what fails
     #[command(after_help = examples::DOCTOR)]
     Doctor(commands::doctor::Doctor),
     /// Run untrusted code in a locked-down container, and print the evidence
     #[command(after_help = examples::SANDBOX)]
-    Sandbox(commands::sandbox::Sandbox),
+    Sandbox(commands::sandbox::SandboxCommand),
     /// Run an untrusted program within limits, with SafeRun's flags and exit codes
     Saferun(commands::saferun::Saferun),
     /// Print a completion script for a shell
@@ -95,15 +97,10 @@ enum Command {
     Man(commands::generate::Man),
 }
 
-/// Locks a mutex. No critical section here leaves its data half changed, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Runs the program, with this process's arguments.
 pub fn main() -> ExitCode {
     if let Some(served) = commands::broker::serve_if_asked() {
-        return served.unwrap_or_else(|error| error.announce()).into();
+        return served.unwrap_or_else(console::announce).into();
     }
     let command_line = commands::ssh::command_line();
     if let Some(harness) = commands::saferun::Saferun::invoked(&command_line) {
@@ -137,16 +134,35 @@ pub fn main() -> ExitCode {
         Command::Doctor(command) => command.run(),
         Command::Sandbox(command) => command.run(),
         Command::Saferun(harness) => Ok(harness.run()),
-        Command::Completions(command) => command.run(),
-        Command::Man(command) => command.run(),
+        Command::Completions(command) => command.run(Cli::command()),
+        Command::Man(command) => command.run(Cli::command()),
     };
     if let Some(trace) = trace {
         trace.finish();
     }
-    code.unwrap_or_else(|error| error.announce()).into()
+    code.unwrap_or_else(console::announce).into()
 }
 
 #[test]
 fn the_flags_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
+}
+
+#[test]
+fn every_subcommand_ends_its_help_with_examples_that_parse() {
+    let mut cli = Cli::command();
+    cli.build();
+    for command in cli
+        .get_subcommands_mut()
+        .filter(|it| it.get_name() != "help")
+    {
+        let help = command.render_long_help().to_string();
+        let (_, examples) = help.rsplit_once("Examples:\n").expect(&help);
+        for example in examples.trim().lines() {
+            let mut words = shlex::split(example).unwrap();
+            words.retain(|word| !word.starts_with(['<', '>']));
+            assert_eq!(words[1], command.get_name());
+            Cli::try_parse_from(words).map(drop).expect(example);
+        }
+    }
 }

@@ -9,13 +9,15 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use crate::lock::lock;
+
 const BLOCK_BYTES: usize = 64 << 10;
 const MEMORY_BUDGET: usize = 32 << 20;
 
 static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
 static OVERFLOW: Mutex<Option<Overflow>> = Mutex::new(None);
 
-/// A stream of bytes that can be read at any offset, and whose start can be let go.
+/// A stream of bytes that can be read at any offset. Its start can be discarded to free space.
 #[derive(Default)]
 pub struct Spool {
     /// Each is full, but for the last of a spool that is [closed](Self::close).
@@ -27,12 +29,12 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// How many bytes it has been given, counting those that it has let go.
+    /// How many bytes were appended, counting those that have been discarded.
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    /// After an error it holds a start of `bytes`, and can still be read.
+    /// After an error the spool holds only a prefix of `bytes`, and can still be read.
     pub fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             if self.tail.len() == BLOCK_BYTES {
@@ -46,7 +48,8 @@ impl Spool {
         Ok(())
     }
 
-    /// Moves the last bytes under the budget too. Nothing may be appended afterwards.
+    /// Makes a block of the tail, so that it counts against the memory budget or goes to disk. Nothing
+    /// may be appended afterwards.
     pub fn close(&mut self) -> io::Result<()> {
         if !self.tail.is_empty() {
             self.blocks.push_back(Block::take(&mut self.tail)?);
@@ -54,7 +57,7 @@ impl Spool {
         Ok(())
     }
 
-    /// Lets go of the blocks that end at or before `offset`.
+    /// Frees the blocks that end at or before `offset`.
     pub fn discard_before(&mut self, offset: u64) {
         while self.discarded_blocks < offset / BLOCK_BYTES as u64
             && self.blocks.pop_front().is_some()
@@ -63,7 +66,7 @@ impl Spool {
         }
     }
 
-    /// Reads some of the bytes at `offset`, which must not have been let go.
+    /// Reads some of the bytes at `offset`, which must not have been discarded.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let index = (offset / BLOCK_BYTES as u64 - self.discarded_blocks) as usize;
         let start = (offset % BLOCK_BYTES as u64) as usize;
@@ -126,7 +129,7 @@ impl Block {
     }
 
     fn on_disk(bytes: &[u8]) -> io::Result<Self> {
-        let (file, offset) = match &mut *crate::lock(&OVERFLOW) {
+        let (file, offset) = match &mut *lock(&OVERFLOW) {
             Some(overflow) => overflow.reserve(),
             unopened => unopened.insert(Overflow::create()?).reserve(),
         }?;
@@ -140,7 +143,7 @@ impl Drop for Block {
         match self {
             Self::Memory(bytes) => _ = IN_MEMORY.fetch_sub(bytes.len(), Relaxed),
             Self::Disk(_, offset) => {
-                if let Some(overflow) = &mut *crate::lock(&OVERFLOW) {
+                if let Some(overflow) = &mut *lock(&OVERFLOW) {
                     overflow.free.push(*offset);
                 }
             }

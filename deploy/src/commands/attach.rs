@@ -10,7 +10,8 @@ use bsup_host::{Canceller, ErrorKind, Failure, Identity, Job, Outcome, Report};
 use clap::Args;
 
 use super::reach::ReachFlags;
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 use crate::flags::connect::{Connector, TransportFlags};
 use crate::flags::route;
 use crate::history::{self, Header, HostRecord};
@@ -56,10 +57,10 @@ impl JobFlags {
         self.show.prepare(targets, &[], &[])?;
         let canceller = Canceller::new();
         match purpose {
-            Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || ())?,
+            Purpose::Attach => interrupt::watch_saying(DETACHING, &canceller, || (), || ())?,
             Purpose::Cancel => interrupt::watch(&canceller, || ())?,
         }
-        let plan = self.reach.plan(targets);
+        let (reach, plan) = (&self.reach, self.reach.plan(targets));
         let fleet = Fleet::new(plan)
             .live(true)
             .job(&self.job)
@@ -76,13 +77,9 @@ impl JobFlags {
                 Some(header) => targets.len() == 1 && (header.is_single || header.is_batch),
                 None => self.reach.targets.name_one_host(),
             },
-            collects_output: self.show.collects_output(),
             route_of: &|target| match hosts.recorded.get(&target.name) {
                 Some(recorded) => route::as_in_results(target, &recorded.route),
-                None => self
-                    .reach
-                    .targets
-                    .route_of(target, &self.reach.login.transport),
+                None => reach.targets.route_of(target, &reach.login.transport),
             },
             fanout: plan.fanout.get(),
             fleet: &fleet,
@@ -148,14 +145,12 @@ impl JobFlags {
         };
         let named = latest.into_iter().map(|it| (it.target.name.clone(), it));
         let recorded: HashMap<_, _> = named.collect();
-        // The name alone may not lead where the job's inventory did.
-        for target in targets
-            .iter_mut()
-            .filter(|_| self.reach.targets.inventory().is_none())
-        {
-            recorded
-                .get(&target.name)
-                .inspect(|it| *target = it.target.clone());
+        // Without an inventory, use each host's recorded address: the job's inventory may have mapped
+        // the name to another one.
+        if self.reach.targets.inventory().is_none() {
+            for target in &mut targets {
+                (recorded.get(&target.name)).inspect(|it| *target = it.target.clone());
+            }
         }
         Ok(JobHosts {
             targets,
@@ -164,7 +159,7 @@ impl JobFlags {
         })
     }
 
-    /// The flags, with the job's own route for what they leave out.
+    /// The transport flags for `target`. The job's recorded route fills in those that were not given.
     fn transport_of(&self, target: &Target, hosts: &JobHosts) -> TransportFlags {
         let own = hosts.recorded.get(&target.name).map(|it| &it.route);
         let recorded = own.or(hosts.header.as_ref().map(|it| &it.route));
@@ -211,7 +206,8 @@ impl JobFlags {
 
 const DETACHING: &str = "detaching: the job goes on";
 
-/// The fleet calls such a host `skipped`, which would say that nothing ran there.
+/// Marks a host that we never asked as `unknown`. The fleet calls it `skipped`, which would claim that
+/// the job never ran there.
 fn mark_unasked(report: &mut Report) {
     let message = format!(
         "{}: not asked, because we stopped early; try again",
@@ -221,7 +217,8 @@ fn mark_unasked(report: &mut Report) {
     report.error = Some(Failure::new(ErrorKind::Cancelled, message));
 }
 
-/// `cancel` leaves the output on the target, and a note would make it sound lost.
+/// Clears the counts of dropped output. `cancel` leaves the output on the target, and a note about
+/// dropped bytes would make it sound lost.
 fn forget_dropped_output(report: &mut Report) {
     (report.stdout_dropped, report.stderr_dropped) = (0, 0);
     report.steps.iter_mut().for_each(forget_dropped_output);

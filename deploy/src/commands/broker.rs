@@ -1,25 +1,22 @@
-//! `broker`: showing and ending the process that `--persist` starts, and being it.
+//! `broker`: showing and ending the process that `--persist` starts, and that process's entry point.
 
 use std::time::Duration;
 
-use bsup_host::broker::{self, Broker, Status};
+use bsup_host::broker::{self, Status};
 use clap::{Args, Subcommand};
 
-use crate::error::{Error, Result, note};
-use crate::show::{Console, escape};
-
-/// The only argument of a `bsupctl` that is the broker. It is no subcommand, so that it works under
-/// any of the program's names.
-const SERVE: &str = "--be-the-broker";
+use crate::console::{Console, escape, note};
+use crate::error::{Error, Result};
+use crate::flags::connect::BROKER_ARGUMENT;
 
 #[derive(Args)]
 pub struct BrokerFlags {
     #[command(subcommand)]
-    action: Action,
+    action: BrokerAction,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum BrokerAction {
     /// List the connections that are kept; exit with 1 if no broker is running
     Status {
         /// Print a line of JSON for each broker
@@ -30,20 +27,10 @@ enum Action {
     Stop,
 }
 
-/// The broker that this program would start.
-pub fn own() -> Result<Broker> {
-    let program = std::env::current_exe().map_err(|error| {
-        Error::Local(format!("can't find this program, for --persist: {error}"))
-    })?;
-    let broker = Broker::started_by(program, [SERVE]);
-    broker.check().map_err(Error::usage)?;
-    Ok(broker)
-}
-
-/// Is the broker, if that is what this process was started for.
+/// Runs the broker until it ends, if this process was started as one.
 pub fn serve_if_asked() -> Option<Result<u8>> {
     let failed = |error| Error::Local(format!("only --persist can start a broker: {error}"));
-    let is_asked = std::env::args_os().skip(1).eq([SERVE]);
+    let is_asked = std::env::args_os().skip(1).eq([BROKER_ARGUMENT]);
     is_asked.then(|| broker::serve().map(|()| 0).map_err(failed))
 }
 
@@ -51,7 +38,7 @@ impl BrokerFlags {
     pub fn run(self) -> Result<u8> {
         let local = |failure: bsup_host::Failure| Error::Local(failure.message);
         match self.action {
-            Action::Status { json } => {
+            BrokerAction::Status { json } => {
                 let brokers = broker::status().map_err(local)?;
                 let describe = if json { json_line } else { listing };
                 Console::stdout().write(brokers.iter().map(describe).collect::<String>())?;
@@ -60,7 +47,7 @@ impl BrokerFlags {
                 }
                 Ok(brokers.is_empty().into())
             }
-            Action::Stop => {
+            BrokerAction::Stop => {
                 let stopped = broker::stop().map_err(local)?;
                 for busy in stopped.iter().filter(|it| it.in_use > 0) {
                     let (pid, count) = (busy.pid, busy.in_use);

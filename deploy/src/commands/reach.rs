@@ -6,10 +6,11 @@ use bsup_host::targets::Target;
 use clap::Args;
 
 use crate::error::{Error, Result};
-use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
+use crate::flags::connect::{Connector, TransportFlags};
 use crate::flags::options::IdentityFlags;
 use crate::flags::pace::Fanout;
-use crate::flags::targets::{TargetFlags, is_local};
+use crate::flags::passwords::PasswordFlags;
+use crate::targets::TargetFlags;
 
 // How to get to one identity on a host.
 #[derive(Args)]
@@ -27,13 +28,13 @@ impl LoginFlags {
     pub fn connector(&self, targets: &[Target]) -> Result<Connector> {
         self.transport.check_reaches(targets)?;
         let uses_sudo = self.identity.identity() != Identity::Operator;
-        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
+        let uses_ssh = self.transport.uses_ssh(targets);
         self.passwords.check_used(uses_sudo, uses_ssh)?;
         self.transport.connector(&self.passwords.obtain()?)
     }
 }
 
-// The same for many hosts, and which those are.
+// Which hosts to reach, and how to get to one identity on each.
 #[derive(Args)]
 pub struct ReachFlags {
     #[command(flatten)]
@@ -45,10 +46,6 @@ pub struct ReachFlags {
 }
 
 impl ReachFlags {
-    pub fn has_targets(&self) -> bool {
-        self.targets.are_given()
-    }
-
     /// Refuses the flags that say how to reach hosts, where none will be reached.
     pub fn refuse_without_targets(&self) -> Result<()> {
         let is_plain = self.login.transport == TransportFlags::default()

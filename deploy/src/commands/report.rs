@@ -9,14 +9,15 @@ use clap::Args;
 use rustix::fs::OFlags;
 use serde_json::value::RawValue;
 
-use crate::error::{Error, Result, note};
-use crate::flags::targets::TargetFlags;
+use crate::console::{Console, note};
+use crate::error::{Error, Result};
 use crate::input::{self, stdin};
-use crate::show::{Console, Gather, Summary};
+use crate::show::{Gather, Summary};
 use crate::spool::Spool;
+use crate::targets::TargetFlags;
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportCommand {
     /// What --json printed, oldest first; - is stdin
     #[arg(required = true, value_name = "FILE", value_parser = stdin::or_file())]
     files: Vec<PathBuf>,
@@ -37,7 +38,7 @@ pub struct Report {
     targets: TargetFlags,
 }
 
-impl Report {
+impl ReportCommand {
     pub fn run(self) -> Result<u8> {
         let targets = self.targets.are_given().then(|| self.targets.select());
         let targets = targets.transpose()?;
@@ -115,7 +116,8 @@ fn line_of(saved: &Saved, text: &Spool) -> io::Result<Vec<u8>> {
     }
 }
 
-/// A `selection` promises lines of its own invocation, which those of a retry may have replaced.
+/// The saved line without its `selection` key. That key lists the hosts that have lines from the same
+/// invocation, and a retry's lines may have replaced some of those.
 fn line_to_print(saved: &Saved, text: &Spool) -> io::Result<Vec<u8>> {
     let mut line = line_of(saved, text)?;
     let mut keys: BTreeMap<String, &RawValue> = serde_json::from_slice(&line)?;

@@ -8,12 +8,12 @@ use bsup_host::template::is_template;
 use bsup_host::{Job, When};
 use clap::{ArgGroup, Args};
 
-use super::fleet::{FleetFlags, JobOptions};
 use crate::error::{Error, Result};
 use crate::flags::options::shell_words;
 use crate::flags::release::{PatienceFlags, TemplateFlags};
-use crate::input::{Input, Readers, stdin, whole};
-use crate::request::{Defaults, Draft, RequestFlags, Source};
+use crate::fleet::{FleetFlags, JobOptions};
+use crate::input::{Input, Readers, stdin};
+use crate::request::{Defaults, Draft, DraftInput, RequestFlags};
 use crate::steps::{self, Kind, Planned, Steps};
 
 #[derive(Args)]
@@ -98,7 +98,7 @@ impl Run {
         let input = match self.stdin.as_ref().filter(is_filled_in) {
             Some(path) if !readers.is_empty() => {
                 (readers.iter_mut())
-                    .for_each(|it| it.draft.source = Some(Source::File(path.clone())));
+                    .for_each(|it| it.draft.source = Some(DraftInput::File(path.clone())));
                 Input::Empty
             }
             _ => self.input(readers.len(), is_one_run.then_some(targets.len()))?,
@@ -171,7 +171,8 @@ impl Run {
         })
     }
 
-    /// The flag that leaves the work to the targets' receipts.
+    /// `--detach` or `--job`, if either is given. With them, results must be readable from the targets'
+    /// receipts.
     fn job_flag(&self) -> Option<&'static str> {
         (self.detach.then_some("--detach")).or(self.job.as_ref().map(|_| "--job"))
     }
@@ -221,14 +222,13 @@ impl Run {
             _ => hosts.map_or(Readers::Steps, Readers::Hosts),
         };
         let like_ssh = self.steps.is_none() && self.fleet.targets.name_one_host();
-        // A name stands for its input too, which must be known to be compared.
+        // A repeat of a named job is compared with the first, input included, so the input is read
+        // whole before anything starts.
         match (&self.stdin, self.job_flag()) {
             (Some(path), Some(flag)) => Input::whole(path, flag),
             (Some(path), None) => Input::open(path, readers),
             (None, _) if self.no_stdin => Ok(Input::Empty),
-            (None, Some(flag))
-                if whole::stdin_is_offered() && (self.detach || !whole::stdin_is_idle()) =>
-            {
+            (None, Some(flag)) if stdin::is_offered() && (self.detach || !stdin::is_idle()) => {
                 Input::whole("-".as_ref(), flag)
             }
             (None, _) if self.detach => Ok(Input::Empty),

@@ -6,19 +6,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bsup_host::request::{Program, Variable, Word};
-use bsup_host::sandbox::{self, Evidence, Limits, Runtime, Status};
+use bsup_host::sandbox::{Evidence, Limits, Runtime, Sandbox, Status};
 use bsup_host::targets::Target;
 use bsup_host::{Canceller, Host, Request, Timeout};
 use clap::{ArgGroup, Args, ValueEnum};
 use futures_lite::future::block_on;
 
 use super::reach::ReachFlags;
+use crate::console::{Console, announce};
 use crate::error::{Error, Result};
 use crate::flags::options::{shell_words, variables};
 use crate::flags::units;
 use crate::input::{Input, Readers};
 use crate::interrupt;
-use crate::show::Console;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true))]
@@ -26,7 +26,7 @@ use crate::show::Console;
     override_usage = "bsupctl sandbox [TARGETS] [OPTIONS] --image IMAGE --dir CODE -- PROGRAM [ARG]...\n       \
                             bsupctl sandbox [TARGETS] [OPTIONS] --image IMAGE --dir CODE -c TEXT"
 )]
-pub struct Sandbox {
+pub struct SandboxCommand {
     /// The program and its arguments, which no shell reads
     #[arg(group = "what", value_name = "PROGRAM", trailing_var_arg = true)]
     argv: Vec<OsString>,
@@ -130,7 +130,7 @@ impl LimitFlags {
     }
 }
 
-impl Sandbox {
+impl SandboxCommand {
     pub fn run(self) -> Result<u8> {
         let argv = match &self.shell {
             Some(text) => shell_words(text)?.into(),
@@ -144,9 +144,9 @@ impl Sandbox {
             None if self.no_stdin => Input::Empty,
             None => Input::for_many(readers),
         };
-        let checked = self.on(&Host::local(), &variables).check();
-        checked.map_err(Error::usage)?;
         let (connector, fleet) = self.reach.prepare(&targets)?;
+        let first = self.on(&connector.host(&targets[0]), &variables);
+        first.check().map_err(Error::usage)?;
         let canceller = Canceller::new();
         interrupt::watch(&canceller, || ())?;
 
@@ -165,13 +165,13 @@ impl Sandbox {
                 output_failed.set(true);
                 fleet.halt("the evidence could not be written");
                 canceller.kill();
-                error.announce();
+                announce(error);
             }
             evidence.status() == Status::Pass
         };
         block_on(fleet.for_each(&targets, run));
         Ok(match output_failed.get() {
-            // The usual code for this, 1, would read as a verdict on the command.
+            // Lost output usually exits with 1, but here 1 would read as a verdict on the command.
             true => Status::Unverified.exit_code(),
             false => worst.get(),
         })
@@ -190,7 +190,7 @@ impl Sandbox {
         variables.into_iter().map(with_value).collect()
     }
 
-    fn on(&self, host: &Host, variables: &[(Word, Word)]) -> sandbox::Sandbox {
+    fn on(&self, host: &Host, variables: &[(Word, Word)]) -> Sandbox {
         let mut sandbox = host.sandbox(&self.image, &self.dir);
         sandbox
             .identity(self.reach.identity())

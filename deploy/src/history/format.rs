@@ -12,8 +12,8 @@ use bsup_host::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::flags::route::Route;
-use crate::request::{Id, Step};
+use crate::flags::route::RecordedRoute;
+use crate::request::{Id, PreparedStep};
 use crate::show::wording;
 
 pub const VERSION: u32 = 1;
@@ -23,13 +23,22 @@ const MAX_ID_BYTES: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Line {
+pub enum HistoryLine {
     /// The first line.
     Invocation(Header),
     Host(HostEntry),
     /// Requests for this host may leave from now on.
     Sent(String),
     Ended(Ending),
+}
+
+pub fn text_of(lines: impl IntoIterator<Item = HistoryLine>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut text, &line).expect("every key is a string");
+        text.push(b'\n');
+    }
+    text
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -45,25 +54,25 @@ pub struct Header {
     pub started_ms: u64,
     /// The file is not synced, so a missing line proves something only until this machine restarts.
     pub boot: Option<String>,
-    pub route: Route,
+    pub route: RecordedRoute,
     pub host_count: usize,
-    /// Its output had no labels.
+    /// The job had one named host, so its output had no labels.
     pub is_single: bool,
     pub steps: Vec<StepEntry>,
-    /// Its hosts are listed as they come, each just before its first request.
+    /// The job is a batch, whose hosts are listed as they come, each just before its first request.
     pub is_batch: bool,
-    /// It saved files on this machine, which no receipt can vouch for.
+    /// The job saved files on this machine, so a target's receipt can't show that it succeeded.
     pub is_get: bool,
-    /// A host was `ok` only once a check had passed, which only the controller could see to.
+    /// A host was `ok` only once the controller had seen its health check pass.
     pub has_check: bool,
-    /// It had steps that leave no receipt on their host, such as a reboot.
+    /// The job had steps that leave no receipt on their host, such as a reboot.
     pub needed_controller: bool,
     /// The jobs whose results chose its hosts.
     pub retries: Vec<String>,
 }
 
 impl Header {
-    pub fn new(job: &Job, route: Route) -> Self {
+    pub fn new(job: &Job, route: RecordedRoute) -> Self {
         Self {
             v: VERSION,
             job: job.name().into(),
@@ -99,16 +108,16 @@ fn time_of(milliseconds: u64) -> SystemTime {
 #[serde(default)]
 pub struct StepEntry {
     pub summary: String,
-    /// Whose receipt it leaves.
+    /// The identity under which the target keeps the step's receipt.
     pub identity: Identity,
     pub id: Option<Id>,
-    /// It ran on another host, and left no receipt on the job's.
+    /// The step ran on another host, and so left no receipt on the job's host.
     #[serde(skip_serializing_if = "is_default")]
     pub is_elsewhere: bool,
 }
 
 impl StepEntry {
-    pub fn of(step: &Step) -> Self {
+    pub fn of(step: &PreparedStep) -> Self {
         Self {
             summary: step.request.summary(),
             is_elsewhere: step.is_elsewhere,
@@ -122,7 +131,7 @@ impl StepEntry {
 #[serde(default)]
 pub struct HostEntry {
     pub name: String,
-    /// It is empty for this machine, and left out where it is the name.
+    /// The address is empty for this machine, and left out where it equals the name.
     #[serde(skip_serializing_if = "is_default")]
     pub address: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -135,7 +144,7 @@ pub struct HostEntry {
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub route: Option<Route>,
+    pub route: Option<RecordedRoute>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<StepEntry>,
 }
@@ -197,7 +206,7 @@ pub struct Ending {
     name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     when: Option<When>,
-    /// They are left out where all of them were `ok`.
+    /// The steps' results, which are left out if all were `ok`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     steps: Vec<Ending>,
 }

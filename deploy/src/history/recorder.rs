@@ -7,7 +7,7 @@ use bsup_host::{Job, Report};
 use rustix::process::{Resource, getrlimit};
 
 use super::folder::{Folder, Mark};
-use super::format::{Ending, Header, HostEntry, Line};
+use super::format::{Ending, Header, HistoryLine, HostEntry, text_of};
 
 /// Past this, an invocation's history is cut short. It is room for some 70,000 hosts.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -15,18 +15,18 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Recorder {
     folder: Option<Folder>,
     id: String,
-    /// It is `None` once a line has been lost.
+    /// The file that lines go to. It is `None` once a line has been lost.
     file: Option<File>,
-    /// The file stays open after that, and so locked.
+    /// After a lost line the file is kept here, so that its lock still shows that we are running.
     _cut_file: Option<File>,
     written: u64,
-    /// Nothing so far gives anybody a reason to come back.
+    /// Nothing so far gives anybody a reason to attach or retry, so the file may be pruned early.
     is_settled: bool,
 }
 
 impl Recorder {
     pub fn start(header: Header, hosts: impl IntoIterator<Item = HostEntry>) -> Self {
-        // A write past `ulimit -f` would kill us.
+        // A write past `ulimit -f` would kill us with SIGXFSZ, so no history is kept under a low limit.
         let limit = getrlimit(Resource::Fsize).current;
         let may_write = limit.is_none_or(|limit| limit >= MAX_FILE_BYTES);
         let folder = may_write.then(Folder::open_or_create).flatten();
@@ -43,8 +43,8 @@ impl Recorder {
             // A retry must outlast the job that it retried, or its hosts would be retried again.
             is_settled: !header.is_named && header.retries.is_empty(),
         };
-        let hosts = hosts.into_iter().map(Line::Host);
-        recorder.write(std::iter::once(Line::Invocation(header)).chain(hosts));
+        let hosts = hosts.into_iter().map(HistoryLine::Host);
+        recorder.write(std::iter::once(HistoryLine::Invocation(header)).chain(hosts));
         recorder
     }
 
@@ -56,20 +56,20 @@ impl Recorder {
     /// Adds a host of a batch. Call it before the host's request can leave.
     pub fn add_host(&mut self, host: HostEntry) {
         self.is_settled &= host.job.is_none();
-        self.write([Line::Host(host)]);
+        self.write([HistoryLine::Host(host)]);
     }
 
     /// Call it before any request for `host` can leave.
     pub fn sending(&mut self, host: &str) {
-        self.write([Line::Sent(host.into())]);
+        self.write([HistoryLine::Sent(host.into())]);
     }
 
     pub fn ended(&mut self, report: &Report) {
         self.is_settled &= report.ok();
-        self.write([Line::Ended(Ending::of_host(report))]);
+        self.write([HistoryLine::Ended(Ending::of_host(report))]);
     }
 
-    fn write(&mut self, lines: impl IntoIterator<Item = Line>) {
+    fn write(&mut self, lines: impl IntoIterator<Item = HistoryLine>) {
         let (Some(file), Some(folder)) = (&mut self.file, &self.folder) else {
             return;
         };
@@ -90,13 +90,4 @@ impl Recorder {
             folder.book(self.written.min(MAX_FILE_BYTES));
         }
     }
-}
-
-pub(super) fn text_of(lines: impl IntoIterator<Item = Line>) -> Vec<u8> {
-    let mut text = Vec::new();
-    for line in lines {
-        serde_json::to_writer(&mut text, &line).expect("every key is a string");
-        text.push(b'\n');
-    }
-    text
 }

@@ -1,8 +1,9 @@
 //! Where a command's input comes from.
 
+mod same_file;
 mod shared;
 pub mod stdin;
-pub mod whole;
+mod whole;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use bsup_host::{Command, Host, Request, UnchangedFile};
 
 use crate::error::{Error, Result};
+use crate::pipes;
+pub use same_file::is_same_file;
 use shared::SharedStream;
 use stdin::{RedirectedFile, Stdin};
 
@@ -34,7 +37,8 @@ pub enum Input {
     File(PathBuf, UnchangedFile),
     /// A template's output, with the permissions of its file.
     Filled(Arc<[u8]>, u32),
-    /// What each run opens in its turn: a file that a step makes, or a FIFO or device for one run.
+    /// A path that is opened only when its run starts: a file that an earlier step makes, or a FIFO or
+    /// device for one run.
     InTurn(PathBuf),
     /// Our own stdin as it arrives, for one run.
     Stdin,
@@ -46,7 +50,7 @@ pub enum Input {
 impl Input {
     /// Our stdin for the one command that is run as ssh would run it, if stdin is free to be read.
     pub fn as_ssh_would() -> Self {
-        // Reading takes a thread, which /dev/null is not worth.
+        // Reading stdin takes a thread, so /dev/null is treated as empty input without being read.
         match stdin::is_taken() || stdin::is_null() || stdin::is_in_background() {
             true => Self::Empty,
             false => Self::Stdin,
@@ -57,9 +61,9 @@ impl Input {
     ///
     /// Where possible it is left unread, for a shell loop that takes its lines from the same place.
     pub fn for_many(readers: Readers) -> Self {
-        if !whole::stdin_is_offered() {
+        if !stdin::is_offered() {
             Self::Empty
-        } else if let Some(bytes) = stdin::peek_at_finished_pipe() {
+        } else if let Some(bytes) = pipes::peek_if_finished(rustix::stdio::stdin()) {
             Self::Bytes(bytes.into())
         } else {
             Self::shared_stdin(readers)
@@ -135,7 +139,7 @@ impl Input {
         }
     }
 
-    /// Whether it has broken off, so that no later run could get all of it.
+    /// Whether reading a shared stream has failed, so that no later run could get all of it.
     pub fn has_failed(&self) -> bool {
         matches!(self, Self::Shared(stream) if stream.has_failed())
     }
@@ -160,9 +164,4 @@ pub fn lines_of(path: &Path) -> Result<impl BufRead + Send + use<>> {
         Box::new(File::open(path).map_err(|error| Error::unreadable(path, &error))?)
     };
     Ok(BufReader::with_capacity(64 * 1024, source))
-}
-
-pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }

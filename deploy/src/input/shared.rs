@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use crate::lock;
+use crate::lock::lock;
 use crate::spool::Spool;
 
 /// Once every run has begun, the fastest waits when it is this far ahead of the slowest.
@@ -16,31 +16,32 @@ const MAX_LEAD: u64 = 256 << 20;
 type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read>> + Send>;
 
 pub struct SharedStream {
-    state: Mutex<State>,
+    state: Mutex<StreamState>,
     /// The stream has grown or ended, or a reader was released.
     arrived: Condvar,
     /// The source's thread may have a reason to read.
     wanted: Condvar,
 }
 
-struct State {
-    /// It is taken when a reader first wants bytes.
+#[derive(Default)]
+struct StreamState {
+    /// Opens the source. It is called when a reader first wants bytes.
     unopened: Option<Opener>,
     spool: Spool,
     end: Option<Result<(), String>>,
     more_is_wanted: bool,
     /// How many readers have yet to be made. `None` keeps the whole stream for any number.
     readers_to_come: Option<usize>,
-    readers: HashMap<u64, Place>,
+    readers: HashMap<u64, ReaderPosition>,
     readers_made: u64,
 }
 
-struct Place {
+struct ReaderPosition {
     host: String,
     offset: u64,
 }
 
-impl State {
+impl StreamState {
     /// The offset of the slowest reader, unless one has yet to be made.
     fn slowest(&self) -> Option<u64> {
         let offsets = self.readers.values().map(|place| place.offset);
@@ -61,28 +62,24 @@ impl SharedStream {
         readers: Option<usize>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(State {
+            state: Mutex::new(StreamState {
                 unopened: Some(Box::new(open)),
-                spool: Spool::default(),
-                end: None,
-                more_is_wanted: false,
                 readers_to_come: readers,
-                readers: HashMap::new(),
-                readers_made: 0,
+                ..StreamState::default()
             }),
             arrived: Condvar::new(),
             wanted: Condvar::new(),
         })
     }
 
-    pub fn reader(self: &Arc<Self>, host: &str) -> Reader {
+    pub fn reader(self: &Arc<Self>, host: &str) -> SharedStreamReader {
         let mut state = lock(&self.state);
         state.readers_to_come = state.readers_to_come.map(|count| count.saturating_sub(1));
         state.readers_made += 1;
         let (id, host) = (state.readers_made, host.into());
-        state.readers.insert(id, Place { host, offset: 0 });
+        state.readers.insert(id, ReaderPosition { host, offset: 0 });
         let stream = Arc::clone(self);
-        Reader { stream, id }
+        SharedStreamReader { stream, id }
     }
 
     /// Fails the readers of a host whose work is over, so that no thread is left waiting for it.
@@ -97,8 +94,9 @@ impl SharedStream {
         matches!(lock(&self.state).end, Some(Err(_)))
     }
 
-    /// Acts on a reader that has moved on or gone.
-    fn catch_up(&self, state: &mut State) {
+    /// Frees the bytes that every reader has passed, and wakes the source's thread in case it was
+    /// waiting for that.
+    fn catch_up(&self, state: &mut StreamState) {
         if let Some(slowest) = state.slowest() {
             state.spool.discard_before(slowest);
         }
@@ -107,7 +105,7 @@ impl SharedStream {
         }
     }
 
-    fn ask_for_more(self: &Arc<Self>, state: &mut State) {
+    fn ask_for_more(self: &Arc<Self>, state: &mut StreamState) {
         state.more_is_wanted = true;
         self.wanted.notify_one();
         let Some(open) = state.unopened.take() else {
@@ -135,7 +133,8 @@ impl SharedStream {
         }
     }
 
-    /// Where there is no room for `bytes`, it waits for slower readers to make some, if they can.
+    /// Appends `bytes`. If the spool is full, this waits for slower readers to free some of it, and
+    /// fails if there are none.
     fn keep(&self, bytes: &[u8]) -> io::Result<()> {
         let mut state = lock(&self.state);
         let start = state.spool.len();
@@ -157,12 +156,12 @@ impl SharedStream {
 }
 
 /// One run's place in the stream.
-pub struct Reader {
+pub struct SharedStreamReader {
     stream: Arc<SharedStream>,
     id: u64,
 }
 
-impl Read for Reader {
+impl Read for SharedStreamReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut guard = lock(&self.stream.state);
         loop {
@@ -186,7 +185,7 @@ impl Read for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for SharedStreamReader {
     fn drop(&mut self) {
         let mut state = lock(&self.stream.state);
         state.readers.remove(&self.id);

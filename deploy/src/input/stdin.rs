@@ -7,13 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::stdio::stdin;
 
 use crate::pipes;
 
 const NAMES: [&str; 4] = ["-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"];
+
+/// A pipe that gives nothing for this long is taken for one that was merely inherited.
+const IDLE: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 static WAS_CLOSED: AtomicBool = AtomicBool::new(false);
@@ -46,7 +52,8 @@ pub fn claim_if_stream(path: &Path) -> Result<(), &'static str> {
     }
 }
 
-/// A second reader would find a pipe empty, or be given the password that the first had read.
+/// Reserves stdin for one reader. A second would find a pipe empty, or be given the password that the
+/// first had read.
 pub fn claim() -> Result<(), &'static str> {
     if WAS_CLOSED.load(Relaxed) {
         Err("stdin is closed; pipe something in, or name a file")
@@ -63,6 +70,16 @@ pub fn is_taken() -> bool {
 
 pub fn is_null() -> bool {
     is_file(Path::new("/dev/null"))
+}
+
+/// Whether stdin was piped or redirected, and no flag has taken it.
+pub fn is_offered() -> bool {
+    !(is_taken() || is_null() || stdin().is_terminal())
+}
+
+/// Waits a moment for stdin to give something, or to end.
+pub fn is_idle() -> bool {
+    poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&IDLE)) == Ok(0)
 }
 
 fn is_named(path: &Path) -> bool {
@@ -87,18 +104,14 @@ pub fn is_own_terminal() -> bool {
     rustix::termios::tcgetpgrp(stdin()).is_ok()
 }
 
-/// Whether reading would stop us, as a background job of a terminal.
+/// Whether we are a terminal's background job, which SIGTTIN would stop if it read stdin.
 pub fn is_in_background() -> bool {
     rustix::termios::tcgetpgrp(stdin())
         .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// A copy of all that is in stdin, if it is a pipe whose writers have gone. The pipe keeps it too.
-pub fn peek_at_finished_pipe() -> Option<Vec<u8>> {
-    pipes::peek_if_finished(stdin())
-}
-
-/// Reads stdin unbuffered, and blocks even if a program that shares it chose otherwise.
+/// Reads stdin unbuffered. It waits for input even if another program has made the descriptor
+/// non-blocking.
 pub struct Stdin;
 
 impl Read for Stdin {
@@ -122,7 +135,8 @@ pub struct RedirectedFile {
 
 impl RedirectedFile {
     pub fn of_stdin() -> Option<Self> {
-        // A file of /proc has no length, and other content each time that it is read.
+        // Files of length 0 are read as streams, since one in /proc has other content each time that it
+        // is read.
         let status = metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
         Some(Self {
             offset: rustix::fs::tell(stdin()).ok()?,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bsup_host::fleet::{Event, Tally};
 
-use super::escape;
+use crate::console::escape;
 
 /// How many of the slowest hosts are named.
 const NAMED: usize = 3;
@@ -14,7 +14,7 @@ pub struct Activity {
     fanout: usize,
     /// What to call each step. Work that is one command has none.
     step_names: Vec<String>,
-    /// By index, which is the order of their starts.
+    /// The hosts at work, by index, which is also the order in which they started.
     running: BTreeMap<usize, Running>,
     /// How many hosts of this stage have yet to start.
     waiting: usize,
@@ -24,7 +24,7 @@ pub struct Activity {
 struct Running {
     host: String,
     since: Instant,
-    /// It is `None` while the host is being checked.
+    /// The step that is running, or `None` during the host's health check.
     step: Option<usize>,
 }
 
@@ -113,40 +113,22 @@ fn the_line_names_the_slowest_hosts_and_those_behind_the_fanout() {
     let (start, report) = (Instant::now(), Report::new("a", Outcome::Failed, None));
     let at = |seconds| start + Duration::from_secs(seconds);
     let mut activity = Activity::new(2, vec!["drain".into(), "deploy".into()]);
+    let started = |index, host| Event::Started { index, host };
+    let step_ended = Event::StepEnded {
+        index: 0,
+        step: 0,
+        report: &report,
+    };
     activity.note(&Event::Stage { hosts: 0..3 }, start);
-    activity.note(
-        &Event::Started {
-            index: 0,
-            host: "a",
-        },
-        start,
-    );
-    activity.note(
-        &Event::Started {
-            index: 1,
-            host: "b",
-        },
-        at(60),
-    );
-    activity.note(
-        &Event::StepEnded {
-            index: 0,
-            step: 0,
-            report: &report,
-        },
-        at(60),
-    );
+    activity.note(&started(0, "a"), start);
+    activity.note(&started(1, "b"), at(60));
+    activity.note(&step_ended, at(60));
     activity.note(&Event::Checking { index: 1 }, at(60));
     assert_eq!(
         activity.line(at(65)),
         "2 running, 0 ok, 0 failed, 1 waiting behind -f 2; slowest: a (deploy, 1m 5s), b (check, 5s)"
     );
-    activity.note(
-        &Event::Finished {
-            index: 0,
-            report: report.into(),
-        },
-        at(66),
-    );
+    let report = report.into();
+    activity.note(&Event::Finished { index: 0, report }, at(66));
     assert_eq!(activity.line(at(60)), "1 running, 0 ok, 1 failed");
 }

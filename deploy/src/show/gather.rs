@@ -10,12 +10,13 @@ use bsup_host::Report;
 
 use super::lines::Lines;
 use super::summary::folded;
-use super::{Console, difference, wording};
+use super::{difference, wording};
+use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::spool::Spool;
 
 pub struct Gather {
-    /// By their heading and a hash of their output.
+    /// The groups of hosts with equal results, by their heading and a hash of their output.
     groups: HashMap<(String, u64), Vec<Group>>,
     shows_differences: bool,
 }

@@ -4,27 +4,26 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use bsup_host::fleet::{Event, Fleet};
+use bsup_host::fleet::Event;
 use bsup_host::request::Action;
 use bsup_host::targets::Target;
-use bsup_host::{Canceller, FileChange, Outcome, Report};
+use bsup_host::{FileChange, Outcome, Report};
 use clap::Args;
 
 use super::activity::Activity;
-use super::collected::{self, Collected};
+use super::collected::Collected;
 use super::host_lines::HostLines;
 use super::host_output::{HostOutput, Screen, Sink};
 use super::outdir::{self, HostFiles};
 use super::results_file::{self, ResultsFile};
 use super::summary::folded;
-use super::{Console, Gather, Summary, advice, progress, wording};
-use crate::error::{Error, Result, note};
-use crate::flags::route::Route;
-use crate::request::{Id, Step};
+use super::{Gather, Invocation, Summary, advice, progress, wording};
+use crate::console::{Console, announce, note};
+use crate::error::{Error, Result};
+use crate::request::{Id, PreparedStep};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct ShowFlags {
     /// Print each host's result as a line of JSON
@@ -52,11 +51,6 @@ pub struct ShowFlags {
 }
 
 impl ShowFlags {
-    /// Whether output waits for its result, and so has a default bound.
-    pub fn collects_output(&self) -> bool {
-        self.json || self.gather
-    }
-
     /// Opens the file of `--results`, once. It is added to if it is among the `retried`.
     fn open_results(&self, retried: &[Metadata], inputs: &[Metadata]) -> Result<()> {
         if let (Some(path), None) = (&self.results, self.results_file.get()) {
@@ -79,7 +73,12 @@ impl ShowFlags {
     }
 
     /// Finds out, before anything runs, whether `--outdir` and `--results` can do what they say.
-    pub fn prepare(&self, targets: &[Target], steps: &[&Step], retried: &[Metadata]) -> Result<()> {
+    pub fn prepare(
+        &self,
+        targets: &[Target],
+        steps: &[&PreparedStep],
+        retried: &[Metadata],
+    ) -> Result<()> {
         let inputs = steps.iter().filter_map(|step| step.input.as_ref()?.file());
         let inputs: Vec<_> = inputs.collect();
         self.prepare_outdir(targets, steps, &inputs)?;
@@ -89,7 +88,7 @@ impl ShowFlags {
     fn prepare_outdir(
         &self,
         targets: &[Target],
-        steps: &[&Step],
+        steps: &[&PreparedStep],
         inputs: &[Metadata],
     ) -> Result<()> {
         let Some(folder) = &self.outdir else {
@@ -113,22 +112,6 @@ enum Form {
     Quiet,
     Json(HostLines),
     Gathered(Gather),
-}
-
-/// The work whose events are shown.
-pub struct Invocation<'a> {
-    pub targets: &'a [Target],
-    pub steps: &'a [&'a Step],
-    pub step_ids: Arc<[Id]>,
-    pub collects_output: bool,
-    /// There is one named host, so no labels, no progress bar and no summary.
-    pub single: bool,
-    pub route_of: &'a dyn Fn(&Target) -> Route,
-    pub fanout: usize,
-    /// It is halted when output is lost.
-    pub fleet: &'a Fleet,
-    /// It is cancelled when the reader of our output has gone.
-    pub canceller: &'a Canceller,
 }
 
 pub struct Presenter<'a> {
@@ -160,22 +143,23 @@ impl<'a> Presenter<'a> {
         } else {
             Form::Labelled
         };
-        // One host has a bar only where no output can come in its way.
+        // A single host gets a bar only for copies, since a program's exact output would collide with
+        // it.
         let only_copies = !steps.is_empty() && steps.iter().all(|step| step.only_copies());
         if !invocation.single || only_copies {
             let name = |(id, number): (&Id, usize)| id.name().unwrap_or(format!("step {number}"));
             let names = invocation.step_ids.iter().zip(1..).map(name).collect();
             progress::start(targets.len(), Activity::new(invocation.fanout, names));
         }
-        let policies = steps.iter().map(|step| collected::policies(&step.request));
         let file = flags.results_file.get();
         Self {
-            results: file.map(|file| ResultsFile::new(*file, &invocation)),
+            results: file
+                .map(|file| ResultsFile::new(*file, &invocation, flags.json || flags.gather)),
             warnings: BTreeMap::new(),
+            screen: Screen::new(invocation.policies()),
             invocation,
             form,
             outdir: flags.outdir.clone(),
-            screen: Screen::new(policies.collect()),
             running: HashMap::new(),
             summary: Summary::default(),
             replaced_local_file: Vec::new(),
@@ -318,10 +302,10 @@ impl<'a> Presenter<'a> {
             note(&format!("{}: {warning}", folded(hosts)));
         }
         if has_summary {
-            // The results stand, even if nobody is there to read about them.
+            // A summary that can't be written must not change the exit code.
             _ = self.summary.print();
         }
         let failure = printed.and(saved).err().or(self.error);
-        Ok((tally.exit_code()).max(failure.map_or(0, |error| error.announce())))
+        Ok((tally.exit_code()).max(failure.map_or(0, announce)))
     }
 }

@@ -6,12 +6,14 @@ use bsup_host::fleet::Plan;
 use bsup_host::targets::{Target, fold};
 use serde_json::{Value, json};
 
-use super::{Console, escape};
+use crate::console::{Console, escape};
 use crate::error::Result;
-use crate::steps::Description;
+
+/// A step's keys, as a file of steps names them, in the order in which they are shown.
+pub type StepDescription = Vec<(&'static str, Value)>;
 
 /// Gives one host's steps.
-pub type Describe<'a> = &'a dyn Fn(&Target) -> Vec<Description>;
+pub type Describe<'a> = &'a dyn Fn(&Target) -> Vec<StepDescription>;
 
 pub struct Stage<'a> {
     title: String,
@@ -20,12 +22,8 @@ pub struct Stage<'a> {
 
 impl fmt::Display for Stage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}",
-            self.title,
-            fold(self.targets.iter().map(|it| &*it.name))
-        )
+        let hosts = fold(self.targets.iter().map(|it| &*it.name));
+        write!(f, "{}: {hosts}", self.title)
     }
 }
 
@@ -69,7 +67,7 @@ pub fn print(
     Ok(())
 }
 
-fn as_text(target: &Target, steps: &[Description]) -> String {
+fn as_text(target: &Target, steps: &[StepDescription]) -> String {
     let mut text = format!("  {}:\n", escape::message(&target.name));
     for (index, (key, value)) in steps.iter().flat_map(|keys| keys.iter().enumerate()) {
         let mark = if index == 0 { '-' } else { ' ' };

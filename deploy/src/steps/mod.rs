@@ -1,7 +1,7 @@
 //! Making each host's work from steps as they were written.
 
-mod describe;
 pub mod file;
+mod filled;
 mod planned;
 mod yaml;
 
@@ -12,34 +12,28 @@ use std::rc::Rc;
 
 use bsup_host::fleet::{Pool, Work};
 use bsup_host::targets::Target;
+use bsup_host::template::Values;
 use bsup_host::{Host, Request};
 
-pub use describe::Description;
 pub use planned::{Kind, Place, Planned};
 
-use crate::commands::fleet::{FleetFlags, JobOptions};
 use crate::descriptors;
 use crate::error::{Error, Result};
+use crate::flags::connect::{is_local, local_target};
 use crate::flags::release::TemplateFlags;
-use crate::flags::targets::{is_local, local_target};
+use crate::fleet::{FleetFlags, JobOptions};
 use crate::input::Input;
-use crate::request::{Context, Draft, LocalFiles, Source, Step};
-use planned::Role;
+use crate::request::{Draft, DraftInput, FillContext, LocalFiles};
+use filled::FilledStep;
 
 /// The steps of an invocation.
 pub struct Steps<'a> {
-    /// With [`JobOptions::has_check`], the last is the check that is no step.
+    /// With [`JobOptions::has_check`], the last is the check of `--check`, which results don't list as
+    /// a step.
     pub planned: Vec<Planned>,
     pub templates: &'a TemplateFlags,
-    /// The input of those that have none of their own.
+    /// The input of the steps that have none of their own.
     pub input: Input,
-}
-
-/// A step that is complete for one host.
-struct FilledStep {
-    step: Step,
-    elsewhere: Option<Target>,
-    role: Role,
 }
 
 /// Completes the steps for one host after another. Once it has done so for a host, doing it again
@@ -49,7 +43,7 @@ struct StepFiller<'a> {
     fleet: &'a FleetFlags,
     is_templated: bool,
     files: LocalFiles,
-    /// Without templates, every host has these.
+    /// Without templates every host has the same steps, which are kept here after the first.
     shared: Option<Rc<[FilledStep]>>,
 }
 
@@ -57,7 +51,7 @@ impl<'a> Steps<'a> {
     /// The one step of `put`, whose paths and file are templates.
     pub fn of_put(request: Request, from: PathBuf, templates: &'a TemplateFlags) -> Self {
         let mut draft = Draft::new(request);
-        draft.source = Some(Source::TemplateFile(from));
+        draft.source = Some(DraftInput::TemplateFile(from));
         Self {
             planned: vec![Planned::of_flags(draft, Kind::Once)],
             templates,
@@ -87,27 +81,24 @@ impl<'a> Steps<'a> {
         let elsewhere = filler.check_all(targets)?;
         let first = filler.fill(&targets[0])?;
         let filler = RefCell::new(filler);
-        let fill = |target: &Target| {
-            filler
-                .borrow_mut()
-                .fill(target)
-                .expect("it has been done once")
-        };
-        let describe = |target: &Target| fill(target).iter().map(describe::step).collect();
+        let refill = |target: &Target| filler.borrow_mut().fill(target);
+        let fill = |target: &Target| refill(target).expect("`check_all` has filled it once");
+        let describe = |target: &Target| fill(target).iter().map(filled::describe).collect();
         let options = JobOptions {
             elsewhere,
             describe: is_templated.then_some(&describe),
             ..options
         };
         let by_name = HashMap::<_, _>::from_iter(targets.iter().map(|it| (&*it.name, it)));
-        // The hosts at work need descriptors too.
+        // The pool gets only half of the descriptors, because the targets at work need the rest.
         let pool = RefCell::new(Pool::new(|wanted| {
             descriptors::room_for(2 * wanted).div_ceil(2)
         }));
         let reach = |target: &Target| {
             let mut pool = pool.borrow_mut();
             let host = pool.lend(&target.name, || fleet.host(target));
-            // The work's own clone keeps it connected for as long as that needs it.
+            // The host can go back to the pool at once, since the clone that the work holds keeps it
+            // connected.
             pool.make_room();
             pool.give_back(&target.name);
             host
@@ -149,14 +140,12 @@ impl StepFiller<'_> {
             return Ok(Rc::clone(shared));
         }
         let templates = self.steps.templates;
-        let values = self
-            .is_templated
-            .then(|| templates.values(target))
-            .transpose()?;
-        let mut context = Context {
+        let variables = self.is_templated.then(|| target.variables()).transpose()?;
+        let values = variables.map(|it| Values::new(&target.name, it, templates.var.clone()));
+        let mut context = FillContext {
             values: values.as_ref(),
             fills_words: templates.template,
-            ..Context::default()
+            ..FillContext::default()
         };
         let mut all = Vec::new();
         for planned in &self.steps.planned {
@@ -180,7 +169,7 @@ impl StepFiller<'_> {
         &mut self,
         planned: &Planned,
         target: &Target,
-        context: &Context,
+        context: &FillContext,
     ) -> std::result::Result<FilledStep, String> {
         let elsewhere = match &planned.place {
             Place::Target => None,
@@ -211,13 +200,10 @@ impl StepFiller<'_> {
 
 fn work(all: &[FilledStep], has_check: bool, host: &Host, reach: impl Fn(&Target) -> Host) -> Work {
     let make = |filled: &FilledStep| {
-        let place = filled
-            .elsewhere
-            .as_ref()
-            .map_or_else(|| host.clone(), &reach);
-        let step = filled
-            .role
-            .step(filled.step.on(&place), filled.elsewhere.is_some());
+        let elsewhere = filled.elsewhere.as_ref();
+        let place = elsewhere.map_or_else(|| host.clone(), &reach);
+        let command = filled.step.on(&place);
+        let step = filled.role.step(command, elsewhere.is_some());
         match filled.step.id.as_ref().and_then(|id| id.name()) {
             Some(name) => step.named(name),
             None => step,

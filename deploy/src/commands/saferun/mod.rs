@@ -1,5 +1,6 @@
 //! `saferun`: a harness for graders, with SafeRun's flags and exit codes.
 
+mod error;
 mod feed;
 mod options;
 mod verdict;
@@ -7,7 +8,7 @@ mod verdict;
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -17,11 +18,12 @@ use clap::Args;
 use signal_hook::consts::{SIGINT, SIGQUIT};
 use signal_hook::iterator::Signals;
 
+use crate::console::{Console, escape};
 use crate::input::is_same_file;
-use crate::show::{Console, escape};
+use error::{HarnessCode, HarnessError, spawn};
 use feed::Feed;
 use options::Options;
-use verdict::{HarnessCode, HarnessError, Verdict};
+use verdict::Verdict;
 
 #[derive(Args)]
 #[command(override_help = options::HELP, after_long_help = options::HELP)]
@@ -48,11 +50,7 @@ impl Saferun {
     }
 
     pub fn run(self) -> u8 {
-        if self
-            .words
-            .first()
-            .is_some_and(|word| word == "--help" || word == "-h")
-        {
+        if matches!(self.words.first(), Some(word) if word == "--help" || word == "-h") {
             _ = Console::stdout().write(options::HELP);
             return 0;
         }
@@ -101,7 +99,8 @@ fn supervise(options: &Options) -> Result<Verdict, HarnessError> {
     let report = child.wait().unwrap_or_else(bsup_host::Error::into_report);
     let [stdout, stderr] =
         [stdout, stderr].map(|relay| relay.join().expect("a relay does not panic"));
-    // Nobody at a terminal would type more for a program that has ended.
+    // Don't wait for the end of a terminal's input: nobody would type more for a program that has
+    // ended.
     let judged = options.unread.is_some() && report.may_have_run() && !io::stdin().is_terminal();
     let unsent = feed.unsent(judged.then(|| options.wall.saturating_sub(started.elapsed())));
     if canceller.is_cancelled() {
@@ -119,14 +118,11 @@ fn supervise(options: &Options) -> Result<Verdict, HarnessError> {
 /// Whether our stdout and stderr lead to the same place, where the order of their bytes can be seen.
 fn outputs_are_one_file() -> bool {
     let metadata = |fd: BorrowedFd| File::from(fd.try_clone_to_owned()?).metadata();
-    let is_null = |file: &Metadata| {
-        Path::new("/dev/null")
-            .metadata()
-            .is_ok_and(|null| is_same_file(file, &null))
-    };
+    let null = Path::new("/dev/null").metadata();
+    let is_null = |file: &Metadata| null.as_ref().is_ok_and(|null| is_same_file(file, null));
     match (
-        metadata(io::stdout().as_fd()),
-        metadata(io::stderr().as_fd()),
+        metadata(rustix::stdio::stdout()),
+        metadata(rustix::stdio::stderr()),
     ) {
         (Ok(stdout), Ok(stderr)) => is_same_file(&stdout, &stderr) && !is_null(&stdout),
         _ => false,
@@ -179,17 +175,6 @@ fn command(options: &Options, merged: bool) -> Result<Command, HarnessError> {
         command.chroot(here);
     }
     Ok(command)
-}
-
-fn spawn<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<thread::JoinHandle<T>, HarnessError> {
-    let started = thread::Builder::new().spawn(work);
-    started.map_err(|error| {
-        HarnessCode::Fork.because(format!(
-            "can't start a thread: {error}; raise the limit on processes"
-        ))
-    })
 }
 
 /// Copies one of the program's streams, if it has it, to ours. The result is its last byte, or a line feed.

@@ -1,30 +1,18 @@
 //! From a report to SafeRun's exit code, with a line for each reason.
 
-use std::fmt::Display;
+use std::time::Duration;
 
-use bsup_host::{ErrorKind, Limit, Outcome, Report};
+use bsup_host::{Limit, Outcome, Report};
 
+use super::error::{HarnessCode, HarnessError};
 use super::options::Options;
 use crate::show::wording;
 
 /// The highest code that is the program's own.
 const HIGHEST_OWN_CODE: u8 = 179;
 
-/// What faults are added to.
+/// The exit code of a program with faults is this, plus the value of each fault.
 const FAULT_BASE: u8 = 192;
-
-/// A failure of the harness, by its exit code.
-#[derive(Clone, Copy, Debug)]
-pub enum HarnessCode {
-    Fork = 180,
-    Options = 181,
-    Wait = 182,
-    Chroot = 183,
-    Exec = 184,
-    Account = 185,
-    Poll = 186,
-    Interrupted = 187,
-}
 
 /// A fault of the program, by what it adds to the exit code.
 #[derive(Clone, Copy)]
@@ -34,31 +22,6 @@ enum Fault {
     Leftovers = 4,
     Runtime = 8,
     Input = 16,
-}
-
-#[derive(Debug)]
-pub struct HarnessError(HarnessCode, String);
-
-impl HarnessCode {
-    pub fn because(self, reason: impl Display) -> HarnessError {
-        HarnessError(self, reason.to_string())
-    }
-
-    fn of(report: &Report) -> Option<Self> {
-        use ErrorKind::*;
-        use Outcome::*;
-
-        match (report.outcome, report.error_kind()) {
-            (Exited | Signaled | TimedOut | OverLimit, _) => None,
-            // We blame the program, which could otherwise hide its faults by killing its supervisor.
-            (Outcome::Cancelled, Some(SupervisorLost | ShimSignaled)) => None,
-            (_, Some(NotFound | Execute | InvalidRequest)) => Some(Self::Exec),
-            (_, Some(Chroot)) => Some(Self::Chroot),
-            (_, Some(Account)) => Some(Self::Account),
-            _ if report.may_have_run() => Some(Self::Wait),
-            _ => Some(Self::Fork),
-        }
-    }
 }
 
 #[derive(Default)]
@@ -92,11 +55,9 @@ impl Verdict {
         if let Some((fault, line)) = ending(options, report) {
             verdict.add(fault, line);
         }
+        let stdout = if merged { "the output" } else { "stdout" };
         for (name, dropped) in [
-            (
-                if merged { "the output" } else { "stdout" },
-                report.stdout_dropped,
-            ),
+            (stdout, report.stdout_dropped),
             ("stderr", report.stderr_dropped),
         ] {
             if dropped > 0 {
@@ -149,39 +110,27 @@ impl Verdict {
 
 /// The fault in how the program ended, unless it exited.
 fn ending(options: &Options, report: &Report) -> Option<(Fault, String)> {
-    Some(match (report.outcome, report.limit, report.signal) {
-        (Outcome::TimedOut, ..) => (
-            Fault::Time,
-            format!(
-                "wall time passed its limit of {} ms",
-                options.wall.as_millis()
-            ),
-        ),
-        (_, Some(Limit::Cpu), _) => (
-            Fault::Time,
-            format!(
-                "CPU time passed its limit of {} ms",
-                options.cpu.as_millis()
-            ),
-        ),
-        (_, Some(Limit::Procs), _) => (
-            Fault::Runtime,
-            format!("descendants passed their limit of {}", options.descendants),
-        ),
+    let out_of_time = |kind: &str, limit: Duration| {
+        let line = format!("{kind} time passed its limit of {} ms", limit.as_millis());
+        (Fault::Time, line)
+    };
+    let line = match (report.outcome, report.limit, report.signal) {
+        (Outcome::TimedOut, ..) => return Some(out_of_time("wall", options.wall)),
+        (_, Some(Limit::Cpu), _) => return Some(out_of_time("CPU", options.cpu)),
+        (_, Some(Limit::Procs), _) => {
+            format!("descendants passed their limit of {}", options.descendants)
+        }
         (.., Some(signal)) => {
             let name = signal_hook::low_level::signal_name(signal);
             let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
-            (
-                Fault::Runtime,
-                format!("the program was ended by signal {signal}{name}"),
-            )
+            format!("the program was ended by signal {signal}{name}")
         }
-        (Outcome::Cancelled, ..) => (
-            Fault::Runtime,
-            "the program was killed, because its supervisor got a signal".into(),
-        ),
+        (Outcome::Cancelled, ..) => {
+            "the program was killed, because its supervisor got a signal".into()
+        }
         _ => return None,
-    })
+    };
+    Some((Fault::Runtime, line))
 }
 
 fn bytes(count: u64) -> String {

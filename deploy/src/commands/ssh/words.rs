@@ -7,7 +7,8 @@ use bsup_host::ssh::Destination;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::options::{NO_FORWARDING, SshOption, SshOptions, cannot_honour};
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
 
 /// One of ssh's flags.
 struct Flag {
@@ -15,7 +16,7 @@ struct Flag {
     /// The name of its value, or nothing if it takes none.
     value: &'static str,
     meaning: Meaning,
-    /// A flag with none is left out of `--help`.
+    /// A flag whose help is empty is left out of `--help`.
     help: &'static str,
 }
 
@@ -148,7 +149,8 @@ impl SshWords {
         let in_order = in_order.into_iter().map(|(_, option)| option);
         let mut options = SshOptions(overriding.into_iter().rev().chain(in_order).collect());
 
-        // A user may come from a URL that a stranger wrote, and the library vets a destination's.
+        // The user goes back into the destination, where the library vets it, because it may come from
+        // a URL that a stranger wrote.
         destination.user = options.take("User").map(|option| option.value);
         if let Some(option) = options.take("Port") {
             let port = option.value.parse().ok().filter(|&port| port > 0);
@@ -159,7 +161,8 @@ impl SshWords {
     }
 }
 
-/// ssh warns of such a key, and then tries the usual ones as if it had not been named.
+/// Warns if the key of `-i` does not exist. ssh does so too, and then tries the usual keys as if it had
+/// not been named.
 fn is_missing_key(path: &str) -> bool {
     let error = Path::new(path).metadata().err();
     let error = error.filter(|_| !path.starts_with('~'));
@@ -178,23 +181,18 @@ impl Args for SshWords {
                 name => (arg.action(ArgAction::Append).value_name(name)).allow_hyphen_values(true),
             }
         });
-        let destination = Arg::new("destination").value_name("[USER@]HOST");
-        let words = Arg::new("words").value_name("COMMAND");
-        command
-            .arg(
-                destination
-                    .required(true)
-                    .help("A host, or an alias from ssh_config"),
-            )
-            .arg(
-                words
-                    .help("Words that are joined by spaces, for the login shell to read")
-                    .value_parser(value_parser!(OsString))
-                    .num_args(1..)
-                    .trailing_var_arg(true),
-            )
-            .next_help_heading("As for ssh")
-            .args(flags)
+        let destination = Arg::new("destination")
+            .value_name("[USER@]HOST")
+            .required(true)
+            .help("A host, or an alias from ssh_config");
+        let words = Arg::new("words")
+            .value_name("COMMAND")
+            .help("Words that are joined by spaces, for the login shell to read")
+            .value_parser(value_parser!(OsString))
+            .num_args(1..)
+            .trailing_var_arg(true);
+        let command = command.args([destination, words]);
+        command.next_help_heading("As for ssh").args(flags)
     }
 
     fn augment_args_for_update(command: Command) -> Command {

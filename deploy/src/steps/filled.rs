@@ -1,16 +1,23 @@
-//! A step as `--dry-run` shows it.
+//! A step that is complete for one host, and how `--dry-run` shows it.
 
 use bsup_host::Identity;
 use bsup_host::request::{Action, Variable};
+use bsup_host::targets::Target;
 use serde_json::{Value, json};
 
-use super::{FilledStep, Kind};
+use super::planned::{Kind, Role};
 use crate::input::Input;
+use crate::request::PreparedStep;
+use crate::show::stages::StepDescription;
 
-/// Keys in the order in which they are shown. They are those of a file of steps.
-pub type Description = Vec<(&'static str, Value)>;
+pub struct FilledStep {
+    pub step: PreparedStep,
+    /// The host that the step runs on, if that is not the target.
+    pub elsewhere: Option<Target>,
+    pub role: Role,
+}
 
-pub(super) fn step(filled: &FilledStep) -> Description {
+pub fn describe(filled: &FilledStep) -> StepDescription {
     let (step, elsewhere, role) = (&filled.step, &filled.elsewhere, filled.role);
     let request = &step.request;
     let account = match &request.identity {

@@ -1,4 +1,7 @@
-//! The flags that choose hosts.
+//! Choosing hosts: by name, from files, or by their earlier results.
+
+mod only;
+pub mod retry;
 
 use std::cell::{Ref, RefCell};
 use std::collections::HashSet;
@@ -11,11 +14,12 @@ use bsup_host::targets::{Inventory, Selection, Target, fold};
 use bsup_host::{Outcome, Report};
 use clap::Args;
 
-use super::connect::TransportFlags;
-use super::only::Only;
-use super::retry::Retried;
-use super::route::{self, Route};
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
+use crate::flags::connect::{LOCAL, TransportFlags, local_target};
+use crate::flags::route::{self, RecordedRoute};
+use only::Only;
+use retry::Retried;
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Targets")]
@@ -74,25 +78,14 @@ pub struct TargetFlags {
     #[arg(skip)]
     retried: RefCell<Retried>,
 
-    /// It knows the inventory, once hosts have been selected.
+    /// The selection that chose the hosts. It is kept so that a step's `host` can be looked up in its
+    /// inventory.
     #[arg(skip)]
     known_hosts: RefCell<Selection>,
 }
 
-/// Asks targets how the jobs stand whose end nobody has seen, and gives their answers.
+/// Asks each target for the outcome of a job whose end no controller saw, and gives the answers.
 pub type Ask<'a> = &'a dyn Fn(&[(Target, Saved)]) -> Result<Vec<Report>>;
-
-/// The name that results give this machine.
-pub const LOCAL: &str = "local";
-
-/// This machine, which is told from every named host by its empty address.
-pub fn local_target() -> Target {
-    Target::new(LOCAL, Destination::default())
-}
-
-pub fn is_local(target: &Target) -> bool {
-    target.destination.host.is_empty()
-}
 
 impl TargetFlags {
     fn names_hosts(&self) -> bool {
@@ -135,11 +128,12 @@ impl TargetFlags {
         self.inventory.clone().or_else(recorded)
     }
 
-    pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> Route {
-        route::of(target, self.inventory().as_deref(), transport)
+    pub fn route_of(&self, target: &Target, transport: &TransportFlags) -> RecordedRoute {
+        let whole = route::for_history(self.inventory().as_deref(), transport);
+        route::as_in_results(target, &whole)
     }
 
-    /// It is empty without --retry, and until hosts have been selected.
+    /// The results that `--retry` or `--from` names. They are empty until hosts have been selected.
     pub fn retried(&self) -> Ref<'_, Retried> {
         self.retried.borrow()
     }
@@ -202,7 +196,7 @@ impl TargetFlags {
         }
         let mut targets = self.gather(selection, Some(&self.retried()))?;
         if let Some(only) = self.only {
-            // This is other work, whose results must not pass for a retry's.
+            // `--from` starts new work, so the history must not record it as a retry of those jobs.
             self.retried.borrow_mut().jobs.clear();
             return only.choose(targets, &self.retried().results);
         }
@@ -249,15 +243,9 @@ impl TargetFlags {
         }
         match retried {
             _ if self.names_hosts() => {
-                self.hosts
-                    .iter()
-                    .try_for_each(|list| selection.add_list(list))?;
-                self.hostfile
-                    .iter()
-                    .try_for_each(|path| selection.add_host_file(path))?;
-                self.group
-                    .iter()
-                    .try_for_each(|group| selection.add_group(group.trim()))?;
+                (self.hosts.iter()).try_for_each(|list| selection.add_list(list))?;
+                (self.hostfile.iter()).try_for_each(|path| selection.add_host_file(path))?;
+                (self.group.iter()).try_for_each(|group| selection.add_group(group.trim()))?;
             }
             Some(it) if it.is_local && it.results.iter().len() == 1 => {
                 return Ok(vec![local_target()]);

@@ -7,9 +7,10 @@ use bsup_host::fleet::{EarlierJob, Event, Fleet, Saved, SavedResults, Work};
 use bsup_host::targets::{Target, fold};
 use bsup_host::{Host, Job, Outcome, Report};
 
-use super::route::{self, Route};
-use super::targets::is_local;
-use crate::error::{Error, Result, note};
+use crate::console::note;
+use crate::error::{Error, Result};
+use crate::flags::connect::is_local;
+use crate::flags::route::{self, RecordedRoute};
 use crate::history::{self, HostRecord};
 use crate::input;
 use crate::show::wording;
@@ -20,9 +21,10 @@ const NAMES_ITS_JOB: &str = "only results that name a job are asked about";
 #[derive(Debug, Default)]
 pub struct Retried {
     pub results: SavedResults,
-    /// How a job from the history reached its hosts. One from a file is never followed unasked.
-    pub route: Route,
-    /// The history has the results as this machine's.
+    /// How a job from the history reached its hosts. A route from a file is never put here, since its
+    /// `via` is a command that anybody may have written.
+    pub route: RecordedRoute,
+    /// The history says that the job ran on this machine, and not on a host that is named `local`.
     pub is_local: bool,
     /// Every job that the results come from.
     pub jobs: BTreeSet<String>,

@@ -1,4 +1,4 @@
-//! What `run`, `put`, `get` and `push` have in common: doing some work on the chosen hosts.
+//! What `run`, `put`, `get`, `sync` and `push` have in common: doing some work on the chosen hosts.
 
 use std::cell::OnceCell;
 
@@ -8,27 +8,29 @@ use bsup_host::targets::Target;
 use bsup_host::{Canceller, Host, Identity, Job, Report, Request};
 use clap::Args;
 
-use crate::error::{Error, Result, note};
-use crate::flags::connect::{Connector, PasswordFlags, TransportFlags};
+use crate::console::{Console, note};
+use crate::error::{Error, Result};
+use crate::flags::connect::{Connector, TransportFlags, is_local};
 use crate::flags::pace::PaceFlags;
-use crate::flags::targets::{TargetFlags, is_local};
-use crate::flags::{retry, route};
+use crate::flags::passwords::PasswordFlags;
+use crate::flags::route;
 use crate::history::{Header, HostEntry, Recorder, StepEntry};
 use crate::interrupt;
-use crate::request::Step;
+use crate::request::PreparedStep;
 use crate::show::confirm::Terminal;
 use crate::show::stages::{self, Describe};
-use crate::show::{Console, Invocation, Presenter, ShowFlags};
+use crate::show::{Invocation, Presenter, ShowFlags};
+use crate::targets::{TargetFlags, retry};
 
 /// What kind of job an invocation is.
 #[derive(Default)]
 pub struct JobOptions<'a> {
-    /// With none, it gets a new id.
+    /// The name from `--job`. Without one, the job gets a new id.
     pub name: Option<Job>,
     pub detach: bool,
-    /// Its last step is a health check, which only the controller can see to.
+    /// The last step is the health check of `--check`, which the controller must stay to repeat.
     pub has_check: bool,
-    /// It has steps that leave no receipt on their host.
+    /// Some steps leave no receipt on their host, so the job can't finish without the controller.
     pub needs_controller: bool,
     /// The other hosts that its steps run on.
     pub elsewhere: Vec<Target>,
@@ -48,7 +50,7 @@ pub struct FleetFlags {
     pub show: ShowFlags,
     #[command(flatten)]
     pub pace: PaceFlags,
-    /// It is made once, so that no password is asked for twice.
+    /// The connector is made only once, so that no password is asked for twice.
     #[arg(skip)]
     connector: OnceCell<Connector>,
 }
@@ -77,7 +79,8 @@ impl FleetFlags {
         let connector = self.connector()?;
         let host_of = |target: &Target| connector.host(target);
         let answers = retry::ask(&Fleet::new(plan), unseen, host_of, options.has_check);
-        // These hosts get no other line, and saved results would go on calling them unknown.
+        // A host that turns out to be ok is not retried, so its result is written here. Otherwise saved
+        // results would go on calling it unknown.
         for mut report in answers.iter().filter(|it| it.ok()).cloned() {
             report.warning = Some("its output is left out; attach to the job for it".into());
             self.show
@@ -86,7 +89,8 @@ impl FleetFlags {
         Ok(answers)
     }
 
-    /// The flags, with the route of a job that is retried for what they leave out.
+    /// The transport flags. Under `--retry`, the retried job's route fills in those that were not
+    /// given.
     fn transport(&self) -> TransportFlags {
         route::follow(&self.transport, &self.targets.retried().route)
     }
@@ -99,7 +103,8 @@ impl FleetFlags {
         Ok(self.connector.get_or_init(|| connector))
     }
 
-    /// A host that a step names. It is for the `work` that is being performed.
+    /// The host that a step's `host` key names. Call it only from the `work` of
+    /// [`perform`](Self::perform), by when the connector exists.
     pub fn host(&self, target: &Target) -> Host {
         self.connector
             .get()
@@ -123,7 +128,7 @@ impl FleetFlags {
     pub fn perform(
         &self,
         targets: &[Target],
-        steps: Vec<&Step>,
+        steps: Vec<&PreparedStep>,
         work: impl Fn(&Host) -> Work,
     ) -> Result<u8> {
         self.perform_as(&JobOptions::default(), targets, steps, &work)
@@ -134,12 +139,12 @@ impl FleetFlags {
         &self,
         options: &JobOptions,
         targets: &[Target],
-        steps: Vec<&Step>,
+        steps: Vec<&PreparedStep>,
         work: &dyn Fn(&Host) -> Work,
     ) -> Result<u8> {
         self.check_routes(targets, &options.elsewhere)?;
         if !steps.is_empty() {
-            let uses_sudo = |step: &&Step| step.request.identity != Identity::Operator;
+            let uses_sudo = |step: &&PreparedStep| step.request.identity != Identity::Operator;
             let remote = options.elsewhere.iter().find(|it| !is_local(it));
             self.check_passwords(
                 remote.map_or(targets, std::slice::from_ref),
@@ -166,7 +171,6 @@ impl FleetFlags {
             targets,
             steps: &steps,
             step_ids: steps.iter().filter_map(|step| step.id.clone()).collect(),
-            collects_output: self.show.collects_output(),
             single: self.targets.name_one_host(),
             route_of: &|target| self.targets.route_of(target, connector.flags()),
             fanout: plan.fanout.get(),
@@ -227,11 +231,8 @@ impl FleetFlags {
 
     /// Refuses to detach work that needs the controller.
     pub fn check_detachable<'a>(&self, steps: impl Iterator<Item = &'a Request>) -> Result<()> {
-        let shows_output = (self.show.gather.then_some("--gather")).or(self
-            .show
-            .outdir
-            .as_ref()
-            .map(|_| "--outdir"));
+        let outdir = self.show.outdir.as_ref().map(|_| "--outdir");
+        let shows_output = self.show.gather.then_some("--gather").or(outdir);
         if let Some(flag) = self.pace.needs_results() {
             Err(Error::Usage(format!(
                 "{flag} needs a controller to wait for results; leave it or --detach out"
@@ -251,7 +252,7 @@ impl FleetFlags {
         job: &Job,
         options: &JobOptions,
         targets: &[Target],
-        steps: &[&Step],
+        steps: &[&PreparedStep],
     ) -> Recorder {
         let route = route::for_history(self.targets.inventory().as_deref(), &self.transport());
         let own_steps = &steps[..steps.len() - usize::from(options.has_check)];
@@ -273,7 +274,7 @@ impl FleetFlags {
 
     /// Refuses a password that nothing would use.
     pub fn check_passwords(&self, targets: &[Target], uses_sudo: bool) -> Result<()> {
-        let uses_ssh = self.transport.via.is_none() && !targets.iter().all(is_local);
+        let uses_ssh = self.transport.uses_ssh(targets);
         self.passwords.check_used(uses_sudo, uses_ssh)
     }
 }
