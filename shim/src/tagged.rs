@@ -41,7 +41,6 @@ pub trait Value: Sized {
 impl Writer {
     /// Appends a field, unless it has its default value.
     // One copy for each type, and not for each field, keeps the shim small.
-    #[inline(never)]
     pub fn field<T: Value + Default + PartialEq>(&mut self, tag: u8, value: &T) -> &mut Self {
         if !value.is_default() {
             value.write_field(tag, self);
@@ -102,14 +101,12 @@ pub(crate) struct Filler<'a, 'b> {
 }
 
 impl<'a> Filler<'a, '_> {
-    #[inline(never)]
     fn bytes(&mut self, tag: u8) -> Option<&'a [u8]> {
         let bytes = self.from.bytes(tag);
         self.is_sound &= bytes.is_ok();
         bytes.ok()?
     }
 
-    #[inline(never)]
     pub(crate) fn fill<T: Value>(&mut self, tag: u8, place: &mut T) -> &mut Self {
         match self.bytes(tag).map(T::read) {
             None => {}
@@ -247,7 +244,6 @@ macro_rules! tagged {
                 if is_sound { Ok(value) } else { Err($crate::Malformed) }
             }
 
-            #[inline(never)]
             fn fill_from(&mut self, from: &mut $crate::Reader) -> bool {
                 let mut filler = $crate::tagged::Filler { from, is_sound: true };
                 filler$(.fill($tag, &mut self.$field))*.is_sound

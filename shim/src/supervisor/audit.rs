@@ -66,7 +66,6 @@ impl Audit {
     }
 
     /// Logs a run's start, or with an ending its end.
-    #[inline(never)]
     pub fn log(&mut self, request: &Request, text: RequestText, ending: Option<Ending>) {
         let action: &[u8] = match request.action {
             Action::Execute => b" command=",

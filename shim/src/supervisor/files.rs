@@ -30,7 +30,6 @@ pub fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> Result<()> {
 }
 
 /// Reads until `buffer` is full or the input has ended, and returns how much that was.
-#[inline(never)]
 pub fn fill(fd: BorrowedFd, buffer: &mut [u8]) -> Result<usize> {
     let mut filled = 0;
     while let Some(room @ [_, ..]) = buffer.get_mut(filled..)

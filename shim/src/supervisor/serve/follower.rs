@@ -156,7 +156,6 @@ impl Follower {
         }
     }
 
-    #[inline(never)]
     fn look(&mut self, store: &mut Store, attached: bool, now: Instant) {
         self.look_at = now.plus_ms(LOOK_MS);
         let unknown = |doubt| Some(Finished::unstarted(Ending::Unknown(doubt)));

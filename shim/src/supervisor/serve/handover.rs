@@ -15,7 +15,6 @@ use crate::{keep, packets};
 
 impl Server {
     /// Gives our connection to `shim`, and exits when that is done with it. Returns if it has gone.
-    #[inline(never)]
     pub(super) fn hand_over(&mut self, shim: ShimId, hello: &Hello) {
         // A shim that was just exiting drops one visit, and is not there for the next.
         for _ in 0..2 {

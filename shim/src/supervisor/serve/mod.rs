@@ -304,7 +304,6 @@ impl Server {
         Ok(())
     }
 
-    #[inline(never)]
     fn greet(&mut self, hello: Hello) {
         if let Some(nonce) = hello.resume {
             self.hand_over(ShimId::of(nonce), &hello);

@@ -260,7 +260,6 @@ impl Output {
     }
 
     /// Queues one frame from the backlog.
-    #[inline(never)]
     pub fn send(&mut self, slot: Slot, outbox: &mut Outbox) {
         let Route::Backlog(backlog) = &self.route else {
             return;

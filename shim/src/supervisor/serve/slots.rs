@@ -229,7 +229,6 @@ impl Slots {
     }
 
     /// The run that `slot` waited for has ended, and left `ended` behind.
-    #[inline(never)]
     fn move_up(&mut self, slot: Slot, ended: ChainLink) {
         self.links[slot.index()].waits_for = ended.waits_for;
         if let Some(run) = self.run(slot) {
@@ -238,7 +237,6 @@ impl Slots {
     }
 
     /// Gives each slot a turn, starting from `first`, so that no run can starve another.
-    #[inline(never)]
     pub fn advance(
         &mut self,
         first: usize,

@@ -96,7 +96,6 @@ pub fn has_ended(child: WaitId) -> bool {
 }
 
 /// The same, and an error if there is no such child.
-#[inline(never)]
 pub(super) fn peek_at(child: WaitId) -> Result<bool> {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     let every_kind = WaitIdOptions::from_bits_retain(linux::__WALL);

@@ -38,7 +38,6 @@ impl Run {
         }
     }
 
-    #[inline(never)]
     pub(super) fn send(&mut self, outbox: &mut Outbox, now: Instant) {
         self.input.send_credit(self.slot, outbox);
         if !self.request.detached {

@@ -147,7 +147,6 @@ impl Run {
         }
     }
 
-    #[inline(never)]
     pub fn receive(&mut self, message: ToShim) -> Result<(), Malformed> {
         match (message, &mut self.phase, &self.text) {
             (
@@ -313,7 +312,6 @@ impl Run {
     }
 
     /// Makes the result final, once the output has been read to its end.
-    #[inline(never)]
     fn conclude(&mut self, services: &mut Services) {
         let Phase::Emptying(result) = &mut self.phase else {
             return;

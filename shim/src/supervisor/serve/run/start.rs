@@ -12,7 +12,6 @@ use crate::sys::{Instant, Streams, wall_clock_ms};
 
 impl Run {
     /// Checks the text, now that it is whole, and names the run in its receipt.
-    #[inline(never)]
     pub(super) fn accept_text(&mut self, services: &mut Services) -> Result<(), Ending> {
         let file = self
             .text
@@ -35,7 +34,6 @@ impl Run {
     }
 
     /// Returns the command's ends of stdin, of stdout and, unless that is merged, of stderr.
-    #[inline(never)]
     fn open_streams(&mut self) -> rustix::io::Result<(OwnedFd, OwnedFd, Option<OwnedFd>)> {
         let Request {
             merge,
