@@ -36,6 +36,28 @@ numbered! {
     }
 }
 
+numbered! {
+    /// One of a command's two outputs.
+    #[derive(Default)]
+    Stream {
+        /// Standard output.
+        #[default]
+        Stdout = 0,
+        /// Standard error.
+        Stderr = 1,
+    }
+}
+
+impl Stream {
+    /// The kind of frame that carries this stream.
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Stdout => Kind::Stdout,
+            Self::Stderr => Kind::Stderr,
+        }
+    }
+}
+
 impl Kind {
     fn is_data(self) -> bool {
         matches!(self, Self::Text | Self::Stdin | Self::Stdout | Self::Stderr)

@@ -24,9 +24,9 @@ mod tagged;
 pub mod tree;
 
 pub use finished::{Doubt, Ending, FileChange, Finished, Names, Step, Stop};
-pub use frame::{Decoder, HEADER_LEN, Kind, Piece, Slot, header};
+pub use frame::{Decoder, HEADER_LEN, Kind, Piece, Slot, Stream, header};
 pub use lanes::{LANE_TAKEN, MAX_LANES, Rotation};
-pub use message::{Hello, Stream, ToController, ToShim};
+pub use message::{Hello, ToController, ToShim};
 pub use receipt::{JobName, Label, Receipt};
 pub use request::{Action, Digest, Environment, Field, JobId, Keep, Request, RunId, fields};
 pub use sentinel::{Cpu, Nonce, Sentinel, ShimId};

@@ -1,32 +1,10 @@
 //! What frames mean, in each direction.
 
-use crate::tagged::{numbered, tagged};
+use crate::tagged::tagged;
 use crate::{
-    Finished, HEADER_LEN, Kind, Malformed, Nonce, Piece, Reader, Request, Slot, Value, Writer,
-    header,
+    Finished, HEADER_LEN, Kind, Malformed, Nonce, Piece, Reader, Request, Slot, Stream, Value,
+    Writer, header,
 };
-
-numbered! {
-    /// One of a command's two outputs.
-    #[derive(Default)]
-    Stream {
-        /// Standard output.
-        #[default]
-        Stdout = 0,
-        /// Standard error.
-        Stderr = 1,
-    }
-}
-
-impl Stream {
-    /// The kind of frame that carries this stream.
-    pub fn kind(self) -> Kind {
-        match self {
-            Self::Stdout => Kind::Stdout,
-            Self::Stderr => Kind::Stderr,
-        }
-    }
-}
 
 tagged! {
     /// The controller's first frame.

@@ -8,12 +8,12 @@
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
-pub use crate::platform::status;
 use crate::platform::{self, Attributes, Statx};
+pub use crate::platform::{DescriptorPath, status};
 use crate::{FileChange, Step};
 
 /// The step that failed, and why.
@@ -106,28 +106,6 @@ pub fn regular(file: BorrowedFd) -> Result<Statx, Failure> {
         FileType::Directory => Err((Step::NotRegular, Errno::ISDIR)),
         FileType::Symlink => Err((Step::NotRegular, Errno::LOOP)),
         _ => Err((Step::NotRegular, Errno::INVAL)),
-    }
-}
-
-/// The path in `/proc` of an open file, for the calls that take no descriptor.
-pub struct DescriptorPath([u8; 32]);
-
-impl DescriptorPath {
-    /// It leads to `file` for as long as that stays open.
-    pub fn of(file: BorrowedFd) -> Self {
-        let mut path = *b"/proc/self/fd/\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-        let mut number = file.as_raw_fd() as u32;
-        let digits = number.checked_ilog10().unwrap_or(0) as usize + 1;
-        for digit in path[14..].iter_mut().take(digits).rev() {
-            *digit = b'0' + (number % 10) as u8;
-            number /= 10;
-        }
-        Self(path)
-    }
-
-    /// The path.
-    pub fn get(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
     }
 }
 

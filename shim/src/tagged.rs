@@ -76,6 +76,14 @@ impl<'a> Reader<'a> {
         self.bytes(tag)?.map_or_else(|| Ok(T::default()), T::read)
     }
 
+    /// Takes the field with this tag into `place`, which stays as it is if another comes next.
+    pub(crate) fn fill<T: Value>(&mut self, tag: u8, place: &mut T) -> Result<(), Malformed> {
+        if let Some(bytes) = self.bytes(tag)? {
+            *place = T::read(bytes)?;
+        }
+        Ok(())
+    }
+
     fn bytes(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Malformed> {
         let Some(rest) = self.0.strip_prefix(&[tag]) else {
             return Ok(None);
@@ -90,30 +98,6 @@ impl<'a> Reader<'a> {
     /// Passes `value` through if every field has been taken. An unknown one is never skipped.
     pub fn finish<T>(&self, value: T) -> Result<T, Malformed> {
         self.0.is_empty().then_some(value).ok_or(Malformed)
-    }
-}
-
-/// Reads fields into a structure that has its defaults already.
-pub(crate) struct Filler<'a, 'b> {
-    pub(crate) from: &'b mut Reader<'a>,
-    /// A malformed value clears this, which takes less code in the shim than a return for each field.
-    pub(crate) is_sound: bool,
-}
-
-impl<'a> Filler<'a, '_> {
-    fn bytes(&mut self, tag: u8) -> Option<&'a [u8]> {
-        let bytes = self.from.bytes(tag);
-        self.is_sound &= bytes.is_ok();
-        bytes.ok()?
-    }
-
-    pub(crate) fn fill<T: Value>(&mut self, tag: u8, place: &mut T) -> &mut Self {
-        match self.bytes(tag).map(T::read) {
-            None => {}
-            Some(Ok(value)) => *place = value,
-            Some(Err(Malformed)) => self.is_sound = false,
-        }
-        self
     }
 }
 
@@ -240,13 +224,8 @@ macro_rules! tagged {
             /// Takes the fields that this version knows, and leaves any others in `from`.
             pub fn take(from: &mut $crate::Reader) -> Result<Self, $crate::Malformed> {
                 let mut value = Self::default();
-                let is_sound = value.fill_from(from);
-                if is_sound { Ok(value) } else { Err($crate::Malformed) }
-            }
-
-            fn fill_from(&mut self, from: &mut $crate::Reader) -> bool {
-                let mut filler = $crate::tagged::Filler { from, is_sound: true };
-                filler$(.fill($tag, &mut self.$field))*.is_sound
+                $(from.fill($tag, &mut value.$field)?;)*
+                Ok(value)
             }
         }
 

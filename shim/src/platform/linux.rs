@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, StatxAttributes, StatxFlags, 
 pub use rustix::fs::{Statx, fsync, syncfs};
 use rustix::io::{Errno, Result};
 
-use crate::replace::DescriptorPath;
+use super::descriptor_path::DescriptorPath;
 
 /// Opens a folder only to reach what is in it.
 pub const AS_FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);

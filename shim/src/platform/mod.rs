@@ -3,6 +3,7 @@
 //! Targets are always Linux. The rest of this library, which the controller shares with them, makes
 //! no such call itself.
 
+mod descriptor_path;
 #[cfg(any(test, not(target_os = "linux")))]
 mod errno;
 #[cfg(target_os = "linux")]
@@ -10,6 +11,7 @@ mod linux;
 #[cfg(not(target_os = "linux"))]
 mod macos;
 
+pub use descriptor_path::DescriptorPath;
 #[cfg(target_os = "linux")]
 pub use linux::*;
 #[cfg(not(target_os = "linux"))]

@@ -30,7 +30,8 @@ impl Server {
                 Err(_) => return,
             }
         }
-        // It lives, and only it can feed its runs. The controller will try again.
+        // The old server is alive and has not answered. Only it can give its runs their input, so we
+        // exit, and the controller logs in again.
         sys::exit(1);
     }
 

@@ -179,7 +179,7 @@ impl Slots {
                     }
                 }
             },
-            // It has crossed its run's final frame.
+            // The controller sent this before it heard that the slot's run had ended.
             (_, None) => {}
         }
         Ok(())
