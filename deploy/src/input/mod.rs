@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bsup_host::{Command, Host, Request, UnchangedFile};
+use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::pipes;
@@ -32,11 +33,11 @@ pub enum Readers {
 #[derive(Clone)]
 pub enum Input {
     Empty,
-    Bytes(Arc<[u8]>),
+    Bytes(Bytes),
     /// A regular file, which each run opens for itself and must find as the first did.
     File(PathBuf, UnchangedFile),
     /// A template's output, with the permissions of its file.
-    Filled(Arc<[u8]>, u32),
+    Filled(Bytes, u32),
     /// A path that is opened only when its run starts: a file that an earlier step makes, or a FIFO or
     /// device for one run.
     InTurn(PathBuf),
@@ -121,10 +122,10 @@ impl Input {
         let mut command = host.request(request);
         match self {
             Self::Empty => command.input([]),
-            Self::Bytes(bytes) => command.input_shared(Arc::clone(bytes)),
+            Self::Bytes(bytes) => command.input_shared(bytes.clone()),
             Self::File(_, file) => command.input_unchanged(file),
             Self::InTurn(path) => command.input_file(path),
-            Self::Filled(bytes, mode) => command.input_like_file(Arc::clone(bytes), *mode),
+            Self::Filled(bytes, mode) => command.input_like_file(bytes.clone(), *mode),
             Self::Stdin => command.input_reader(Stdin),
             Self::Redirected(file) => command.input_reader(file.clone()),
             Self::Shared(stream) => command.input_reader(stream.reader(host.name())),

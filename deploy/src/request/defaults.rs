@@ -19,6 +19,8 @@ pub struct Defaults<T> {
     flags: T,
     /// Knows only this group's flags.
     parser: Box<Command>,
+    /// The key of each of the parser's flags.
+    keys: Vec<String>,
     given: Vec<Setting>,
 }
 
@@ -53,8 +55,8 @@ impl<T: Args + Clone> Defaults<T> {
     }
 
     /// The keys of the group's flags.
-    pub fn keys(&self) -> impl Iterator<Item = String> {
-        self.parser.get_arguments().map(key_of)
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.keys.iter()
     }
 
     /// The first of the group's flags that the command line gave.
@@ -65,8 +67,10 @@ impl<T: Args + Clone> Defaults<T> {
 
     /// Takes this group's keys out of a request, and gives the flags that result.
     pub fn with_keys(&mut self, keys: &mut Keys) -> Result<T> {
+        if !self.keys().any(|key| keys.contains(key)) {
+            return Ok(self.flags.clone());
+        }
         let (mut kept, mut added) = (self.given.clone(), Vec::new());
-        let mut changed = false;
         // Most invocations have no keys, so only now is this worth its time. A repeat does nothing.
         self.parser.build();
         for flag in self.parser.get_arguments() {
@@ -74,7 +78,6 @@ impl<T: Args + Clone> Defaults<T> {
             if !keys.contains(&key) {
                 continue;
             }
-            changed = true;
             let repeats = matches!(flag.get_action(), ArgAction::Append);
             let values = if repeats {
                 keys.repeated(&key)?
@@ -91,9 +94,6 @@ impl<T: Args + Clone> Defaults<T> {
                 kept.retain(|setting| !conflicting.contains(&setting.key));
                 added.extend(values.iter().map(|value| Setting::new(flag, value)));
             }
-        }
-        if !changed {
-            return Ok(self.flags.clone());
         }
         let words = kept.into_iter().chain(added).map(|setting| setting.word);
         let matches = self.parser.try_get_matches_from_mut(words);
@@ -173,6 +173,7 @@ impl<T: Args> FromArgMatches for Defaults<T> {
         }
         Ok(Self {
             flags: T::from_arg_matches_mut(matches)?,
+            keys: parser.get_arguments().map(key_of).collect(),
             parser,
             given,
         })

@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bsup_host::request::{Action, Word};
 use bsup_host::template::{TemplateError, Values};
 use bsup_host::{Request, Script};
+use bytes::Bytes;
 
 use super::{PreparedStep, Result};
 use crate::error::Error;
@@ -32,7 +32,7 @@ pub struct Draft {
 /// Where a request's input comes from.
 #[derive(Clone)]
 pub enum DraftInput {
-    Bytes(Arc<[u8]>),
+    Bytes(Bytes),
     /// Text that is filled in if the request's words are.
     Text(String),
     /// Text that is filled in as a file's content is.

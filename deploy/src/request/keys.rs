@@ -17,6 +17,9 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 /// keeps a line of tiny items from taking many times its size in memory.
 const MAX_ITEMS: usize = 1 << 20;
 
+/// The key whose value may be most of its line.
+const STDIN: &str = "stdin";
+
 /// A request's `id`, kept as the text that was written, so that it comes back exactly.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Id(Box<RawValue>);
@@ -74,7 +77,7 @@ pub fn lines(mut source: impl BufRead) -> impl Iterator<Item = io::Result<Line>>
         } else if text.is_empty() || text.starts_with(b"#") {
             continue;
         } else {
-            serde_json::from_slice::<Object>(text).map_err(|error| {
+            Object::of_line(text).map_err(|error| {
                 let why = error.to_string().replace(" at line 1 ", " at ");
                 format!("{why}; write each request as one JSON object on one line, in UTF-8")
             })
@@ -93,6 +96,8 @@ pub fn lines(mut source: impl BufRead) -> impl Iterator<Item = io::Result<Line>>
 /// The keys of a request. Each is taken out as it is read, so that any left over can be refused.
 pub struct Keys {
     values: BTreeMap<String, Box<RawValue>>,
+    /// The text of [`STDIN`], if that has been read already. Its place in `values` then holds `""`.
+    stdin: Option<String>,
     /// They come from YAML, where every value is text, and `yes` is true.
     are_text: bool,
 }
@@ -107,6 +112,7 @@ impl Keys {
             id,
             Self {
                 values,
+                stdin: None,
                 are_text: true,
             },
         )
@@ -141,6 +147,10 @@ impl Keys {
 
     /// Takes a string, or a number as it was written.
     pub fn text(&mut self, key: &str) -> Result<Option<String>> {
+        if let Some(text) = self.stdin.take_if(|_| key == STDIN) {
+            self.values.remove(key);
+            return Ok(Some(text));
+        }
         self.take(key, |json| match json.as_bytes()[0] {
             b'-' | b'0'..=b'9' => Ok(json.into()),
             b'[' | b'{' => {
@@ -226,8 +236,8 @@ fn truth(json: &str, is_text: bool) -> Result<bool> {
 
 fn strings(json: &str) -> Result<Vec<String>> {
     const FORM: &str = "write a list of strings";
-    // A list of `IgnoredAny` takes no memory, however long it is.
-    if parse::<Vec<IgnoredAny>>(json, FORM)?.len() > MAX_ITEMS {
+    // A short text can't have that many. A list of `IgnoredAny` takes no memory, however long it is.
+    if json.len() > 2 * MAX_ITEMS && parse::<Vec<IgnoredAny>>(json, FORM)?.len() > MAX_ITEMS {
         return Err(format!("it has more than {MAX_ITEMS} items"));
     }
     parse(json, FORM)
@@ -247,14 +257,31 @@ fn given_twice(key: &str) -> String {
 struct Object {
     values: BTreeMap<String, Box<RawValue>>,
     repeated: Option<String>,
+    /// Whether to read [`STDIN`] at once, as a string.
+    expects_text: bool,
+    stdin: Option<String>,
 }
 
 impl Object {
+    /// Passing over a long `stdin` takes as long as reading it, so the first try reads it. The second
+    /// is for a line in which it is no string, or which has an error.
+    fn of_line(line: &[u8]) -> serde_json::Result<Self> {
+        let mut from = serde_json::Deserializer::from_slice(line);
+        let eager = Self {
+            expects_text: true,
+            ..Self::default()
+        };
+        let read = from.deserialize_map(eager);
+        read.and_then(|object| from.end().map(|()| object))
+            .or_else(|_| serde_json::from_slice(line))
+    }
+
     fn into_keys(self) -> Result<Keys> {
         match self.repeated {
             Some(key) => Err(given_twice(&key)),
             None => Ok(Keys {
                 values: self.values,
+                stdin: self.stdin,
                 are_text: false,
             }),
         }
@@ -275,7 +302,13 @@ impl<'de> Visitor<'de> for Object {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
-        while let Some((key, value)) = map.next_entry()? {
+        while let Some(key) = map.next_key()? {
+            let value = if self.expects_text && key == STDIN {
+                self.stdin = Some(map.next_value()?);
+                serde_json::value::to_raw_value("").map_err(de::Error::custom)?
+            } else {
+                map.next_value()?
+            };
             if self.values.len() == MAX_ITEMS {
                 return Err(de::Error::custom("it has too many keys"));
             }
@@ -285,5 +318,31 @@ impl<'de> Visitor<'de> for Object {
             }
         }
         Ok(self)
+    }
+}
+
+#[test]
+fn stdin_reads_as_any_other_key_does() {
+    let read = |key: &str, members: &str| {
+        let line = format!("{{{}}}", members.replace("KEY", key));
+        let mut keys = lines(line.as_bytes()).next().unwrap().unwrap().keys?;
+        keys.unnest("put")?;
+        let (was_set, text) = (keys.is_set(key), keys.text(key)?);
+        keys.finish().map(|()| (was_set, text))
+    };
+    let escaped = read(STDIN, r#""KEY":"a\n\u00e9""#);
+    assert_eq!(escaped, Ok((true, Some("a\né".into()))));
+    for members in [
+        r#""KEY":"""#,
+        r#""KEY":1.50"#,
+        r#""KEY":null"#,
+        r#""KEY":["a"]"#,
+        r#""KEY":"\ud800""#,
+        r#""KEY":"a","KEY":"b""#,
+        r#""KEY":"a","put":{"KEY":"b"}"#,
+        r#""KEY":"a"} {"#,
+    ] {
+        let other = read("other", members).map_err(|why| why.replace("other", STDIN));
+        assert_eq!(read(STDIN, members), other, "{members}");
     }
 }

@@ -22,12 +22,12 @@ const BUFFER_BYTES: usize = 1 << 20;
 /// Where a line is written. JSON comes in tiny pieces, which only a known type can take quickly.
 pub type LineBuffer<'a> = BufWriter<&'a mut dyn Write>;
 
-type Job = Box<dyn FnOnce() + Send>;
+type PrintJob = Box<dyn FnOnce() + Send>;
 
 pub struct Printer {
     shared: Arc<PrinterState>,
     /// It is started when a line first has to wait.
-    thread: Option<(Sender<Job>, JoinHandle<()>)>,
+    thread: Option<(Sender<PrintJob>, JoinHandle<()>)>,
 }
 
 struct PrinterState {
@@ -88,9 +88,9 @@ impl Printer {
         }));
     }
 
-    fn later(&mut self, job: Job) {
+    fn later(&mut self, job: PrintJob) {
         if self.thread.is_none() {
-            let (queue, jobs) = channel::<Job>();
+            let (queue, jobs) = channel::<PrintJob>();
             let thread = std::thread::Builder::new().spawn(|| jobs.into_iter().for_each(|it| it()));
             self.thread = thread.ok().map(|thread| (queue, thread));
         }

@@ -73,7 +73,9 @@ impl Planned {
     /// A step that the command line describes.
     pub fn of_flags(mut draft: Draft, kind: Kind) -> Self {
         if matches!(kind, Kind::Check { .. }) {
-            draft.source.get_or_insert(DraftInput::Bytes([].into()));
+            draft
+                .source
+                .get_or_insert(DraftInput::Bytes(Default::default()));
         }
         Self {
             draft,

@@ -8,7 +8,7 @@ use bsup_host::{ErrorKind, Failure, Outcome, OutputStream, Report};
 
 use super::backlog::Share;
 use super::history::BatchHistory;
-use super::intake::{Queues, Request};
+use super::request::{BatchRequest, Queues};
 use crate::console::note;
 use crate::error::{Error, Result};
 use crate::request::Id;
@@ -37,7 +37,7 @@ impl Answers {
         }
     }
 
-    pub fn result(&mut self, mut request: Request, mut report: Report) {
+    pub fn result(&mut self, mut request: BatchRequest, mut report: Report) {
         // A chain that was not live has left the output in the report. One request's may stay there.
         let is_spooled =
             !request.share.is_alone() || request.output.streams.iter().any(|it| it.len() > 0);

@@ -4,69 +4,19 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bsup_host::fleet::{Chain, HostQueues, Queued, check_detachable};
-use bsup_host::{Canceller, Host, Job, OutputStream};
+use bsup_host::Job;
+use bsup_host::fleet::check_detachable;
 
 use super::answers::Answers;
-use super::backlog::{Backlog, Share};
+use super::backlog::Backlog;
 use super::cancel::Cancellers;
+use super::request::{BatchRequest, Queues};
 use super::routes::{HostRoute, Routes};
 use crate::error::{Error, Result};
 use crate::input::{self, Input};
 use crate::lock::lock;
-use crate::request::{self, Id, Keys, Line, PreparedStep, RequestFlags};
-use crate::show::collected::{Collected, policies};
-
-pub type Queues = HostQueues<usize, Request>;
-
-/// A line's request, for one of its hosts.
-pub struct Request {
-    /// Its id, and what to run.
-    pub line: Arc<(Id, PreparedStep)>,
-    pub route: HostRoute,
-    after_success: bool,
-    job: Job,
-    detach: bool,
-    canceller: Option<Arc<Canceller>>,
-    /// The number of a bad line that it depends on.
-    blocked_by: Option<u64>,
-    pub output: Collected,
-    pub share: Share,
-}
-
-impl Queued for Request {
-    type Route = (usize, String);
-
-    fn route(&self) -> Self::Route {
-        (self.route.transport, self.route.target.name.clone())
-    }
-
-    fn host(&self) -> Host {
-        self.route.connector.host(&self.route.target)
-    }
-
-    fn add_to(&self, chain: &mut Chain, host: &Host) {
-        // Live output can spill to disk. One request's fits in memory, which saves it a wake-up.
-        *chain = std::mem::take(chain).live(!self.share.is_alone());
-        let mut command = self.line.1.on(host);
-        command.job(&self.job).detach(self.detach);
-        if let Some(canceller) = &self.canceller {
-            command.cancel_on(canceller);
-        }
-        match self.blocked_by {
-            Some(number) => {
-                let reason = format!("not attempted, because line {number} was bad; mend it");
-                chain.push_skipped(command, &reason);
-            }
-            None => chain.push(command, self.after_success),
-        }
-    }
-
-    fn output(&mut self, stream: OutputStream, bytes: &[u8]) {
-        // What can't be kept is counted, and the result says so.
-        _ = (self.output).add(stream, bytes, &[policies(&self.line.1.request)]);
-    }
-}
+use crate::request::{self, Keys, Line, RequestFlags};
+use crate::show::collected::Collected;
 
 pub struct Intake {
     pub queues: Arc<Queues>,
@@ -128,7 +78,7 @@ impl Intake {
                     routes.into_iter().all(|route| {
                         let machine = route.machine;
                         (lock(&self.answers).history).sending(&route, &line.1, named.as_ref());
-                        let request = Request {
+                        let request = BatchRequest {
                             job: named.as_ref().unwrap_or(&self.job).clone(),
                             detach,
                             canceller: canceller.clone(),

@@ -5,6 +5,7 @@ mod backlog;
 mod cancel;
 mod history;
 mod intake;
+mod request;
 mod routes;
 
 use std::path::PathBuf;
@@ -28,7 +29,8 @@ use crate::targets::TargetFlags;
 use crate::{descriptors, interrupt};
 use answers::Answers;
 use history::BatchHistory;
-use intake::{Intake, Queues};
+use intake::Intake;
+use request::Queues;
 use routes::Routes;
 
 #[derive(Args)]
