@@ -8,6 +8,7 @@ use std::time::Duration;
 use bsup_host::{Command, ErrorKind, FileChange, Identity, OnDisconnect, Outcome, Timeout};
 use bsup_tests::{ACCOUNT, Direction, Fault, SHARED, Target, on_pairs};
 use rustix::mount::MountFlags;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::support::*;
 
@@ -24,6 +25,7 @@ on_pairs!(two:
     an_unfinished_copy_has_no_name_to_leave_behind,
     a_file_that_is_cut_while_it_is_sent_never_looks_complete,
 );
+on_pairs!([stub_local_operator] []: a_put_past_the_limit_on_file_size_names_that_cause);
 on_pairs!(networked: a_get_that_is_cut_short_changes_nothing);
 
 pub const FILE: &str = "/opt/shared/file";
@@ -166,6 +168,18 @@ fn a_full_disk_changes_nothing(target: &Target) {
     fs::write(FILE, "old").unwrap();
     target.world.write("/opt/large", noise(4 * MIB), 0o644);
     assert_file_error(get(target, "/opt/large").save_as(FILE), "No space");
+    assert_untouched(target);
+}
+
+fn a_put_past_the_limit_on_file_size_names_that_cause(target: &Target) {
+    output(put(target, FILE).input("old"));
+    // A local shim has its caller's limits.
+    let limit = Rlimit {
+        current: Some(256 * KIB as u64),
+        maximum: None,
+    };
+    setrlimit(Resource::Fsize, limit).unwrap();
+    assert_file_error(put(target, FILE).input(noise(512 * KIB)), "File too large");
     assert_untouched(target);
 }
 

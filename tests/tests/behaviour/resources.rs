@@ -7,6 +7,7 @@ use std::time::Duration;
 use bsup_host::{Capture, Error, Outcome};
 use bsup_tests::{Process, Target, Usage, on_pairs, wait_until};
 
+use crate::files::{FILE, put};
 use crate::support::*;
 
 on_pairs!(some: an_idle_shim_is_small_and_asleep);
@@ -45,6 +46,12 @@ fn an_idle_shim_is_small_and_asleep(target: &Target) {
             "{usage:#?}"
         );
     };
+    assert_small(shim_at_rest(target));
+
+    // A put over a file of its length uses every buffer that a transfer has.
+    for content in ["old", "new"] {
+        output(put(target, FILE).input(content));
+    }
     assert_small(shim_at_rest(target));
 
     // Nor does it poll for a command's end.
