@@ -59,7 +59,6 @@
 pub mod broker;
 mod driver;
 mod executor;
-mod fingerprint;
 pub mod fleet;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -70,9 +69,7 @@ mod lock;
 mod platform;
 mod report;
 pub mod request;
-mod runtime_folder;
 pub mod sandbox;
-mod script;
 mod session;
 pub mod ssh;
 mod sync;
@@ -90,7 +87,7 @@ pub use executor::{RecordedCall, RecordingExecutor, ScriptedRun};
 pub use fleet::run_chain::{run_chain, run_chain_async, run_job, run_job_async};
 pub use handles::{
     Canceller, Child, ChildOutput, ChildStdin, Command, Control, Host, INSTALLED_SHIM, Pipeline,
-    Receipt, Redirect, UnchangedFile,
+    Receipt, Redirect, Script, UnchangedFile,
 };
 pub use launch::{Connected, Shims};
 pub use report::{
@@ -101,7 +98,6 @@ pub use report::{
 pub use request::{
     Capture, Identity, Job, Leftovers, OnDisconnect, OutputStream, Pty, Request, Timeout,
 };
-pub use script::Script;
 pub use secrecy::SecretString;
 
 use lock::lock;

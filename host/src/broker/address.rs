@@ -15,9 +15,8 @@ use serde::de::DeserializeOwned;
 
 use super::Broker;
 use super::messages::{self, Request};
-use crate::fingerprint::Fingerprint;
-use crate::transport::{Messenger, reap_later, withhold_inherited};
-use crate::{lock, platform, runtime_folder};
+use crate::transport::{Fingerprint, Messenger, reap_later, runtime_folder, withhold_inherited};
+use crate::{lock, platform};
 
 /// How long a broker may take to answer what needs no network.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);

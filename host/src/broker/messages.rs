@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use bsup::{Cpu, Nonce};
 use serde::{Deserialize, Serialize};
 
-use crate::fingerprint::Digest;
 use crate::ssh::LoginTimes;
+use crate::transport::Digest;
 
 /// It is part of the socket's name, so raise it with any change here or in a delegated login.
 /// `Status` and `Stop` go to brokers of every version, and must keep their form.

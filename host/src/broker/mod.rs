@@ -27,8 +27,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use crate::transport::Messenger;
-use crate::{ErrorKind, Failure, runtime_folder};
+use crate::transport::{Digest, Messenger, runtime_folder};
+use crate::{ErrorKind, Failure};
 pub(crate) use loan::{LentShim, Loan};
 use messages::Request;
 pub(crate) use messages::{Borrow, ShimNote};
@@ -130,7 +130,7 @@ fn ask_all(request: &Request) -> Result<Vec<Status>, Failure> {
 }
 
 /// Whether the broker has a shim on this route, idle or lent. It may also be told to `forget` the route.
-pub(crate) fn knows(route: crate::fingerprint::Digest, forget: bool) -> bool {
+pub(crate) fn knows(route: Digest, forget: bool) -> bool {
     let Ok(folder) = runtime_folder::prepare() else {
         return false;
     };

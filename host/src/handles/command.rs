@@ -137,6 +137,17 @@ impl Command {
         self
     }
 
+    /// Like [`input_shared`](Self::input_shared), for bytes that stand for a file with the
+    /// permissions `mode`. A [put](Host::put) gives those to a file that is new.
+    pub fn input_like_file(
+        &mut self,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+        mode: u32,
+    ) -> &mut Self {
+        self.input = Some(Input::Copied(Bytes::from_owner(bytes), mode & 0o777));
+        self
+    }
+
     /// Gives the command a file of this machine, which each run opens in its turn.
     ///
     /// If the file changes while it is read, the run is cancelled and never sees the end of its

@@ -10,8 +10,11 @@ mod links;
 mod pipeline;
 mod receipts;
 mod redirect;
+mod script;
 mod start;
 mod streams;
+#[cfg(feature = "sync")]
+mod trees;
 mod writers;
 
 pub use canceller::Canceller;
@@ -22,4 +25,5 @@ pub use install::INSTALLED_SHIM;
 pub use pipeline::Pipeline;
 pub use receipts::Receipt;
 pub use redirect::Redirect;
+pub use script::Script;
 pub use streams::{ChildOutput, ChildStdin};

@@ -70,7 +70,7 @@ impl Command {
             progress.add_put(InputGauge::new(&handle));
         }
         #[cfg(feature = "sync")]
-        let probe = sync::probe_for(self);
+        let probe = self.probe();
         #[cfg(not(feature = "sync"))]
         let probe = None;
         match encoded {
@@ -109,6 +109,8 @@ impl Command {
             goes_on,
             collected,
         })?;
+        // A caller that has the variable itself may have meant to send its own value.
+        encoded.require_passed(|name| std::env::var_os(name).is_some());
         if self.save_as.is_some() && matches!(encoded.fields.stdout, Keep::Head(_) | Keep::Tail(_))
         {
             return Err(invalid(
@@ -162,7 +164,7 @@ impl Command {
     fn sinks(&self, handle: &RunHandle) -> [Option<OpenSink>; 2] {
         #[cfg(feature = "sync")]
         if self.copies_a_tree() {
-            return [Some(sync::sink_for(self, handle)), None];
+            return [Some(self.copier_sink(handle)), None];
         }
         let save = |path: std::path::PathBuf| -> OpenSink {
             let is_get = matches!(self.request.action, Action::Get(_));

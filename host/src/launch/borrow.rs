@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::{CallerState, Connected, Greeting, Launched, Launcher, Route, ShimSource};
 use crate::broker::{self, Borrow, Broker, LentShim, Loan, ShimNote};
-use crate::fingerprint::Fingerprint;
 use crate::request::Identity;
 use crate::ssh::LoginTimes;
+use crate::transport::Fingerprint;
 
 /// Where idle shims go, and for how long.
 #[derive(Clone)]

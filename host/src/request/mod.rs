@@ -40,6 +40,7 @@ pub use options::{
 pub(crate) use program::program_setters;
 pub use program::{Program, Variable};
 pub use receipts::{Follow, List, RunReference};
+pub(crate) use trees::START_VARIABLE;
 #[cfg(feature = "sync")]
 pub(crate) use trees::start_copier;
 pub use trees::{Fetch, SyncFolder};

@@ -142,10 +142,6 @@ impl Program {
             match change {
                 Variable::Set(value) => encoded.push(Field::Variable, &[name, "=".as_ref(), value]),
                 Variable::Removed => encoded.push(Field::Variable, &[name]),
-                // The caller has it, and so may well have meant its own value.
-                Variable::Passed if std::env::var_os(name).is_some() => {
-                    encoded.push(Field::Required, &[name])
-                }
                 Variable::Passed => encoded.push(Field::Passed, &[name]),
             }?;
         }
@@ -169,6 +165,20 @@ impl Program {
                 encoded.push(Field::PreferredDirectory, &[anchored("".as_ref()).as_ref()])
             }
             (None, None) => Ok(()),
+        }
+    }
+}
+
+impl Encoded {
+    /// Makes the target refuse to start if it lacks a passed variable that `is_required` names.
+    pub(crate) fn require_passed(&mut self, is_required: impl Fn(&OsStr) -> bool) {
+        for string in self.text.split_mut(|&byte| byte == 0) {
+            if let [field, name @ ..] = string
+                && *field == Field::Passed as u8
+                && is_required(OsStr::from_bytes(name))
+            {
+                *field = Field::Required as u8;
+            }
         }
     }
 }

@@ -1,14 +1,20 @@
 //! Copying many files to the target, or from it.
 
+use std::any::Any;
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Context, Encoded, Program, Word, invalid};
 use crate::report::Failure;
-use crate::sync::START_VARIABLE;
+
+/// The variable that holds the script which starts the copier.
+pub(crate) const START_VARIABLE: &str = "BSUP_START";
 
 /// The options of a [sync](crate::Host::sync).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,9 +35,31 @@ pub struct SyncFolder {
     pub owner: Option<String>,
     /// Only list what would change, as the report's stdout.
     pub compare: bool,
-    #[cfg(feature = "sync")]
     #[serde(skip)]
-    pub(crate) listing: crate::sync::SharedListing,
+    pub(crate) listing: ListingSlot,
+}
+
+/// Ties together the clones of a sync that are to share one listing of their folder.
+///
+/// A request never looks inside, and neither saves nor compares it. The `sync` module keeps the
+/// listing here, so that it is freed with the last clone.
+#[derive(Clone, Default)]
+pub(crate) struct ListingSlot(pub(crate) Option<Arc<OnceLock<Box<Opaque>>>>);
+
+type Opaque = dyn Any + Send + Sync + UnwindSafe + RefUnwindSafe;
+
+impl PartialEq for ListingSlot {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for ListingSlot {}
+
+impl fmt::Debug for ListingSlot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_ref().map_or("each run's own", |_| "shared"))
+    }
 }
 
 /// The options of a [fetch](crate::Host::fetch).
@@ -61,22 +89,8 @@ impl SyncFolder {
     /// runs. Every host then gets that same tree, or fails on a file that has changed since.
     #[cfg(feature = "sync")]
     pub fn list_once(&mut self) -> &mut Self {
-        self.listing = crate::sync::SharedListing::new();
+        self.listing = ListingSlot(Some(Arc::default()));
         self
-    }
-
-    /// Like [`list_once`](Self::list_once), and begins the listing now, on a thread of its own, so
-    /// that it goes on while the controller logs in.
-    #[cfg(feature = "sync")]
-    pub fn list_ahead(&mut self) -> &mut Self {
-        crate::sync::list_ahead(self.list_once().clone());
-        self
-    }
-
-    /// Finds now what is wrong with the folder on this machine. Each run checks this too.
-    #[cfg(feature = "sync")]
-    pub fn check_source(&self) -> Result<(), Failure> {
-        crate::sync::open_source(self).map(drop)
     }
 
     pub(super) fn encode(

@@ -3,8 +3,6 @@
 //! A [`Session`] is given requests, the shim's bytes and the time. It gives back bytes to send and
 //! [`Event`]s. It outlasts a connection: given a new one, it takes its runs up where they were.
 
-#[cfg(feature = "fuzzing")]
-pub(crate) mod fuzz;
 mod input;
 mod liveness;
 mod outgoing;

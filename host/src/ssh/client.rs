@@ -15,7 +15,7 @@ use super::login_slot::{Opened, Reuse};
 use super::native::{self, Obstacle};
 use super::secrets::{Answers, SecretSources, Secrets};
 use super::system::{Installation, SystemSsh};
-use crate::fingerprint::Fingerprint;
+use crate::transport::Fingerprint;
 use crate::wait::blocking;
 use crate::{ErrorKind, Failure, Remedy};
 

@@ -11,12 +11,9 @@ use bytes::{Buf, Bytes};
 use futures_lite::future::block_on;
 
 use super::start::NO_OWNER;
-use super::{fetch, push};
 use crate::driver::{Counter, Ending, OpenSink, Progress, RunHandle, Sink, WeakRunHandle};
-use crate::handles::Command;
 use crate::launch::Shims;
 use crate::report::{Changes, ErrorKind, Failure, Outcome, Report};
-use crate::request::Action;
 use crate::session::Urgency;
 
 /// How many pieces of output may wait for the thread.
@@ -117,28 +114,8 @@ struct Conversation {
     is_listing: Arc<AtomicBool>,
 }
 
-/// What takes the stdout of `command`'s run, and writes its stdin.
-pub(crate) fn sink_for(command: &Command, handle: &RunHandle) -> OpenSink {
-    let action = command.request.action.clone();
-    // The caller may change directory before the run's turn comes.
-    let here = std::env::current_dir().unwrap_or_default();
-    let remote_start = (command.host.is_local())
-        .then(|| here.join(command.request.directory.as_deref().unwrap_or_default()));
-    let prepare = move || match &action {
-        Action::Sync(sync) => push::prepare(sync, &here, remote_start.as_deref()),
-        Action::Fetch(fetch) => fetch::prepare(fetch, &here),
-        _ => unreachable!("only a tree's copy has a copier"),
-    };
-    let shims = command.host.settings().launcher.shims.clone();
-    converse_in(
-        handle,
-        shims,
-        command.progress.clone().unwrap_or_default(),
-        prepare,
-    )
-}
-
-/// The same for any run of the copier. `prepare` is called in the run's turn.
+/// What takes the stdout of a run of the copier, and writes its stdin. `prepare` is called in the
+/// run's turn.
 pub(super) fn converse_in(
     handle: &RunHandle,
     shims: Shims,

@@ -1,12 +1,12 @@
 //! The folders on this machine, and their remembered hashes.
 
-use std::fmt;
+use std::any::Any;
 use std::fs::{DirBuilder, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -28,27 +28,24 @@ pub(super) struct Listing {
 
 type Listed = Result<Arc<Listing>, Failure>;
 
-/// A listing that a request may share with its clones. It is no part of what the request says.
-#[derive(Clone, Default)]
-pub(crate) struct SharedListing(Option<Arc<OnceLock<(SyncFolder, Listed)>>>);
-
-impl SharedListing {
-    pub(crate) fn new() -> Self {
-        Self(Some(Arc::default()))
-    }
+/// What the clones of a request keep in their slot.
+struct SharedListing {
+    /// The folder and the exclusions that were listed.
+    subject: SyncFolder,
+    listed: Listed,
 }
 
-impl PartialEq for SharedListing {
-    fn eq(&self, _: &Self) -> bool {
-        true
+impl SyncFolder {
+    /// Like [`list_once`](Self::list_once), and begins the listing now, on a thread of its own, so
+    /// that it goes on while the controller logs in.
+    pub fn list_ahead(&mut self) -> &mut Self {
+        list_in_background(self.list_once().clone());
+        self
     }
-}
 
-impl Eq for SharedListing {}
-
-impl fmt::Debug for SharedListing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.as_ref().map_or("each run's own", |_| "shared"))
+    /// Finds now what is wrong with the folder on this machine. Each run checks this too.
+    pub fn check_source(&self) -> Result<(), Failure> {
+        open_source(self).map(drop)
     }
 }
 
@@ -69,7 +66,7 @@ fn empty_source(sync: &SyncFolder) -> Failure {
 }
 
 /// Opens the folder to send, and refuses an empty one that would have everything deleted.
-pub(crate) fn open_source(sync: &SyncFolder) -> Result<File, Failure> {
+pub(super) fn open_source(sync: &SyncFolder) -> Result<File, Failure> {
     let path = Path::new(&*sync.from);
     let unreadable = |error: std::io::Error| {
         let advice = match error.kind() {
@@ -93,7 +90,7 @@ pub(crate) fn open_source(sync: &SyncFolder) -> Result<File, Failure> {
 }
 
 /// Begins the shared listing on a thread of its own. Any failure is left for the runs to report.
-pub(crate) fn list_ahead(mut sync: SyncFolder) {
+fn list_in_background(mut sync: SyncFolder) {
     let Ok(here) = std::env::current_dir() else {
         return;
     };
@@ -120,13 +117,13 @@ pub(super) fn list(sync: &SyncFolder, folder: &File) -> Listed {
     // A clone may since have been given another folder, or other exclusions.
     let mut subject = SyncFolder::new(&*sync.from, "");
     subject.exclude.clone_from(&sync.exclude);
-    let shared = sync
-        .listing
-        .0
-        .as_ref()
-        .map(|cell| cell.get_or_init(|| (subject.clone(), scan())));
-    let listing = match shared {
-        Some((listed_for, listed)) if *listed_for == subject => listed.clone(),
+    let list_for_all = || {
+        let (subject, listed) = (subject.clone(), scan());
+        Box::new(SharedListing { subject, listed }) as _
+    };
+    let kept = (sync.listing.0.as_ref()).map(|slot| &**slot.get_or_init(list_for_all) as &dyn Any);
+    let listing = match kept.and_then(|kept| kept.downcast_ref::<SharedListing>()) {
+        Some(shared) if shared.subject == subject => shared.listed.clone(),
         _ => scan(),
     }?;
     match sync.delete && listing.manifest.count() == 1 {

@@ -7,12 +7,12 @@
 #[cfg_attr(not(feature = "sync"), allow(dead_code))]
 mod start;
 
-pub(crate) use start::{START_VARIABLE, start_variables};
+pub(crate) use start::start_variables;
 
 #[cfg(feature = "sync")]
-mod commands;
-#[cfg(feature = "sync")]
 mod conversation;
+#[cfg(feature = "sync")]
+mod copy;
 #[cfg(feature = "sync")]
 mod fetch;
 #[cfg(feature = "sync")]
@@ -27,8 +27,6 @@ mod push;
 mod wording;
 
 #[cfg(feature = "sync")]
-pub(crate) use conversation::sink_for;
-#[cfg(feature = "sync")]
-pub(crate) use local::{SharedListing, list_ahead, open_source};
+pub(crate) use copy::sink_for;
 #[cfg(feature = "sync")]
 pub(crate) use probe::probe_for;

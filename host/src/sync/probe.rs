@@ -13,30 +13,23 @@ use bsup::{Digest, replace};
 use super::conversation::{Context, Finding, Stopped, Talk, converse_in};
 use super::greeting::Greeting;
 use super::{local, start_variables};
-use crate::driver::{LargeContent, LargeSource, Probe, Progress, Question};
-use crate::handles::Command;
+use crate::driver::{HostSettings, LargeContent, LargeSource, Probe, Progress, Question};
 use crate::lock::lock;
-use crate::request::{self, Action, Request, Word, milliseconds, start_copier};
+use crate::request::{self, Request, Word, milliseconds, start_copier};
 
-/// The probe that `command` needs if its input turns out to be large.
-pub(crate) fn probe_for(command: &Command) -> Option<Probe> {
-    // The steps before a detached one may not have run yet.
-    if !matches!(command.request.action, Action::Put(_))
-        || command.detached && command.after.is_some()
-    {
-        return None;
-    }
-    let (host, put) = (command.host.clone(), command.request.clone());
-    Some(Box::new(move |path, content, handle| {
-        let (settings, path) = (host.settings(), Word::new(path));
-        let shims = &settings.launcher.shims;
+/// The probe for `put`, on the host that has these `settings`.
+pub(crate) fn probe_for(put: &Request, settings: &HostSettings) -> Probe {
+    let (action, timeout) = (put.action.clone(), put.timeout);
+    let (shims, return_within) = (settings.launcher.shims.clone(), settings.return_within());
+    Box::new(move |path, content, handle| {
+        let path = Word::new(path);
         let len = Word::new(content.len.to_string());
         let program = start_copier(vec![Word::new("describe"), path.clone(), len])?;
-        let mut request = Request::new(program, put.timeout);
+        let mut request = Request::new(program, timeout);
         request.grace = Some(Duration::ZERO);
         let mut request = request.encode(request::Context::default())?;
-        request.prepend(start_variables(&put.action, shims)?)?;
-        request.fields.unattended_ms = milliseconds(settings.return_within());
+        request.prepend(start_variables(&action, &shims)?)?;
+        request.fields.unattended_ms = milliseconds(return_within);
 
         let (content, kept_version) = (Arc::new(content), Arc::new(OnceLock::new()));
         let answer = Arc::clone(&kept_version);
@@ -48,10 +41,10 @@ pub(crate) fn probe_for(command: &Command) -> Option<Probe> {
         };
         Ok(Question {
             request,
-            sink: converse_in(handle, shims.clone(), Progress::default(), prepare),
+            sink: converse_in(handle, shims, Progress::default(), prepare),
             kept_version,
         })
-    }))
+    })
 }
 
 fn converse(

@@ -6,10 +6,7 @@ use bytes::Bytes;
 use crate::driver::OWNER_SCRIPT;
 use crate::launch::{Shims, Token, names, placement};
 use crate::report::Failure;
-use crate::request::{Action, Encoded};
-
-/// The variable that holds the script.
-pub(crate) const START_VARIABLE: &str = "BSUP_START";
+use crate::request::{Action, Encoded, START_VARIABLE};
 
 /// The script's exit code if it can't find the owner's ids.
 pub(super) const NO_OWNER: i32 = 4;

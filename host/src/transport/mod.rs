@@ -1,11 +1,13 @@
 //! A transport starts a program on the target and yields its standard streams. Nothing more.
 
+mod fingerprint;
 mod inherited;
 // Only a broker, or a login that one makes, needs all of these two.
 #[cfg_attr(not(feature = "ssh2"), expect(dead_code))]
 mod messenger;
 mod process;
 mod reaper;
+pub(crate) mod runtime_folder;
 #[cfg_attr(not(feature = "ssh2"), expect(dead_code))]
 mod sockets;
 
@@ -17,6 +19,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::Failure;
 use crate::wait::{BoxFuture, Readiness};
 
+pub(crate) use fingerprint::{Digest, Fingerprint};
 pub(crate) use inherited::withhold_inherited;
 pub(crate) use messenger::Messenger;
 pub(crate) use process::{Carrier, ProcessPipe, Sharing};

@@ -11,10 +11,9 @@ use bsup::{Slot, ToShim};
 use super::known_hosts::{Trust, WatchedFiles};
 use super::relay::Relay;
 use crate::broker::messages::{Borrow, KeptShim, ShimNote, Status};
-use crate::fingerprint::Digest;
 use crate::lock;
 use crate::ssh::LoginSlot;
-use crate::transport::{Messenger, Pipe, Sockets};
+use crate::transport::{Digest, Messenger, Pipe, Sockets};
 
 /// How long a shim gets to leave before its connection is just dropped.
 const CLOSING: Duration = Duration::from_secs(1);

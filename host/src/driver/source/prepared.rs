@@ -7,23 +7,10 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::{Content, Input, OpenInput};
-use crate::{Command, lock};
+use crate::lock::lock;
 
 /// Every host at work may hold many files of this size at once.
 pub(super) const SMALL_FILE: u64 = 64 * 1024;
-
-impl Command {
-    /// Like [`input_shared`](Self::input_shared), for bytes that stand for a file with the
-    /// permissions `mode`. A [put](crate::Host::put) gives those to a file that is new.
-    pub fn input_like_file(
-        &mut self,
-        bytes: impl AsRef<[u8]> + Send + 'static,
-        mode: u32,
-    ) -> &mut Self {
-        self.input = Some(Input::Copied(Bytes::from_owner(bytes), mode & 0o777));
-        self
-    }
-}
 
 impl OpenInput {
     pub(super) fn copied(bytes: Bytes, mode: u32) -> Self {

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use super::blob::{self, Blob};
 use super::key_file::Key;
-use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
+use crate::transport::Fingerprint;
 
 /// The numbers of a request and of its good answer.
 type Exchange = (u8, u8);

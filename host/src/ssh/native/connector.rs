@@ -18,13 +18,13 @@ use super::obstacle::Obstacle;
 use super::recent::Recent;
 use super::resolved::ResolvedHost;
 use super::trust::KnownHosts;
-use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::description::{ASKED_FOR, Description, Transport};
 use crate::ssh::destination::Destination;
 use crate::ssh::login_slot::{Opened, Reuse};
 use crate::ssh::secrets::Secrets;
 use crate::ssh::system::{self, Installation};
+use crate::transport::Fingerprint;
 use crate::wait::blocking;
 use crate::{ErrorKind, Failure, lock};
 

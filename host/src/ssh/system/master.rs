@@ -3,8 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 
-use crate::runtime_folder;
-use crate::transport::{Carrier, Sharing};
+use crate::transport::{Carrier, Sharing, runtime_folder};
 
 /// Keeps ssh from being a master, whatever ssh_config says.
 pub(super) const NO_MASTER: &str = "-oControlMaster=no";

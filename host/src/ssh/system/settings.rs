@@ -3,8 +3,8 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
-use crate::fingerprint::Fingerprint;
 use crate::ssh::description::{Description, Transport};
+use crate::transport::Fingerprint;
 
 pub(super) struct Settings(pub(super) String);
 

@@ -3,9 +3,9 @@
 
 use super::host::{self, Proxy};
 use super::resolve::Values;
-use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::native::agent::Agent;
+use crate::transport::Fingerprint;
 
 /// Adds one hop, and returns how that is reached. An error names what only ssh can judge.
 pub(super) fn add_hop(

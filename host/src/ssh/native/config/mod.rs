@@ -14,9 +14,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::files;
-use crate::fingerprint::Fingerprint;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::destination::Destination;
+use crate::transport::Fingerprint;
 use crate::{ErrorKind, Failure};
 use controller::Controller;
 use parse::{Line, Parser};

@@ -8,9 +8,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::Command;
 use crate::driver::Input;
+use crate::report::Failure;
 use crate::request::{Action, Word, invalid};
-use crate::{Command, Failure};
 
 const MAX_MIB: u64 = 256;
 const BLOCK: usize = 64 * 1024;

@@ -3,8 +3,10 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::handles::{Command, Host};
+use super::{Command, Host};
+use crate::driver::{OpenSink, Probe, RunHandle};
 use crate::request::{Action, Fetch, Request, SyncFolder, Timeout, Word};
+use crate::sync;
 
 impl Host {
     /// A command that makes the folder `remote` hold the files, folders, links, permissions and
@@ -51,6 +53,20 @@ impl Host {
 }
 
 impl Command {
+    /// What takes the stdout of a sync's or a fetch's run, and writes its stdin.
+    pub(super) fn copier_sink(&self, handle: &RunHandle) -> OpenSink {
+        let progress = self.progress.clone().unwrap_or_default();
+        sync::sink_for(&self.request, self.host.settings(), progress, handle)
+    }
+
+    /// The probe that a put needs if its input turns out to be large.
+    pub(super) fn probe(&self) -> Option<Probe> {
+        // The steps before a detached one may not have run yet, and may still change the file.
+        let may_be_early = self.detached && self.after.is_some();
+        (matches!(self.request.action, Action::Put(_)) && !may_be_early)
+            .then(|| sync::probe_for(&self.request, self.host.settings()))
+    }
+
     fn set_sync(&mut self, what: &'static str, change: impl FnOnce(&mut SyncFolder)) -> &mut Self {
         match &mut self.request.action {
             Action::Sync(sync) => change(sync),

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use bsup::{Field, Nonce, Slot, Stream};
 
-use super::{Delivery, Event, SentRun, Session, Ticket, Urgency};
 use crate::driver::receipt_report;
 use crate::report::Report;
 use crate::request::Encoded;
+use crate::session::{Delivery, Event, SentRun, Session, Ticket, Urgency};
 
 /// What the session has said about a run.
 #[derive(Debug)]
