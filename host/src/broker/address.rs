@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::net::{AddressFamily, SocketAddrUnix};
 use serde::de::DeserializeOwned;
 
-use super::Broker;
+use super::handle::Broker;
 use super::messages::{self, Request};
 use crate::transport::{Fingerprint, Messenger, reap_later, runtime_folder, withhold_inherited};
 use crate::{lock, platform};

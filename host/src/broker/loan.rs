@@ -1,6 +1,7 @@
 //! The caller's side of one shim's use: borrowing it or starting it, and giving it back.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -64,8 +65,8 @@ impl Loan {
         note: ShimNote,
         until: SystemTime,
     ) -> io::Result<()> {
-        let sockets = pipe.sockets().ok_or(io::ErrorKind::Unsupported)?;
-        (self.messenger).send_with(&DuringLoan::Keep { note, until }, &sockets.descriptors())
+        let sockets = pipe.descriptors().ok_or(io::ErrorKind::Unsupported)?;
+        (self.messenger).send_with(&DuringLoan::Keep { note, until }, &sockets)
     }
 
     /// Whether a relayed pipe was found to have ended because its broker had.
@@ -179,7 +180,7 @@ impl Pipe for RelayedPipe {
         Box::new(self.sockets).release()
     }
 
-    fn sockets(&self) -> Option<&Sockets> {
-        Some(&self.sockets)
+    fn descriptors(&self) -> Option<Vec<BorrowedFd<'_>>> {
+        Some(self.sockets.descriptors())
     }
 }

@@ -9,7 +9,6 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use super::link::WeakLink;
 use super::run::{Run, Stage};
 use crate::lock::lock;
 
@@ -19,8 +18,14 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Runs that were cancelled lately, oldest first, each with the end of our patience.
 static CANCELLED: Mutex<VecDeque<(Weak<Run>, Instant)>> = Mutex::new(VecDeque::new());
 
+/// A link that may hold a shim of a broker's.
+pub(super) trait Borrower: Send + Sync {
+    /// Gives the shim back now, unless it has runs.
+    fn leave_if_idle(&self);
+}
+
 /// The links that have borrowed from a broker.
-static BORROWERS: Mutex<Vec<WeakLink>> = Mutex::new(Vec::new());
+static BORROWERS: Mutex<Vec<Weak<dyn Borrower>>> = Mutex::new(Vec::new());
 
 // SAFETY: this is C's `atexit`, which only stores the pointer to a function that lives for ever.
 unsafe extern "C" {
@@ -37,12 +42,12 @@ fn install_hook() {
     });
 }
 
-pub(super) fn give_back(link: WeakLink) {
+pub(super) fn give_back(link: Weak<dyn Borrower>) {
     install_hook();
     let mut borrowers = lock(&BORROWERS);
     // Pruning only when the list would grow keeps this cheap for thousands of hosts.
     if borrowers.len() == borrowers.capacity() {
-        borrowers.retain(WeakLink::exists);
+        borrowers.retain(|link| link.strong_count() > 0);
     }
     borrowers.push(link);
 }
@@ -70,5 +75,7 @@ extern "C" fn finish() {
         }
     }
     let borrowers = std::mem::take(&mut *lock(&BORROWERS));
-    borrowers.iter().for_each(WeakLink::leave_if_idle);
+    for link in borrowers.iter().filter_map(Weak::upgrade) {
+        link.leave_if_idle();
+    }
 }

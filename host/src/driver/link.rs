@@ -4,12 +4,12 @@
 //! free does its own I/O, which saves a command the wake-up of that task.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use event_listener::Event;
 
-use super::at_exit;
+use super::at_exit::{self, Borrower};
 use super::connection::Connection;
 use super::queue::{Queue, QueuedRun};
 use super::reconnect::Reconnector;
@@ -35,8 +35,6 @@ const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Keeps a connection available. Once this is dropped, it closes after its runs have ended.
 pub(crate) struct Link(Arc<Shared>);
-
-pub(super) struct WeakLink(Weak<Shared>);
 
 struct Shared {
     settings: Arc<HostSettings>,
@@ -93,7 +91,7 @@ impl Link {
             task_ended: Event::new(),
         });
         if shared.settings.launcher.persistence.is_some() {
-            at_exit::give_back(WeakLink(Arc::downgrade(&shared)));
+            at_exit::give_back(Arc::<Shared>::downgrade(&shared));
         }
         Self(shared)
     }
@@ -200,16 +198,20 @@ impl Drop for Link {
     }
 }
 
-impl WeakLink {
-    pub(super) fn exists(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-
-    pub(super) fn leave_if_idle(&self) {
-        self.0
-            .upgrade()
-            .iter()
-            .for_each(|link| link.leave_if_idle());
+impl Borrower for Shared {
+    /// The process may exit before the link's task wakes. The broker would then not get the shim,
+    /// and the target would keep output that we have had, in case we come back for it.
+    fn leave_if_idle(&self) {
+        let mut connection = lock(&self.connection);
+        let is_idle = self.is_idle(&connection);
+        if let Some(open) = connection.as_mut().filter(|_| is_idle) {
+            if self.may_persist() {
+                open.give_to_broker();
+            }
+            if self.settings.runs_go_on() {
+                open.say_goodbye(Duration::ZERO);
+            }
+        }
     }
 }
 
@@ -244,21 +246,6 @@ impl Shared {
             .as_ref()
             .is_some_and(|open| open.session.is_busy());
         !is_busy && !lock(&self.queue).has_work()
-    }
-
-    /// The process may exit before the link's task wakes. The broker would then not get the shim,
-    /// and the target would keep output that we have had, in case we come back for it.
-    fn leave_if_idle(&self) {
-        let mut connection = lock(&self.connection);
-        let is_idle = self.is_idle(&connection);
-        if let Some(open) = connection.as_mut().filter(|_| is_idle) {
-            if self.may_persist() {
-                open.give_to_broker();
-            }
-            if self.settings.runs_go_on() {
-                open.say_goodbye(Duration::ZERO);
-            }
-        }
     }
 
     fn lower_demand(&self, demand: Demand) {

@@ -2,8 +2,10 @@
 
 mod pieces;
 mod prepared;
+mod put;
+mod unchanging;
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,9 +22,11 @@ use crate::lock::lock;
 use crate::report::{ErrorKind, Failure};
 use crate::request::invalid;
 
-pub(crate) use pieces::LargeContent;
+pub(crate) use put::LargeContent;
 #[cfg(feature = "sync")]
-pub(crate) use pieces::LargeSource;
+pub(crate) use put::LargeSource;
+pub(crate) use unchanging::FileVersion;
+use unchanging::UnchangingFile;
 
 /// How much is read at once. A file of this size needs no thread.
 const CHUNK: usize = 256 * 1024;
@@ -60,61 +64,14 @@ enum Content {
     Elsewhere,
 }
 
-/// What tells one content of a file from another, short of reading it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct FileVersion {
-    inode: (u64, u64),
-    len: u64,
-    /// `None` for the files of /proc, which have no length and whose times mean nothing.
-    modified: Option<(i64, i64)>,
-    /// A writer can put the time of modification back, and can't put this back.
-    changed: Option<(i64, i64)>,
-    links: u64,
-}
-
-impl FileVersion {
-    fn of(status: &Metadata) -> Self {
-        let timed = status.len() > 0;
-        Self {
-            inode: (status.dev(), status.ino()),
-            len: status.len(),
-            modified: timed.then(|| (status.mtime(), status.mtime_nsec())),
-            changed: timed.then(|| (status.ctime(), status.ctime_nsec())),
-            links: status.nlink(),
-        }
-    }
-
-    fn check(self, now: Self) -> io::Result<()> {
-        let content = |of: Self| (of.inode, of.len, of.modified);
-        // Losing a name, as when a new version is renamed over it, leaves the content as it was.
-        if content(self) == content(now) && (self.changed == now.changed || self.links != now.links)
-        {
-            return Ok(());
-        }
-        Err(io::Error::other(
-            "the file changed while it was being sent; send a copy that nothing writes to",
-        ))
-    }
-}
-
-/// A regular file whose end is an error if it has changed since it was opened.
-struct UnchangingFile(File, FileVersion);
-
-impl Read for UnchangingFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        if count == 0 {
-            self.1.check(FileVersion::of(&self.0.metadata()?))?;
-        }
-        Ok(count)
-    }
-}
-
 impl Input {
     pub(super) fn open(self) -> Result<OpenInput, Failure> {
         let content = match self {
             Self::Bytes(bytes) => Content::Whole(bytes),
-            Self::Copied(bytes, mode) => return Ok(OpenInput::copied(bytes, mode)),
+            Self::Copied(bytes, mode) => {
+                let (content, mode) = (Content::Whole(bytes), Some(mode));
+                return Ok(OpenInput { content, mode });
+            }
             Self::Path(path, first) => return open_file(&path, first.as_deref()),
             Self::Reader(shared) => {
                 let used = "the input is a reader that an earlier run used; give this run its own";

@@ -3,7 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::start::{Delivery, anchored};
+use super::redirect::anchored;
+use super::start::Delivery;
 use super::{Command, Redirect};
 use crate::driver::Input;
 use crate::report::{Error, Failure, Outcome, Report};

@@ -112,7 +112,7 @@ impl Redirect {
     pub(super) fn sink(&self, stream: Stream) -> OpenSink {
         let mut redirect = self.clone();
         if let Destination::File { path, .. } = &mut redirect.to {
-            *path = super::start::anchored(path);
+            *path = anchored(path);
         }
         Arc::new(move || {
             let opened = redirect.open(stream);
@@ -207,4 +207,9 @@ impl Sink for RedirectSink {
         };
         finished.map_err(|error| self.redirect.failure(ErrorKind::Output, &error))
     }
+}
+
+/// The caller may change directory before a file's turn comes.
+pub(super) fn anchored(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }

@@ -1,10 +1,10 @@
 //! Turning a command into a run.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use bsup::{Keep, Stream};
 
+use super::redirect::anchored;
 use super::{Command, Control};
 use crate::driver::{
     Input, InputGauge, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile,
@@ -182,11 +182,6 @@ impl Command {
         let saved = self.save_as.as_deref().map(anchored).map(save);
         [saved.or(stdout), stderr]
     }
-}
-
-/// The caller may change directory before a file's turn comes.
-pub(super) fn anchored(path: &Path) -> std::path::PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
 impl super::Host {

@@ -1,19 +1,14 @@
 //! Asking a broker for a shim that is already running.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use super::{CallerState, Connected, Greeting, Launched, Launcher, Route, ShimSource};
-use crate::broker::{self, Borrow, Broker, LentShim, Loan, ShimNote};
+use super::caller::CallerState;
+use super::launcher::{Launched, Launcher, Persistence, Route, ShimSource};
+use super::startup::{Connected, Greeting};
+use crate::broker::{self, Borrow, LentShim, Loan, ShimNote};
 use crate::request::Identity;
 use crate::ssh::LoginTimes;
 use crate::transport::Fingerprint;
-
-/// Where idle shims go, and for how long.
-#[derive(Clone)]
-pub(crate) struct Persistence {
-    pub(crate) broker: Broker,
-    pub(crate) keep_for: Duration,
-}
 
 impl Launcher {
     /// `None` if there is no broker to be had. The launch then goes on as if none had been wanted.

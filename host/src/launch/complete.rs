@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use secrecy::zeroize::Zeroizing;
 
+use super::begin::{Begun, Starting};
+use super::launcher::{Attempt, Launched, Launcher, ShimSource, cancelled};
 use super::startup::{Event, Greeting, Stage, Startup};
-use super::{Attempt, Begun, Launched, Launcher, ShimSource, Starting, cancelled};
 use crate::broker::Loan;
 use crate::report::{ErrorKind, Failure};
 use crate::ssh::LoginTimes;

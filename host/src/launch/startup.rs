@@ -9,9 +9,9 @@ use std::time::Duration;
 use bsup::{Cpu, Nonce, Sentinel};
 use memchr::memmem::find;
 
+use super::elevator::Elevator;
 use super::line::Token;
 use super::shims::{names, no_shim_for};
-use super::sudo::Elevator;
 use crate::report::{ErrorKind, Excerpt, Failure, Remedy, quoted};
 
 /// How much a transport may print before the sentinel.

@@ -18,7 +18,6 @@ pub(crate) use failure::quoted;
 pub use failure::{ErrorKind, Failure, Remedy};
 pub(crate) use json::whole_characters;
 pub use signal::Signal;
-pub use steps::{Rollback, When};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,6 +50,28 @@ pub enum Outcome {
     Failed,
     /// It was still running when the controller let go of it.
     Running,
+}
+
+/// The condition of a cleanup step. Any other step runs only while nothing has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    /// It runs only if an earlier step or the check has failed.
+    Failed,
+    /// It runs in any case.
+    Always,
+}
+
+/// How the cleanup steps after a failure went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rollback {
+    /// Every one of them succeeded.
+    Ok,
+    /// Some were tried, and not all succeeded.
+    Failed,
+    /// None was tried.
+    Skipped,
 }
 
 /// What a run did to the file that it was to write.

@@ -1,30 +1,6 @@
-//! What a report says about a step's place in a release.
+//! Which of a release's steps speaks for its host.
 
-use serde::{Deserialize, Serialize};
-
-use super::{ErrorKind, Outcome, Report};
-
-/// The condition of a cleanup step. Any other step runs only while nothing has failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum When {
-    /// It runs only if an earlier step or the check has failed.
-    Failed,
-    /// It runs in any case.
-    Always,
-}
-
-/// How the cleanup steps after a failure went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Rollback {
-    /// Every one of them succeeded.
-    Ok,
-    /// Some were tried, and not all succeeded.
-    Failed,
-    /// None was tried.
-    Skipped,
-}
+use super::{ErrorKind, Outcome, Report, When};
 
 impl Report {
     /// The position among [`steps`](Self::steps) of the one whose outcome and output are the host's:

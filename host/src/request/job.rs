@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bsup::{Field, JobId, RunId};
 use serde::{Deserialize, Serialize};
 
+use super::digest::{job_id, shortened};
 use super::{Action, Encoded, Pty, Request, invalid};
 use crate::report::Failure;
 
@@ -199,16 +200,6 @@ impl Label {
             longer.truncate(longer.floor_char_boundary(longer.len() * 3 / 4));
         }
     }
-}
-
-pub(super) fn job_id(name: &str) -> JobId {
-    let mut hash = hmac_sha256::Hash::new();
-    hash.update(name);
-    shortened(hash)
-}
-
-pub(crate) fn shortened(hash: hmac_sha256::Hash) -> [u8; 16] {
-    *hash.finalize().first_chunk().expect("it has 32 bytes")
 }
 
 impl Default for Job {

@@ -5,7 +5,7 @@ use std::fmt;
 use bsup::{Field, RunId, ShimId};
 use serde::{Deserialize, Serialize};
 
-use super::job::job_id;
+use super::digest::job_id;
 use super::{Capture, Context, Encoded};
 use crate::report::{Failure, Report};
 

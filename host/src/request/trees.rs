@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Context, Encoded, Program, Word, invalid};
+use super::{Context, Encoded, Program, Word, invalid};
 use crate::report::Failure;
 
 /// The variable that holds the script which starts the copier.
@@ -175,16 +175,4 @@ pub(crate) fn start_copier(words: Vec<Word>) -> Result<Program, Failure> {
     program.argv.extend(words);
     program.environment = Some(super::Environment::Basic);
     Ok(program)
-}
-
-impl From<SyncFolder> for Action {
-    fn from(sync: SyncFolder) -> Self {
-        Self::Sync(sync)
-    }
-}
-
-impl From<Fetch> for Action {
-    fn from(fetch: Fetch) -> Self {
-        Self::Fetch(fetch)
-    }
 }

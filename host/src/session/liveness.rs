@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::MARGIN;
+use super::sent_run::MARGIN;
 use crate::request::milliseconds;
 use crate::time::later;
 

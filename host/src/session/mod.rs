@@ -3,6 +3,7 @@
 //! A [`Session`] is given requests, the shim's bytes and the time. It gives back bytes to send and
 //! [`Event`]s. It outlasts a connection: given a new one, it takes its runs up where they were.
 
+mod event;
 mod input;
 mod liveness;
 mod outgoing;
@@ -13,12 +14,11 @@ mod tests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bsup::{
-    Decoder, Finished, Hello, Malformed, Nonce, ShimId, Slot, Stream, ToController, ToShim,
-};
+use bsup::{Decoder, Finished, Hello, Malformed, Nonce, ShimId, Slot, ToController, ToShim};
 
 use crate::request::{Encoded, milliseconds};
 use crate::time::later;
+pub(crate) use event::{Delivery, Event, Ticket};
 use liveness::Liveness;
 use outgoing::Outgoing;
 pub(crate) use sent_run::{MARGIN, SentRun, Urgency};
@@ -32,41 +32,6 @@ const RELEASE_DELAY: Duration = Duration::from_millis(20);
 /// A connection that has been idle for longer is tested with a ping before a request is risked on
 /// it. That spares the commands of a script a round trip each.
 const TRUSTED_IDLE: Duration = Duration::from_secs(5);
-
-/// Tells one run from all others of this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Ticket(pub(crate) u64);
-
-/// Something that has happened to a run.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Event<'a> {
-    /// It started at this many milliseconds since 1970.
-    Started(u64),
-    /// It is detached, and the target has all that it needs.
-    Held {
-        unrecorded: bool,
-    },
-    Output(Stream, &'a [u8]),
-    /// This many bytes of a stream were not kept for us.
-    Skipped {
-        stream: Stream,
-        count: u64,
-        /// They may have been written before we first asked.
-        at_first: bool,
-    },
-    /// Its last event.
-    Finished(Finished),
-    /// No result came by its deadline and grace. Nobody waits for it any longer.
-    Overdue(Delivery),
-}
-
-/// How far a request is known to have gone.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Delivery {
-    NeverLeft,
-    /// It may have reached this shim, or a later one.
-    MayHaveReached(ShimId),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Progress(u64, u64);

@@ -8,9 +8,9 @@ use bsup::{
 };
 use bytes::Bytes;
 
+use super::event::{Delivery, Event, Ticket};
 use super::input::{Input, TURN};
 use super::outgoing::Outgoing;
-use super::{Delivery, Event, Ticket};
 use crate::request::Encoded;
 use crate::time::later;
 

@@ -1,6 +1,6 @@
 //! The session under virtual time, against a shim that each test plays by hand.
 
-use bsup::{Ending, Field, Request, WINDOW};
+use bsup::{Ending, Field, Request, Stream, WINDOW};
 use bytes::Bytes;
 
 use super::*;

@@ -27,10 +27,8 @@ use serde_json::Value as Json;
 
 use crate::request::{Action, Identity, Request, Variable, Word};
 use crate::targets::Variables;
+use shell::MARK;
 use shell::commands::{Reading, reading_of_input, readings};
-
-/// It is written before and after each value in text that a shell will read. No word can hold it.
-const MARK: char = '\0';
 
 /// Why a template could not be filled in. The message names the variable where there is one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

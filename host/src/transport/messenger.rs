@@ -17,7 +17,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::has_hung_up;
+use super::sockets::has_hung_up;
 use crate::platform;
 use crate::wait::Readiness;
 

@@ -1,6 +1,7 @@
 //! A pipe to a child process: the shim itself, sudo, ssh or any other wrapper.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -196,8 +197,8 @@ impl Pipe for ProcessPipe {
         })
     }
 
-    fn sockets(&self) -> Option<&Sockets> {
-        Some(&self.sockets)
+    fn descriptors(&self) -> Option<Vec<BorrowedFd<'_>>> {
+        Some(self.sockets.descriptors())
     }
 
     fn let_go(mut self: Box<Self>) {

@@ -9,10 +9,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 
-use super::{Pipe, has_hung_up};
+use super::pipe::Pipe;
 use crate::platform::send;
 use crate::report::quoted;
 use crate::wait::{BoxFuture, Readiness};
@@ -113,6 +114,13 @@ impl Sockets {
     }
 }
 
+/// Whether a Unix socket's peer has closed it.
+pub(super) fn has_hung_up(socket: BorrowedFd) -> bool {
+    let mut watched = [PollFd::new(&socket, PollFlags::IN)];
+    let _ = poll(&mut watched, Some(&Timespec::default()));
+    watched[0].revents().contains(PollFlags::HUP)
+}
+
 fn read(socket: &OwnedFd, buffer: &mut [u8], ended: &mut bool) -> io::Result<usize> {
     let read = rustix::io::read(socket, buffer);
     *ended |= !matches!(read, Ok(1..) | Err(Errno::AGAIN));
@@ -150,7 +158,7 @@ impl Pipe for Sockets {
         Box::pin(async move { _ = self.await_close(false).await })
     }
 
-    fn sockets(&self) -> Option<&Sockets> {
-        Some(self)
+    fn descriptors(&self) -> Option<Vec<BorrowedFd<'_>>> {
+        Some(Self::descriptors(self))
     }
 }

@@ -11,9 +11,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Bell;
 use super::parked::Parked;
-use super::task::{Task, Wait, take_turn};
+use super::readiness::Bell;
+use super::task::{Relief, Task, Wait, take_turn};
 use crate::lock::lock;
 use crate::platform::{Poller, ThreadId};
 
@@ -27,7 +27,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 static CREW: Mutex<Weak<Crew>> = Mutex::new(Weak::new());
 
-pub(super) struct Crew {
+struct Crew {
     cores: usize,
     poller: Poller,
     /// It rings for as long as a queue has a task, and at the end.
@@ -102,7 +102,7 @@ impl Crew {
     }
 
     /// This worker is about to block, so another must be free.
-    pub(super) fn relieve(self: &Arc<Self>) {
+    fn relieve(self: &Arc<Self>) {
         let state = &mut *lock(&self.state);
         if state.idle == 0 && state.workers < state.tasks {
             // If that fails, the overseer tries again.
@@ -129,13 +129,15 @@ impl Crew {
     }
 
     fn work(self: Arc<Self>) {
+        let crew = Arc::clone(&self);
+        let relief: Relief = Arc::new(move || crew.relieve());
         let (id, mut state) = (ThreadId::current(), lock(&self.state));
         state.threads.push(id);
         while state.tasks > 0 {
             if let Some(task) = state.ready.pop_front() {
                 self.begin_turn(&mut state);
                 drop(state);
-                let waiting = take_turn(task, &self);
+                let waiting = take_turn(task, &relief);
                 state = lock(&self.state);
                 self.end_turn(waiting, &mut state);
                 continue;

@@ -12,21 +12,18 @@ mod task;
 mod tests;
 
 use std::io;
-use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tracing::instrument::WithSubscriber;
 
 use crate::platform::Poller;
-pub(crate) use readiness::{Bell, Readiness, give_way};
-pub(crate) use task::blocking;
+pub(crate) use readiness::{Bell, Readiness};
+pub(crate) use task::{BoxFuture, blocking, give_way};
 
 /// How many tasks at a time get a thread to themselves.
 const OWN_THREADS: usize = 8;
 
 static OWN_THREADS_IN_USE: AtomicUsize = AtomicUsize::new(0);
-
-pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Runs a connection's task, which traces to the same subscriber as this thread.
 pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 
-use super::Readiness;
+use super::readiness::Readiness;
 use super::task::{Task, Wait};
 use crate::platform::Poller;
 

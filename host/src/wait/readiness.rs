@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::task::{Wait, blocking, leave_thread};
 use crate::platform::Wakeup;
 
 /// Descriptors to wait on. They are shared, so that the wait need not borrow their owner.
@@ -40,24 +39,6 @@ impl Readiness {
         self.or(&bell.0.heard, false)
     }
 
-    /// Waits for a descriptor or the deadline, and says whether the last descriptor may be ready.
-    pub(crate) async fn wait(self, deadline: Instant) -> io::Result<bool> {
-        let readiness = self;
-        let wait = Wait {
-            readiness,
-            deadline,
-        };
-        match leave_thread(wait).await {
-            Ok(()) => Ok(true),
-            Err(wait) => wait.readiness.poll(Some(deadline)),
-        }
-    }
-
-    /// Waits on this thread, and says whether the last descriptor is ready.
-    pub(crate) fn block(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        blocking(async { self.poll(deadline) })
-    }
-
     /// The place of the first descriptor that is ready now.
     #[cfg(feature = "ssh2")]
     pub(crate) fn first_ready(&self) -> Option<usize> {
@@ -66,7 +47,7 @@ impl Readiness {
         fds.iter().position(|fd| !fd.revents().is_empty())
     }
 
-    fn poll(&self, deadline: Option<Instant>) -> io::Result<bool> {
+    pub(super) fn poll(&self, deadline: Option<Instant>) -> io::Result<bool> {
         let mut fds = self.poll_fds();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let timeout = left.and_then(|left| Timespec::try_from(left).ok());
@@ -82,16 +63,6 @@ impl Readiness {
         let watched = self.0.iter().map(|(fd, events)| PollFd::new(fd, *events));
         watched.collect()
     }
-}
-
-/// Lets the other tasks of a shared thread go first.
-pub(crate) async fn give_way() {
-    let (readiness, deadline) = (Readiness::default(), Instant::now());
-    let wait = Wait {
-        readiness,
-        deadline,
-    };
-    let _ = leave_thread(wait).await;
 }
 
 /// Ends another thread's wait. Clones are the same bell.
@@ -110,12 +81,5 @@ impl Bell {
 
     pub(crate) fn silence(&self) {
         let _ = rustix::io::read(&self.0.heard, &mut [0; 256]);
-    }
-
-    /// Waits for `ready`, the bell or the deadline.
-    pub(crate) async fn wait_or(&self, ready: Readiness, deadline: Instant) {
-        if let Ok(true) = ready.or_bell(self).wait(deadline).await {
-            self.silence();
-        }
     }
 }

@@ -1,16 +1,21 @@
 //! One turn of a task on a shared thread, and the two ways in which a task can wait there.
 
 use std::cell::Cell;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use super::crew::Crew;
-use super::{BoxFuture, Readiness};
+use super::readiness::{Bell, Readiness};
+
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 pub(super) type Task = BoxFuture<'static, ()>;
+
+/// Finds another thread for the tasks that share this one, which is about to block.
+pub(super) type Relief = Arc<dyn Fn() + Send + Sync>;
 
 /// What a task needs before its next turn: one of these descriptors, or this time.
 pub(super) struct Wait {
@@ -19,7 +24,7 @@ pub(super) struct Wait {
 }
 
 struct Turn {
-    crew: Arc<Crew>,
+    relief: Relief,
     /// The task leaves this here as its turn ends. That takes the place of a waker.
     wait: Option<Wait>,
 }
@@ -30,21 +35,60 @@ thread_local! {
 }
 
 /// Runs `task` until it waits. `None` means that it has ended, or has panicked.
-pub(super) fn take_turn(mut task: Task, crew: &Arc<Crew>) -> Option<(Task, Wait)> {
-    let (crew, wait) = (Arc::clone(crew), None);
-    TURN.set(Some(Turn { crew, wait }));
+pub(super) fn take_turn(mut task: Task, relief: &Relief) -> Option<(Task, Wait)> {
+    let (relief, wait) = (Arc::clone(relief), None);
+    TURN.set(Some(Turn { relief, wait }));
     let polled = catch_unwind(AssertUnwindSafe(|| poll_once(task.as_mut())));
     let wait = TURN.take().and_then(|turn| turn.wait);
     matches!(polled, Ok(Poll::Pending)).then(|| (task, wait.expect("it awaits only readiness")))
 }
 
+impl Readiness {
+    /// Waits for a descriptor or the deadline, and says whether the last descriptor may be ready.
+    pub(crate) async fn wait(self, deadline: Instant) -> io::Result<bool> {
+        let readiness = self;
+        let wait = Wait {
+            readiness,
+            deadline,
+        };
+        match leave_thread(wait).await {
+            Ok(()) => Ok(true),
+            Err(wait) => wait.readiness.poll(Some(deadline)),
+        }
+    }
+
+    /// Waits on this thread, and says whether the last descriptor is ready.
+    pub(crate) fn block(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        blocking(async { self.poll(deadline) })
+    }
+}
+
+impl Bell {
+    /// Waits for `ready`, the bell or the deadline.
+    pub(crate) async fn wait_or(&self, ready: Readiness, deadline: Instant) {
+        if let Ok(true) = ready.or_bell(self).wait(deadline).await {
+            self.silence();
+        }
+    }
+}
+
+/// Lets the other tasks of a shared thread go first.
+pub(crate) async fn give_way() {
+    let (readiness, deadline) = (Readiness::default(), Instant::now());
+    let wait = Wait {
+        readiness,
+        deadline,
+    };
+    let _ = leave_thread(wait).await;
+}
+
 /// Ends the task's turn, and goes on after `wait`. On any other thread, it gives `wait` back.
-pub(super) async fn leave_thread(wait: Wait) -> Result<(), Wait> {
-    let Some(Turn { crew, .. }) = suspend_turn() else {
+async fn leave_thread(wait: Wait) -> Result<(), Wait> {
+    let Some(Turn { relief, .. }) = suspend_turn() else {
         return Err(wait);
     };
     let wait = Some(wait);
-    TURN.set(Some(Turn { crew, wait }));
+    TURN.set(Some(Turn { relief, wait }));
     futures_lite::future::yield_now().await;
     Ok(())
 }
@@ -54,7 +98,7 @@ pub(super) async fn leave_thread(wait: Wait) -> Result<(), Wait> {
 /// A task that blocks without this harms nobody, but is noticed some milliseconds later.
 pub(crate) fn blocking<T>(work: impl Future<Output = T>) -> T {
     let turn = suspend_turn();
-    turn.iter().for_each(|turn| turn.crew.relieve());
+    turn.iter().for_each(|turn| (turn.relief)());
     // With no turn to end, each of its waits blocks, so one poll takes it to the end.
     let Poll::Ready(result) = poll_once(pin!(work)) else {
         unreachable!("it awaits only readiness");

@@ -6,20 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::{Content, Input, OpenInput};
+use super::pieces::SMALL_FILE;
+use super::{Content, Input};
 use crate::lock::lock;
-
-/// Every host at work may hold many files of this size at once.
-pub(super) const SMALL_FILE: u64 = 64 * 1024;
-
-impl OpenInput {
-    pub(super) fn copied(bytes: Bytes, mode: u32) -> Self {
-        Self {
-            content: Content::Whole(bytes),
-            mode: Some(mode),
-        }
-    }
-}
 
 impl Input {
     /// The content and permissions that a small file has now. `None` for any other input.

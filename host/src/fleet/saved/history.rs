@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::Saved;
+use super::result::Saved;
 use crate::Outcome;
 
 /// The keys of a line that are not part of its report.

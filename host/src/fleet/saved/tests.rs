@@ -1,4 +1,5 @@
 use super::*;
+use crate::Outcome;
 
 fn line(host: &str, outcome: Outcome, more_keys: &str) -> String {
     let mut report = Report::new(host, outcome, None);

@@ -4,20 +4,17 @@
 //! can be decided on this machine is decided before connecting, and the rest is remembered.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use super::caches::Caches;
 use super::config::{Config, Hop, HostConfig, Proxy};
 use super::delegated::Delegate;
 use super::dial::dial;
 use super::establish::{Establisher, FirstHop};
-use super::jump::JumpHosts;
 use super::kerberos::{self, Ticket};
-use super::keyring::KeyStore;
-use super::lessons::{Lessons, Topic};
+use super::lessons::Topic;
 use super::obstacle::Obstacle;
-use super::recent::Recent;
 use super::resolved::ResolvedHost;
-use super::trust::KnownHosts;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::description::{ASKED_FOR, Description, Transport};
 use crate::ssh::destination::Destination;
@@ -31,17 +28,6 @@ use crate::{ErrorKind, Failure, lock};
 /// More hops than this are a loop.
 const MAX_HOPS: usize = 16;
 
-/// What all of a client's connections share.
-#[derive(Default)]
-pub(crate) struct Caches {
-    config: Mutex<Option<Arc<Config>>>,
-    pub(super) known_hosts: KnownHosts,
-    pub(super) keys: KeyStore,
-    ticket: Recent<(), Ticket>,
-    pub(super) lessons: Lessons,
-    pub(super) jump_hosts: JumpHosts,
-}
-
 /// Makes one connection.
 pub(in crate::ssh) struct Connector<'a> {
     pub(in crate::ssh) caches: &'a Caches,
@@ -51,15 +37,6 @@ pub(in crate::ssh) struct Connector<'a> {
     pub(in crate::ssh) transport: Transport,
     pub(in crate::ssh) secrets: Secrets<'a>,
     pub(in crate::ssh) deadline: &'a Deadline,
-}
-
-impl Caches {
-    pub(super) fn learn_from(&self, obstacle: &Obstacle, host: &ResolvedHost) {
-        if let (Obstacle::NeedsSsh(reason), true) = (obstacle, host.may_use_ssh) {
-            self.lessons
-                .learn(Topic::NeedsSsh, &host.identity(), reason);
-        }
-    }
 }
 
 impl Connector<'_> {

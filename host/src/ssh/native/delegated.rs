@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::connector::Caches;
+use super::caches::Caches;
 use super::establish::{Establisher, FirstHop};
 use super::obstacle::{Obstacle, broken};
 use super::resolved::ResolvedHost;
@@ -117,8 +117,8 @@ impl Establisher<'_> {
         match first_hop {
             Ok(FirstHop::Tcp(socket)) => messenger.send_with(&reached, &[socket.as_fd()]),
             Ok(FirstHop::ProxyCommand(proxy)) => {
-                let sockets = proxy.sockets().ok_or(io::ErrorKind::Unsupported)?;
-                messenger.send_with(&reached, &sockets.descriptors())?;
+                let sockets = proxy.descriptors().ok_or(io::ErrorKind::Unsupported)?;
+                messenger.send_with(&reached, &sockets)?;
                 proxy.let_go();
                 Ok(())
             }

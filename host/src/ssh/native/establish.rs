@@ -4,9 +4,9 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use super::caches::Caches;
 use super::config::{HostConfig, Proxy};
 use super::connection::Connection;
-use super::connector::Caches;
 use super::handshake::handshake;
 use super::kerberos::Ticket;
 use super::lessons::Topic;

@@ -2,6 +2,7 @@
 
 mod agent;
 mod blob;
+mod caches;
 mod config;
 mod connection;
 mod connector;
@@ -32,7 +33,7 @@ mod window;
 mod wire;
 
 pub(super) use agent::Agent;
-pub(crate) use connector::Caches;
+pub(crate) use caches::Caches;
 pub(super) use connector::Connector;
 pub(crate) use delegated::{Delegate, log_in_for};
 pub(super) use obstacle::Obstacle;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
 use std::process::{Command, ExitStatus};
 
 use super::askpass::Askpass;
@@ -12,7 +13,7 @@ use crate::report::quoted;
 use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::{HOW_TO_ACCEPT, shell_ended, unanswered_credentials};
 use crate::ssh::secrets::Secrets;
-use crate::transport::{Pipe, ProcessPipe, Sharing, Sockets, withhold_inherited};
+use crate::transport::{Pipe, ProcessPipe, Sharing, withhold_inherited};
 use crate::wait::{BoxFuture, Readiness};
 use crate::{ErrorKind, Failure};
 
@@ -188,8 +189,8 @@ impl Pipe for LoggedInChild {
         Box::new(self.pipe).release()
     }
 
-    fn sockets(&self) -> Option<&Sockets> {
-        self.pipe.sockets()
+    fn descriptors(&self) -> Option<Vec<BorrowedFd<'_>>> {
+        self.pipe.descriptors()
     }
 
     fn let_go(self: Box<Self>) {

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::MARK;
+pub(super) use places::MARK;
 use places::{Allowed, Place, Quoting};
 
 const PREFIX: &str = "bsup_value";

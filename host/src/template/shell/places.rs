@@ -6,7 +6,10 @@ use std::ops::Range;
 
 use super::commands::{Reading, readings, runs_its_input};
 
-const VALUE: u8 = super::MARK as u8;
+/// It is written before and after each value in text that a shell will read. No word can hold it.
+pub(in crate::template) const MARK: char = '\0';
+
+const VALUE: u8 = MARK as u8;
 const MAX_DEPTH: usize = 64;
 const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
@@ -377,9 +380,9 @@ impl Reader<'_> {
             let text = text.trim_start_matches(|c| c == '\t' && document.strips_tabs);
             let continued = text.strip_suffix('\\').filter(|_| !is_verbatim);
             let mut filled = String::new();
-            for piece in text.split_inclusive(super::MARK) {
+            for piece in text.split_inclusive(MARK) {
                 filled += piece;
-                if filled.ends_with(super::MARK) {
+                if filled.ends_with(MARK) {
                     filled.pop();
                     filled += values.next().unwrap_or(&"");
                 }
