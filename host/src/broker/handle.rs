@@ -11,6 +11,7 @@ use crate::transport::{Messenger, runtime_folder};
 ///
 /// Hosts that share a `Broker`, or its clones, also share unlocked keys and jump hosts there.
 #[derive(Clone)]
+#[must_use]
 pub struct Broker {
     pub(super) command: Arc<[OsString]>,
     pub(crate) reuses: bool,

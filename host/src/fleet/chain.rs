@@ -36,6 +36,7 @@ pub(super) const WINDOW: usize = 64;
 /// assert_eq!(chain.next_report(|_, _| ()).unwrap().outcome, Outcome::Skipped);
 /// ```
 #[derive(Debug, Default)]
+#[must_use]
 pub struct Chain {
     pub(super) cancellers: Vec<Canceller>,
     live: bool,

@@ -1,6 +1,7 @@
 //! Requests that arrive over time: each host's run in order, and several hosts work at once.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
@@ -166,6 +167,19 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
             lock(&self.state).pool.give_back(&key);
             answer(request, report.expect("each request pushed a command"));
         }
+    }
+}
+
+impl<K, T: Queued> fmt::Debug for HostQueues<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("HostQueues");
+        // The methods of `Queued` are called under this lock, and one of them may be the caller.
+        if let Ok(state) = self.state.try_lock() {
+            shown
+                .field("busy", &state.busy)
+                .field("closed", &state.closed);
+        }
+        shown.finish_non_exhaustive()
     }
 }
 

@@ -21,6 +21,7 @@ use crate::{Canceller, Host, Job, Outcome, Report, lock};
 ///
 /// Clones share a [halt](Self::halt) and [holds](Self::hold), so another thread can ask for them.
 #[derive(Clone, Debug, Default)]
+#[must_use = "a fleet does nothing until it is run"]
 pub struct Fleet {
     plan: Plan,
     cancellers: Cancellers,

@@ -15,6 +15,7 @@ use crate::{
 
 /// One command or a chain of steps, and then perhaps a health check.
 #[derive(Clone, Debug)]
+#[must_use = "work does nothing until a fleet runs it"]
 pub struct Work {
     /// A first step that only connects.
     login: Option<Login>,

@@ -72,14 +72,7 @@ impl Request {
 
     /// The program's name, or the file's path.
     pub fn subject(&self) -> &std::ffi::OsStr {
-        match &self.action {
-            Action::Execute(program) => program.argv.first().map_or("".as_ref(), |word| word),
-            Action::Put(Put { path, .. }) | Action::Get(Get { path, .. }) => path,
-            Action::Sync(sync) => &sync.to,
-            Action::Fetch(fetch) => fetch.paths.first().map_or("".as_ref(), |word| word),
-            Action::Follow(follow) => follow.summary.as_ref(),
-            Action::List(_) => "the receipts".as_ref(),
-        }
+        self.action.subject()
     }
 
     /// One line of at most 300 bytes that says what it does. It has arguments, and no variables.
@@ -155,6 +148,19 @@ impl Request {
     }
 }
 
+impl Action {
+    fn subject(&self) -> &std::ffi::OsStr {
+        match self {
+            Self::Execute(program) => program.argv.first().map_or("".as_ref(), |word| word),
+            Self::Put(Put { path, .. }) | Self::Get(Get { path, .. }) => path,
+            Self::Sync(sync) => &sync.to,
+            Self::Fetch(fetch) => fetch.paths.first().map_or("".as_ref(), |word| word),
+            Self::Follow(follow) => follow.summary.as_ref(),
+            Self::List(_) => "the receipts".as_ref(),
+        }
+    }
+}
+
 /// Lets each kind of work be given where an [`Action`] is wanted.
 macro_rules! actions_from {
     ($($options:ty => $variant:ident),*) => {$(
@@ -174,17 +180,42 @@ actions_from! {
 /// Arguments and variables are left out, since they may hold secrets.
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self.action {
-            Action::Execute(_) => "Execute",
-            Action::Put(_) => "Put",
-            Action::Get(_) => "Get",
-            Action::Sync(_) => "Sync",
-            Action::Fetch(_) => "Fetch",
-            Action::Follow(_) => "Follow",
-            Action::List(_) => "List",
+        self.action.fmt(f)
+    }
+}
+
+/// Arguments and variables are left out, since they may hold secrets.
+impl fmt::Debug for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::Execute(_) => "Execute",
+            Self::Put(_) => "Put",
+            Self::Get(_) => "Get",
+            Self::Sync(_) => "Sync",
+            Self::Fetch(_) => "Fetch",
+            Self::Follow(_) => "Follow",
+            Self::List(_) => "List",
         };
         f.debug_tuple(name)
             .field(&self.subject())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::Variable;
+
+    #[test]
+    fn debug_output_has_no_argument_and_no_value() {
+        let mut program = Program::new(["login", "secret"]);
+        let variable = Variable::Set(Word::new("secret"));
+        program.variables.push((Word::new("KEY"), variable.clone()));
+        let request = Request::new(program.clone(), Timeout::NONE);
+        assert_eq!(
+            format!("{request:?} {:?} {program:?} {variable:?}", request.action),
+            r#"Execute("login", ..) Execute("login", ..) Program("login", ..) Set(..)"#
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -166,6 +167,27 @@ impl Program {
             }
             (None, None) => Ok(()),
         }
+    }
+}
+
+/// Arguments and variables are left out, since they may hold secrets.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.argv.first().map_or(OsStr::new(""), |word| word);
+        f.debug_tuple("Program")
+            .field(&name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The value is left out, since it may be a secret.
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Set(_) => "Set(..)",
+            Self::Removed => "Removed",
+            Self::Passed => "Passed",
+        })
     }
 }
 

@@ -32,6 +32,7 @@ use crate::{ErrorKind, Failure, Remedy};
 ///     .transport(Transport::Ssh2);
 /// ```
 #[derive(Clone, Default)]
+#[must_use]
 pub struct Client {
     config_file: Option<PathBuf>,
     options: Vec<String>,

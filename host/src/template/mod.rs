@@ -18,6 +18,7 @@ mod shell;
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
@@ -40,6 +41,16 @@ type Result<T> = std::result::Result<T, TemplateError>;
 /// One host's variables. A template that uses one which has no value is an error.
 #[derive(Clone)]
 pub struct Values(Value);
+
+/// Only the host's name is shown, since the other values may be secrets.
+impl fmt::Debug for Values {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = self.0.get_attr("host").unwrap_or_default();
+        f.debug_struct("Values")
+            .field("host", &host)
+            .finish_non_exhaustive()
+    }
+}
 
 impl Values {
     /// The host's name, as `host` and `inventory_hostname`, and its `inventory` variables, which

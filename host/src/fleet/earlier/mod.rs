@@ -41,6 +41,7 @@ const NEXT_STEP_PAUSE: Duration = Duration::from_millis(200);
 /// assert_eq!(ended.exit_code(), 1);
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct EarlierJob {
     host: Host,
     pub(super) job: Job,

@@ -44,6 +44,7 @@ pub struct SavedError(String);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Default)]
+#[must_use]
 pub struct SavedResults {
     places: HashMap<String, usize>,
     /// By name in lower case. It is `None` where several hosts have that name.
