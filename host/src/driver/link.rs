@@ -34,13 +34,13 @@ const SUSPENSION: Duration = Duration::from_secs(1);
 const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Keeps a connection available. Once this is dropped, it closes after its runs have ended.
-pub(crate) struct Link(Arc<Shared>);
+pub(crate) struct Link(Arc<LinkState>);
 
-struct Shared {
+struct LinkState {
     settings: Arc<HostSettings>,
     identity: Identity,
     connection: Mutex<Option<Connection>>,
-    control: Mutex<Control>,
+    control: Mutex<TaskControl>,
     queue: Mutex<Queue>,
     sent_ahead: AtomicUsize,
     task_ended: Event,
@@ -60,7 +60,7 @@ enum Demand {
 
 /// What callers and the task tell each other.
 #[derive(Default)]
-struct Control {
+struct TaskControl {
     demand: Demand,
     /// Wakes the task, for as long as there is one.
     bell: Option<Bell>,
@@ -71,7 +71,7 @@ struct Control {
 }
 
 /// Allows one step of a chain to wait on the target.
-pub(super) struct SendAheadPermit(Arc<Shared>);
+pub(super) struct SendAheadPermit(Arc<LinkState>);
 
 impl Drop for SendAheadPermit {
     fn drop(&mut self) {
@@ -81,7 +81,7 @@ impl Drop for SendAheadPermit {
 
 impl Link {
     pub(crate) fn new(settings: Arc<HostSettings>, identity: Identity) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(LinkState {
             settings,
             identity,
             connection: Mutex::default(),
@@ -91,7 +91,7 @@ impl Link {
             task_ended: Event::new(),
         });
         if shared.settings.launcher.persistence.is_some() {
-            at_exit::give_back(Arc::<Shared>::downgrade(&shared));
+            at_exit::give_back(Arc::<LinkState>::downgrade(&shared));
         }
         Self(shared)
     }
@@ -156,7 +156,7 @@ impl Link {
         });
     }
 
-    fn start_task(&self, control: &mut Control) -> Result<(), Failure> {
+    fn start_task(&self, control: &mut TaskControl) -> Result<(), Failure> {
         if control.demand == Demand::HungUp {
             control.demand = Demand::Wanted;
         }
@@ -198,7 +198,7 @@ impl Drop for Link {
     }
 }
 
-impl Borrower for Shared {
+impl Borrower for LinkState {
     /// The process may exit before the link's task wakes. The broker would then not get the shim,
     /// and the target would keep output that we have had, in case we come back for it.
     fn leave_if_idle(&self) {
@@ -215,7 +215,7 @@ impl Borrower for Shared {
     }
 }
 
-impl Control {
+impl TaskControl {
     /// Why no connection may be opened.
     fn obstacle(&self) -> Option<Failure> {
         let closed = (self.demand >= Demand::HungUp).then(cancelled);
@@ -240,7 +240,7 @@ enum Next {
     Lose(Failure),
 }
 
-impl Shared {
+impl LinkState {
     fn is_idle(&self, connection: &Option<Connection>) -> bool {
         let is_busy = connection
             .as_ref()

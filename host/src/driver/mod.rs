@@ -44,7 +44,7 @@ pub(crate) use run::Origin;
 pub(crate) use saved_file::SavedFile;
 pub(crate) use settings::HostSettings;
 pub(crate) use sink::{Ending, OpenSink, Sink};
-pub(crate) use source::{FileVersion, Input};
+pub(crate) use source::{FileVersion, InputSource};
 #[cfg(feature = "sync")]
 pub(crate) use source::{LargeContent, LargeSource};
 pub(crate) use streams::Reading;

@@ -13,7 +13,7 @@ use super::tasks::spawn_thread;
 use crate::launch::{Attempt, Launched};
 use crate::report::{ErrorKind, Failure};
 use crate::request::Identity;
-use crate::session::Progress;
+use crate::session::ProgressMark;
 use crate::ssh::had_no_verdict;
 use crate::time::{jittered, later};
 use crate::transport::Pipe;
@@ -51,7 +51,7 @@ pub(super) struct Reconnector<'a> {
 struct Recovery {
     outage: Outage,
     at: Instant,
-    progress: Progress,
+    progress: ProgressMark,
 }
 
 struct Outage {
@@ -185,7 +185,7 @@ impl<'a> Reconnector<'a> {
         }
     }
 
-    fn begin_outage(&mut self, cause: &Failure, progress: Progress, now: Instant) -> Outage {
+    fn begin_outage(&mut self, cause: &Failure, progress: ProgressMark, now: Instant) -> Outage {
         let (name, observer) = (
             self.settings.name.clone(),
             self.settings.on_reconnect.clone(),

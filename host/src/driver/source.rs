@@ -33,7 +33,7 @@ const CHUNK: usize = 256 * 1024;
 
 /// A command's input, as its builder was given it.
 #[derive(Clone)]
-pub(crate) enum Input {
+pub(crate) enum InputSource {
     Bytes(Bytes),
     /// What a file held, and its permissions.
     Copied(Bytes, u32),
@@ -64,7 +64,7 @@ enum Content {
     Elsewhere,
 }
 
-impl Input {
+impl InputSource {
     pub(super) fn open(self) -> Result<OpenInput, Failure> {
         let content = match self {
             Self::Bytes(bytes) => Content::Whole(bytes),

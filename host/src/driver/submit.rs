@@ -13,7 +13,7 @@ use super::lookup::{Lookup, never_asked};
 use super::queue::{QueuedRun, obstacle};
 use super::run::{Origin, Run, Stage};
 use super::sink::{self, OpenSink};
-use super::source::{Input, LargeContent, OpenInput};
+use super::source::{InputSource, LargeContent, OpenInput};
 use super::streams::Reading;
 use super::tasks::{run_inline, spawn_thread, then_wake};
 use crate::report::{ErrorKind, Failure, Outcome, Report};
@@ -24,7 +24,7 @@ use crate::session::Urgency;
 pub(crate) struct Submission {
     /// With no request, the run only connects.
     pub(crate) request: Option<Encoded>,
-    pub(crate) input: Input,
+    pub(crate) input: InputSource,
     pub(crate) sinks: [Option<OpenSink>; 2],
     pub(crate) after: Option<Predecessor>,
     pub(crate) lookup: Option<Lookup>,
@@ -113,7 +113,7 @@ async fn prepare(
     probe: Option<Probe>,
 ) -> Result<(), Refusal> {
     // An earlier step may yet write a file that this one reads, or make the account that it names.
-    let uses_files = matches!(submission.input, Input::Path(..))
+    let uses_files = matches!(submission.input, InputSource::Path(..))
         || submission.sinks.iter().any(Option::is_some)
         || probe.is_some() && submission.input.is_large_in_memory();
     let may_go_ahead = !uses_files && submission.lookup.is_none();
@@ -222,8 +222,8 @@ async fn ask(
     let submission = |(request, sink): (_, Option<_>)| Submission {
         request: Some(request),
         input: match sink {
-            Some(_) => Input::Written,
-            None => Input::Bytes(Default::default()),
+            Some(_) => InputSource::Written,
+            None => InputSource::Bytes(Default::default()),
         },
         sinks: [sink, None],
         after: None,
@@ -287,7 +287,7 @@ fn queue(handle: &RunHandle, submission: Submission, mut input: OpenInput) -> Re
         after,
         ..
     } = submission;
-    let sends_shim = matches!(submission.input, Input::Shim);
+    let sends_shim = matches!(submission.input, InputSource::Shim);
     let unreadable =
         |error| Failure::new(ErrorKind::Input, format!("can't read the input: {error}"));
     if let Some(request) = &mut request {

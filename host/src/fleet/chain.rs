@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 
 use super::connect::{Login, unless_cancelled};
 use super::{may_go_on, skipped};
-use crate::driver::{AFTER_FAILURE, Input};
+use crate::driver::{AFTER_FAILURE, InputSource};
 use crate::request::Action;
 use crate::{Canceller, Child, Command, Control, Error, Identity, Job, OutputStream, Report};
 
@@ -40,7 +40,7 @@ pub(super) const WINDOW: usize = 64;
 pub struct Chain {
     pub(super) cancellers: Vec<Canceller>,
     live: bool,
-    waiting: VecDeque<Step>,
+    waiting: VecDeque<WaitingStep>,
     /// The latest is first. They are dropped in that order, so none starts as another stops.
     sent: VecDeque<Sent>,
     /// The last command, if it was sent.
@@ -61,7 +61,7 @@ struct Sent {
 }
 
 #[derive(Debug)]
-struct Step {
+struct WaitingStep {
     command: Command,
     after_success: bool,
     /// Its result, where that is settled without sending it.
@@ -97,7 +97,7 @@ impl Chain {
     /// Adds a command. With `after_success` it is skipped unless the one before it
     /// [succeeded](Report::work_succeeded), and if the connection has been lost since.
     pub fn push(&mut self, command: Command, after_success: bool) {
-        self.waiting.push_back(Step {
+        self.waiting.push_back(WaitingStep {
             command,
             after_success,
             verdict: None,
@@ -118,7 +118,7 @@ impl Chain {
     /// Adds a command that will be reported as skipped, for `reason`, in its turn.
     pub fn push_skipped(&mut self, command: Command, reason: &str) {
         let verdict = Some(skipped(command.host.name(), reason).into());
-        self.waiting.push_back(Step {
+        self.waiting.push_back(WaitingStep {
             command,
             after_success: false,
             verdict,
@@ -186,10 +186,10 @@ impl Chain {
     /// it. The target may be this very machine, so any command could. Returns false if the step
     /// should stay here until that can be ruled out.
     fn read_next_file_early(&mut self) -> bool {
-        let Some(Step { command, .. }) = self.waiting.front_mut() else {
+        let Some(WaitingStep { command, .. }) = self.waiting.front_mut() else {
             return true;
         };
-        let (Action::Put(_), Some(input @ Input::Path(path, _))) =
+        let (Action::Put(_), Some(input @ InputSource::Path(path, _))) =
             (&command.request.action, &command.input)
         else {
             return true;
@@ -270,7 +270,7 @@ impl Chain {
         self.accounts.retain(|account| !finished(account));
     }
 
-    fn send(&mut self, step: Step) {
+    fn send(&mut self, step: WaitingStep) {
         let (login, mut command) = (Login::of(&step.command), step.command);
         self.note_account(&command);
         match &self.last {

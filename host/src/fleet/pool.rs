@@ -18,7 +18,7 @@ use crate::Host;
 /// ```
 #[derive(Debug)]
 pub struct Pool<K> {
-    hosts: HashMap<K, Entry>,
+    hosts: HashMap<K, PooledHost>,
     /// The keys that nobody is using, by when they were given back.
     idle: BTreeMap<u64, K>,
     returns: u64,
@@ -26,7 +26,7 @@ pub struct Pool<K> {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct PooledHost {
     host: Host,
     users: usize,
     last_return: u64,
@@ -45,7 +45,7 @@ impl<K: Clone + Eq + Hash> Pool<K> {
 
     /// The host for `key`, which `make` gives if there is none. It stays until it is given back.
     pub fn lend(&mut self, key: &K, make: impl FnOnce() -> Host) -> Host {
-        let entry = self.hosts.entry(key.clone()).or_insert_with(|| Entry {
+        let entry = self.hosts.entry(key.clone()).or_insert_with(|| PooledHost {
             host: make(),
             users: 0,
             last_return: 0,

@@ -37,12 +37,12 @@ pub trait Queued {
 /// Any thread may [`push`](Self::push) while one [serves](Self::serve). The caller bounds how much
 /// is waiting.
 pub struct HostQueues<K, T: Queued> {
-    state: Mutex<State<K, T>>,
+    state: Mutex<QueuesState<K, T>>,
     fleet: Fleet,
     server: AtomicWaker,
 }
 
-struct State<K, T: Queued> {
+struct QueuesState<K, T: Queued> {
     queues: HashMap<K, Queue<T>>,
     /// Machines that have requests, and wait for their turn.
     ready: VecDeque<K>,
@@ -63,7 +63,7 @@ struct Queue<T> {
 impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
     /// Empty queues, which work on up to `fanout` machines at once and take their hosts from `pool`.
     pub fn new(fanout: NonZeroUsize, pool: Pool<(K, T::Route)>) -> Self {
-        let state = Mutex::new(State {
+        let state = Mutex::new(QueuesState {
             queues: HashMap::new(),
             ready: VecDeque::new(),
             busy: 0,
@@ -183,7 +183,7 @@ impl<K, T: Queued> fmt::Debug for HostQueues<K, T> {
     }
 }
 
-impl<K: Clone + Eq + Hash, T: Queued> State<K, T> {
+impl<K: Clone + Eq + Hash, T: Queued> QueuesState<K, T> {
     fn queue(&mut self, machine: &K) -> &mut Queue<T> {
         self.queues.get_mut(machine).expect("no queue is removed")
     }

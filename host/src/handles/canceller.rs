@@ -12,10 +12,10 @@ use crate::session::Urgency;
 /// Stops every run that was started with [`Command::cancel_on`](crate::Command::cancel_on), and
 /// keeps later ones from starting. Clones are the same canceller.
 #[derive(Clone, Default)]
-pub struct Canceller(Arc<Shared>);
+pub struct Canceller(Arc<CancellerState>);
 
 #[derive(Default)]
-struct Shared {
+struct CancellerState {
     roster: Mutex<Roster>,
     fired: Event,
 }

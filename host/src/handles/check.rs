@@ -6,7 +6,7 @@ use std::path::Path;
 use super::redirect::anchored;
 use super::start::Delivery;
 use super::{Command, Redirect};
-use crate::driver::Input;
+use crate::driver::InputSource;
 use crate::report::{Error, Failure, Outcome, Report};
 use crate::request::{Action, OnDisconnect, invalid};
 
@@ -14,7 +14,8 @@ impl Command {
     /// Finds what the request alone does not show to be wrong.
     pub(super) fn check(&self, delivery: Delivery) -> Result<(), Failure> {
         let is_put = matches!(self.request.action, Action::Put(_));
-        let has_input = |input: &Input| !matches!(input, Input::Bytes(bytes) if bytes.is_empty());
+        let has_input =
+            |input: &InputSource| !matches!(input, InputSource::Bytes(bytes) if bytes.is_empty());
         let sends_output = self.save_as.is_some() || self.redirects.iter().any(Option::is_some);
         let has_stderr = match &self.request.action {
             Action::Execute(program) => !program.merge,
@@ -52,7 +53,7 @@ impl Command {
     fn check_files(&self) -> Result<(), Failure> {
         let files = self.redirects.each_ref();
         let [stdout, stderr] = files.map(|it| it.as_ref().and_then(Redirect::path));
-        if let Some(Input::Path(input, _)) = &self.input
+        if let Some(InputSource::Path(input, _)) = &self.input
             && [stdout, stderr]
                 .iter()
                 .flatten()

@@ -12,7 +12,7 @@ use futures_lite::future::block_on;
 
 use super::start::Delivery;
 use super::{Canceller, Child, Control, Host, Redirect};
-use crate::driver::{FileVersion, Input};
+use crate::driver::{FileVersion, InputSource};
 use crate::report::{Error, Report};
 use crate::request::{
     Action, Capture, Environment, Identity, JobStep, Leftovers, OnDisconnect, Program, Pty, Put,
@@ -29,7 +29,7 @@ use crate::request::{
 pub struct Command {
     pub(crate) host: Host,
     pub(crate) request: Request,
-    pub(crate) input: Option<Input>,
+    pub(crate) input: Option<InputSource>,
     pub(crate) save_as: Option<PathBuf>,
     /// For stdout and stderr.
     pub(crate) redirects: [Option<Redirect>; 2],
@@ -133,7 +133,7 @@ impl Command {
 
     /// Like [`input`](Self::input), without copying the bytes.
     pub fn input_shared(&mut self, bytes: impl AsRef<[u8]> + Send + 'static) -> &mut Self {
-        self.input = Some(Input::Bytes(Bytes::from_owner(bytes)));
+        self.input = Some(InputSource::Bytes(Bytes::from_owner(bytes)));
         self
     }
 
@@ -144,7 +144,7 @@ impl Command {
         bytes: impl AsRef<[u8]> + Send + 'static,
         mode: u32,
     ) -> &mut Self {
-        self.input = Some(Input::Copied(Bytes::from_owner(bytes), mode & 0o777));
+        self.input = Some(InputSource::Copied(Bytes::from_owner(bytes), mode & 0o777));
         self
     }
 
@@ -153,7 +153,7 @@ impl Command {
     /// If the file changes while it is read, the run is cancelled and never sees the end of its
     /// input.
     pub fn input_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
-        self.input = Some(Input::Path(path.into(), None));
+        self.input = Some(InputSource::Path(path.into(), None));
         self
     }
 
@@ -165,7 +165,7 @@ impl Command {
 
     /// Like [`input_unchanged_file`](Self::input_unchanged_file), for any commands that share `file`.
     pub fn input_unchanged(&mut self, file: &UnchangedFile) -> &mut Self {
-        self.input = Some(Input::Path(
+        self.input = Some(InputSource::Path(
             file.path.clone(),
             Some(Arc::clone(&file.first)),
         ));
@@ -177,7 +177,7 @@ impl Command {
     /// If a read fails, the run is cancelled, and the command never sees the end of its input.
     pub fn input_reader(&mut self, reader: impl Read + Send + 'static) -> &mut Self {
         let reader = Arc::new(Mutex::new(Some(Box::new(reader) as _)));
-        self.input = Some(Input::Reader(reader));
+        self.input = Some(InputSource::Reader(reader));
         self
     }
 

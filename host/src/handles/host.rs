@@ -12,7 +12,7 @@ use secrecy::SecretString;
 use super::links::Links;
 use super::{Child, Command, Control};
 use crate::broker::Broker;
-use crate::driver::{HostSettings, Input, Link, RunHandle, Submission};
+use crate::driver::{HostSettings, InputSource, Link, RunHandle, Submission};
 use crate::launch::{Connected, Persistence, Route, ShimSource, Shims};
 use crate::lock::lock;
 use crate::report::{Error, Failure};
@@ -211,7 +211,7 @@ impl Host {
         let handle = RunHandle::new(link, origin, false, Default::default());
         handle.submit(Submission {
             request: None,
-            input: Input::Written,
+            input: InputSource::Written,
             sinks: [None, None],
             after: None,
             lookup: None,

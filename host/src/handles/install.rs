@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Command, Host};
-use crate::driver::Input;
+use crate::driver::InputSource;
 use crate::launch::CACHE_FOLDERS;
 use crate::request::{Identity, Timeout};
 
@@ -48,7 +48,7 @@ impl Host {
     /// that allows it.
     pub fn install(&self) -> Command {
         let mut command = self.script(INSTALL);
-        command.identity(Identity::Root).input = Some(Input::Shim);
+        command.identity(Identity::Root).input = Some(InputSource::Shim);
         command
     }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::Command;
-use crate::driver::Input;
+use crate::driver::InputSource;
 use crate::report::Failure;
 use crate::request::{Action, Word, invalid};
 
@@ -71,7 +71,10 @@ impl Script {
             .into_iter()
             .chain(interpreter.map(Option::unwrap_or_default));
         program.argv.splice(..program.argv.len().min(1), words);
-        let input = command.input.take().unwrap_or(Input::Bytes(Bytes::new()));
+        let input = command
+            .input
+            .take()
+            .unwrap_or(InputSource::Bytes(Bytes::new()));
         command.input = Some(input.after(self.content.clone()));
         command
     }

@@ -7,7 +7,7 @@ use bsup::{Keep, Stream};
 use super::redirect::anchored;
 use super::{Command, Control};
 use crate::driver::{
-    Input, InputGauge, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile,
+    InputGauge, InputSource, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile,
     Submission,
 };
 use crate::report::Failure;
@@ -140,13 +140,15 @@ impl Command {
         Ok(encoded)
     }
 
-    fn anchored_input(&self, delivery: Delivery) -> Input {
+    fn anchored_input(&self, delivery: Delivery) -> InputSource {
         match (&self.input, delivery.live_input) {
-            _ if self.copies_a_tree() => Input::Written,
-            (Some(Input::Path(path, first)), _) => Input::Path(anchored(path), first.clone()),
+            _ if self.copies_a_tree() => InputSource::Written,
+            (Some(InputSource::Path(path, first)), _) => {
+                InputSource::Path(anchored(path), first.clone())
+            }
             (Some(input), _) => input.clone(),
-            (None, true) => Input::Written,
-            (None, false) => Input::Bytes(Default::default()),
+            (None, true) => InputSource::Written,
+            (None, false) => InputSource::Bytes(Default::default()),
         }
     }
 

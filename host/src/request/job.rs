@@ -25,9 +25,9 @@ use crate::report::Failure;
 /// # Ok::<(), bsup_host::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Job(Arc<Shared>);
+pub struct Job(Arc<JobState>);
 
-struct Shared {
+struct JobState {
     name: String,
     id: JobId,
     at_most_once: bool,
@@ -81,7 +81,7 @@ impl Job {
 
     fn with(name: String, at_most_once: bool) -> Self {
         let (id, next_number) = (job_id(&name), AtomicU64::new(0));
-        Self(Arc::new(Shared {
+        Self(Arc::new(JobState {
             name,
             id,
             at_most_once,

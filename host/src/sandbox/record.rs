@@ -12,7 +12,7 @@ use crate::report::whole_characters;
 use crate::{ErrorKind, Failure, Outcome, Report};
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct EvidenceRecord {
     task_id: Option<String>,
     kind: String,
     status: Status,
@@ -67,7 +67,7 @@ impl Serialize for Evidence {
             .command
             .iter()
             .map(|word| word.to_string_lossy().into());
-        let record = Record {
+        let record = EvidenceRecord {
             task_id: self.task_id.clone(),
             kind: "execution".into(),
             status: self.status(),
@@ -104,7 +104,7 @@ impl Serialize for Evidence {
 
 impl<'de> Deserialize<'de> for Evidence {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut record = Record::deserialize(deserializer)?;
+        let mut record = EvidenceRecord::deserialize(deserializer)?;
         let details = record.details.take();
         let details = details.unwrap_or_else(|| record.infer_details());
         let mut report = Report::new(&record.host, record.outcome, details.error);
@@ -139,7 +139,7 @@ impl<'de> Deserialize<'de> for Evidence {
     }
 }
 
-impl Record {
+impl EvidenceRecord {
     /// Works the details out from the other keys and the sentence. A count of 1 means "some".
     fn infer_details(&self) -> Details {
         let sentence = self.evidence.strip_suffix('.').unwrap_or(&self.evidence);

@@ -11,7 +11,7 @@ use super::outgoing::Outgoing;
 pub(super) const TURN: usize = 512 * 1024;
 
 #[derive(Default)]
-pub(super) struct Input {
+pub(super) struct SentInput {
     /// Sent, and not yet credited. It ends at the offset `sent`.
     uncredited: VecDeque<Bytes>,
     unsent: VecDeque<Bytes>,
@@ -29,7 +29,7 @@ pub(super) struct Input {
     awaits_offset: bool,
 }
 
-impl Input {
+impl SentInput {
     pub(super) fn new(resends: bool) -> Self {
         Self {
             resends,

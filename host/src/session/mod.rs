@@ -34,7 +34,7 @@ const RELEASE_DELAY: Duration = Duration::from_millis(20);
 const TRUSTED_IDLE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Progress(u64, u64);
+pub(crate) struct ProgressMark(u64, u64);
 
 type Events<'a> = &'a mut dyn FnMut(Ticket, Event);
 
@@ -231,9 +231,9 @@ impl Session {
     }
 
     /// A mark that changes whenever a run is seen to get further.
-    pub(crate) fn progress(&self) -> Progress {
+    pub(crate) fn progress(&self) -> ProgressMark {
         let sums = self.runs().map(SentRun::progress);
-        Progress(self.finished, sums.fold(0, u64::wrapping_add))
+        ProgressMark(self.finished, sums.fold(0, u64::wrapping_add))
     }
 
     /// A slot that a request can be risked in now. After a missed heartbeat, a ping goes first.

@@ -9,7 +9,7 @@ use bsup::{
 use bytes::Bytes;
 
 use super::event::{Delivery, Event, Ticket};
-use super::input::{Input, TURN};
+use super::input::{SentInput, TURN};
 use super::outgoing::Outgoing;
 use crate::request::Encoded;
 use crate::time::later;
@@ -75,7 +75,7 @@ pub(crate) struct SentRun {
     /// How many more bytes of output may put off a late result.
     late_allowance: u64,
     text_sent: usize,
-    input: Input,
+    input: SentInput,
     outputs: [Offsets; 2],
     cancel: Option<Urgency>,
     cancel_sent: Option<Urgency>,
@@ -109,7 +109,7 @@ impl SentRun {
             is_late: false,
             late_allowance: MOST_AHEAD + Stream::ALL.iter().map(tail).sum::<u64>(),
             text_sent: 0,
-            input: Input::new(resends),
+            input: SentInput::new(resends),
             outputs: Default::default(),
             cancel: None,
             cancel_sent: None,

@@ -39,11 +39,11 @@ pub struct Client {
     transport: Transport,
     secret_sources: SecretSources,
     avoids_master: bool,
-    shared: Arc<Shared>,
+    shared: Arc<ClientCaches>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct ClientCaches {
     answers: Answers,
     installation: Installation,
     #[cfg(feature = "ssh2")]

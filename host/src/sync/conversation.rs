@@ -60,13 +60,13 @@ pub(super) struct Copier {
 }
 
 /// All that a conversation is given.
-pub(super) struct Context {
+pub(super) struct TalkContext {
     pub(super) copier: Copier,
     pub(super) shims: Shims,
     pub(super) counter: Counter,
 }
 
-pub(super) type Talk = Box<dyn FnOnce(&mut Context) -> Result<Finding, Stopped> + Send>;
+pub(super) type Talk = Box<dyn FnOnce(&mut TalkContext) -> Result<Finding, Stopped> + Send>;
 
 impl Copier {
     pub(super) fn while_listing<T>(&self, list: impl FnOnce() -> T) -> T {
@@ -126,7 +126,7 @@ pub(super) fn converse_in(
     Arc::new(move || {
         let talk = prepare()?;
         let ((sender, output), is_listing) = (sync_channel(QUEUED_PIECES), Arc::default());
-        let mut context = Context {
+        let mut context = TalkContext {
             copier: Copier {
                 handle: handle.clone(),
                 output,

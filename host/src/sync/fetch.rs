@@ -9,7 +9,7 @@ use bsup::Step;
 use bsup::tree::{self, Destination, Manifest, Order, Rules, Summary, Wire};
 use rustix::io::Errno;
 
-use super::conversation::{Context, Finding, Stopped, Talk};
+use super::conversation::{Finding, Stopped, Talk, TalkContext};
 use super::greeting::Greeting;
 use super::{local, wording};
 use crate::report::{ErrorKind, Failure};
@@ -31,8 +31,8 @@ pub(super) fn prepare(fetch: &Fetch, here: &Path) -> Result<Talk, Failure> {
     Ok(Box::new(move |context| converse(&fetch, &folder, context)))
 }
 
-fn converse(fetch: &Fetch, folder: &File, context: &mut Context) -> Result<Finding, Stopped> {
-    let Context {
+fn converse(fetch: &Fetch, folder: &File, context: &mut TalkContext) -> Result<Finding, Stopped> {
+    let TalkContext {
         copier,
         shims,
         counter,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bsup::tree::{Description, Hashes, Order, Wire};
 use bsup::{Digest, replace};
 
-use super::conversation::{Context, Finding, Stopped, Talk, converse_in};
+use super::conversation::{Finding, Stopped, Talk, TalkContext, converse_in};
 use super::greeting::Greeting;
 use super::{local, start_variables};
 use crate::driver::{HostSettings, LargeContent, LargeSource, Probe, Progress, Question};
@@ -51,7 +51,7 @@ fn converse(
     path: &Word,
     content: &LargeContent,
     kept_version: &OnceLock<u64>,
-    Context { copier, shims, .. }: &mut Context,
+    TalkContext { copier, shims, .. }: &mut TalkContext,
 ) -> Result<Finding, Stopped> {
     let (path, len) = (path.as_bytes().into(), content.len);
     Greeting::new(copier).await_copier(shims, |wire| Order::Describe { path, len }.write(wire))?;

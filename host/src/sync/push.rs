@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bsup::tree::{self, Broken, Change, Order, Reply, Rules, Wire};
 
-use super::conversation::{Context, Finding, Stopped, Talk};
+use super::conversation::{Finding, Stopped, Talk, TalkContext};
 use super::greeting::Greeting;
 use super::{local, wording};
 use crate::report::Failure;
@@ -44,9 +44,9 @@ pub(super) fn prepare(
 fn converse(
     sync: &SyncFolder,
     folder: &std::fs::File,
-    context: &mut Context,
+    context: &mut TalkContext,
 ) -> Result<Finding, Stopped> {
-    let Context {
+    let TalkContext {
         copier,
         shims,
         counter,

@@ -32,12 +32,12 @@ struct Crew {
     poller: Poller,
     /// It rings for as long as a queue has a task, and at the end.
     bell: Bell,
-    state: Mutex<State>,
+    state: Mutex<CrewState>,
     /// Wakes the overseer.
     alarm: Condvar,
 }
 
-struct State {
+struct CrewState {
     /// All that have not ended. Once this falls to zero, the crew takes no more.
     tasks: usize,
     parked: Parked,
@@ -80,7 +80,7 @@ impl Crew {
     fn new() -> io::Result<Self> {
         let (poller, bell) = (Poller::new()?, Bell::new()?);
         poller.watch_always(&bell.0.heard)?;
-        let state = State {
+        let state = CrewState {
             tasks: 0,
             parked: Parked::default(),
             ready: VecDeque::new(),
@@ -110,13 +110,13 @@ impl Crew {
         }
     }
 
-    fn admit(&self, task: Task, state: &mut State) {
+    fn admit(&self, task: Task, state: &mut CrewState) {
         state.tasks += 1;
         state.new.push_back(task);
         self.bell.ring();
     }
 
-    fn hire(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
+    fn hire(self: &Arc<Self>, state: &mut CrewState) -> io::Result<()> {
         self.start_thread("bsup-worker", Self::work)?;
         state.workers += 1;
         state.idle += 1;
@@ -164,7 +164,7 @@ impl Crew {
         state.idle -= 1;
     }
 
-    fn answer_bell(&self, state: &mut State) {
+    fn answer_bell(&self, state: &mut CrewState) {
         state.ready.extend(state.giving_way.pop_front());
         state.ready.extend(state.new.pop_front());
         let queued = state.ready.len() + state.new.len() + state.giving_way.len();
@@ -174,7 +174,7 @@ impl Crew {
         }
     }
 
-    fn begin_turn(self: &Arc<Self>, state: &mut State) {
+    fn begin_turn(self: &Arc<Self>, state: &mut CrewState) {
         state.idle -= 1;
         state.moved_at = Instant::now();
         if state.idle == 0 && state.workers < self.cores.min(state.tasks) {
@@ -185,7 +185,7 @@ impl Crew {
         }
     }
 
-    fn end_turn(&self, waiting: Option<(Task, Wait)>, state: &mut State) {
+    fn end_turn(&self, waiting: Option<(Task, Wait)>, state: &mut CrewState) {
         state.idle += 1;
         match waiting {
             Some((task, wait)) if wait.deadline <= Instant::now() => {
@@ -203,7 +203,7 @@ impl Crew {
         }
     }
 
-    fn have_overseer_look(&self, at: Instant, state: &mut State) {
+    fn have_overseer_look(&self, at: Instant, state: &mut CrewState) {
         if state.next_look.is_none_or(|planned| at < planned) {
             state.next_look = Some(at);
             self.alarm.notify_one();
@@ -234,7 +234,7 @@ impl Crew {
     }
 }
 
-impl State {
+impl CrewState {
     fn is_stuck(&self, now: Instant) -> bool {
         // On a busy machine, more threads would only wait for the same CPUs.
         let is_any_awake = || self.threads.iter().any(|thread| thread.is_runnable());

@@ -120,7 +120,7 @@ impl Relay {
                 return Err(Interruption::Ended { cut });
             }
             if !moved
-                && input != Input::Moved
+                && input != InputFlow::Moved
                 && let Some(readiness) = self.readiness(input)
             {
                 return Ok(Some(readiness));
@@ -129,42 +129,42 @@ impl Relay {
         Ok(None)
     }
 
-    fn readiness(&mut self, input: Input) -> Option<Readiness> {
+    fn readiness(&mut self, input: InputFlow) -> Option<Readiness> {
         let outputs = [&self.stdout, &self.stderr];
         let mut readiness = match outputs.iter().any(|it| it.is_full() || it.is_last_unsent()) {
             true => Readiness::default(),
-            false => self.pipe.readiness(input == Input::Blocked)?,
+            false => self.pipe.readiness(input == InputFlow::Blocked)?,
         };
         for waiting in outputs.iter().filter(|it| !it.unsent.is_empty()) {
             readiness = readiness.or_writable(&waiting.socket);
         }
-        if input != Input::Blocked {
+        if input != InputFlow::Blocked {
             readiness = readiness.or(&self.stdout.socket, false);
         }
         Some(readiness)
     }
 
     /// Input stays in the socket until the pipe has taken it. `None` means that it has ended.
-    fn pass_input(&mut self, buffer: &mut Buffer) -> Option<Input> {
+    fn pass_input(&mut self, buffer: &mut Buffer) -> Option<InputFlow> {
         let (socket, bytes) = (&self.stdout.socket, &mut buffer.0[..]);
         let offered = match recv(socket, &mut *bytes, RecvFlags::PEEK) {
             Ok((count @ 1.., _)) => count,
-            Err(Errno::AGAIN | Errno::INTR) => return Some(Input::Empty),
+            Err(Errno::AGAIN | Errno::INTR) => return Some(InputFlow::Empty),
             Ok(_) | Err(_) => return None,
         };
         let taken = match self.pipe.write(&bytes[..offered]) {
-            Err(error) if error.kind() == WouldBlock => return Some(Input::Blocked),
+            Err(error) if error.kind() == WouldBlock => return Some(InputFlow::Blocked),
             // Reading will find the end of a pipe that is broken.
             written => written.unwrap_or(offered),
         };
         rustix::io::read(socket, &mut bytes[..taken]).ok()?;
         buffer.note_use(offered);
-        Some(Input::Moved)
+        Some(InputFlow::Moved)
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Input {
+enum InputFlow {
     Empty,
     Moved,
     Blocked,

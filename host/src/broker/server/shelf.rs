@@ -22,7 +22,7 @@ const CLOSING: Duration = Duration::from_secs(1);
 const RETURNING: Duration = Duration::from_secs(1);
 
 pub(super) struct Shelf {
-    state: Mutex<State>,
+    state: Mutex<ShelfContents>,
     loan_ended: Condvar,
     /// The most shims that there are descriptors for.
     room: usize,
@@ -30,8 +30,8 @@ pub(super) struct Shelf {
 }
 
 #[derive(Default)]
-struct State {
-    routes: HashMap<Digest, Weak<Route>>,
+struct ShelfContents {
+    routes: HashMap<Digest, Weak<TrustedRoute>>,
     known_hosts: WatchedFiles,
     /// For each kind of shim, the one that was used last comes last.
     kept: HashMap<Kind, Vec<Kept>>,
@@ -44,7 +44,7 @@ struct State {
 type Kind = (Digest, Digest);
 
 /// One way to one host, for as long as known_hosts withdraws no trust.
-pub(super) struct Route {
+pub(super) struct TrustedRoute {
     pub(super) login: LoginSlot,
     trust: Trust,
     is_forgotten: AtomicBool,
@@ -54,7 +54,7 @@ pub(super) struct Kept {
     pub(super) sockets: Sockets,
     pub(super) relay: Option<Relay>,
     pub(super) note: ShimNote,
-    route: Arc<Route>,
+    route: Arc<TrustedRoute>,
     until: SystemTime,
     host: String,
     identity: String,
@@ -64,7 +64,7 @@ pub(super) struct Kept {
 pub(super) struct Registration<'a> {
     shelf: &'a Shelf,
     caller: Arc<Messenger>,
-    pub(super) route: Arc<Route>,
+    pub(super) route: Arc<TrustedRoute>,
     pub(super) wanted: Borrow,
 }
 
@@ -87,7 +87,7 @@ impl Shelf {
         let kind = (wanted.route, wanted.shim);
         // A script's next command can get here before the thread that serves its last one has read
         // that the shim is back.
-        let is_returning = |state: &mut State| {
+        let is_returning = |state: &mut ShelfContents| {
             let mut borrowers = state.borrowers.get(&kind).into_iter().flatten();
             !state.kept.contains_key(&kind) && borrowers.any(|it| it.has_hung_up())
         };
@@ -163,7 +163,7 @@ impl Shelf {
 
     pub(super) fn status(&self) -> Status {
         // What a call that has just ended gave back belongs in the answer.
-        let is_returning = |state: &mut State| {
+        let is_returning = |state: &mut ShelfContents| {
             state
                 .borrowers
                 .values()
@@ -192,14 +192,14 @@ impl Shelf {
     }
 }
 
-impl State {
-    fn route_for(&mut self, wanted: &Borrow) -> Arc<Route> {
+impl ShelfContents {
+    fn route_for(&mut self, wanted: &Borrow) -> Arc<TrustedRoute> {
         match self.routes.get(&wanted.route).and_then(Weak::upgrade) {
             Some(route) if route.trust.holds() => return route,
             Some(_) => self.forget_route(&wanted.route),
             None => {}
         }
-        let route = Arc::new(Route {
+        let route = Arc::new(TrustedRoute {
             login: LoginSlot::default(),
             trust: self.known_hosts.present_trust(&wanted.known_hosts),
             is_forgotten: false.into(),

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::pieces::SMALL_FILE;
-use super::{Content, Input};
+use super::{Content, InputSource};
 use crate::lock::lock;
 
-impl Input {
+impl InputSource {
     /// The content and permissions that a small file has now. `None` for any other input.
     pub(crate) fn read_if_small(&self) -> Option<Self> {
         let Self::Path(path, _) = self else {
@@ -43,7 +43,7 @@ impl Input {
 }
 
 /// An input that is opened by its first read, which is in its run's turn.
-struct Unopened(Option<Input>, Option<Box<dyn Read + Send>>);
+struct Unopened(Option<InputSource>, Option<Box<dyn Read + Send>>);
 
 impl Read for Unopened {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -54,11 +54,11 @@ impl Read for Unopened {
     }
 }
 
-fn reader_of(input: Input) -> io::Result<Box<dyn Read + Send>> {
+fn reader_of(input: InputSource) -> io::Result<Box<dyn Read + Send>> {
     let used = || io::Error::other("an earlier run has used its reader");
     match input {
-        Input::Reader(shared) => lock(&shared).take().ok_or_else(used),
-        Input::Path(path, _) if !path.is_file() => Ok(Box::new(File::open(path)?)),
+        InputSource::Reader(shared) => lock(&shared).take().ok_or_else(used),
+        InputSource::Path(path, _) if !path.is_file() => Ok(Box::new(File::open(path)?)),
         input => match input.open().map_err(io::Error::other)?.content {
             Content::Whole(bytes) => Ok(Box::new(Cursor::new(bytes))),
             Content::File(file) => Ok(Box::new(file)),

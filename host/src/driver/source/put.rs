@@ -6,7 +6,7 @@ use std::io;
 use bytes::Bytes;
 
 use super::pieces::{Pieces, extents, has_holes, header};
-use super::{Content, Input, OpenInput};
+use super::{Content, InputSource, OpenInput};
 use crate::request::Encoded;
 
 /// From this length on, content is worth a round trip to ask whether it need be sent.
@@ -26,7 +26,7 @@ pub(crate) enum LargeSource {
     File(File),
 }
 
-impl Input {
+impl InputSource {
     pub(in crate::driver) fn is_large_in_memory(&self) -> bool {
         matches!(self, Self::Bytes(bytes) | Self::Copied(bytes, _) if bytes.len() as u64 >= LARGE)
     }
@@ -34,7 +34,7 @@ impl Input {
 
 impl OpenInput {
     /// Its content, if that is large and can be read twice. `input` is what it was opened from.
-    pub(in crate::driver) fn large_content(&self, input: Input) -> Option<LargeContent> {
+    pub(in crate::driver) fn large_content(&self, input: InputSource) -> Option<LargeContent> {
         let len = self.len().filter(|&len| len >= LARGE)?;
         let source = match (&self.content, input.open().ok()?.content) {
             (Content::Whole(bytes), _) => LargeSource::Memory(bytes.clone()),

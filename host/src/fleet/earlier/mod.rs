@@ -14,7 +14,7 @@ use crate::{
     Canceller, Capture, Check, Error, ErrorKind, Failure, Host, Identity, Job, Outcome,
     OutputStream, Receipt, Report, Request,
 };
-use sources::{Source, identity_of, is_one_chain, remembered, run_number, sources};
+use sources::{ResultSource, identity_of, is_one_chain, remembered, run_number, sources};
 
 /// After a step that was followed to its end, the job's controller is given this long to send the next.
 const NEXT_STEP_WAIT: Duration = Duration::from_secs(2);
@@ -166,24 +166,24 @@ impl EarlierJob {
                 let later = unless_cancelled(&chain.cancellers, arrival).await;
                 sources = later.flatten().unwrap_or(sources);
             }
-            let source = std::mem::replace(&mut sources[index], Source::Missing);
+            let source = std::mem::replace(&mut sources[index], ResultSource::Missing);
             is_list_stale |= purpose != Purpose::Ask && source.is_running();
             let has_let_go = chain.cancellers.iter().any(Canceller::is_cancelled);
             let mut report = match source {
-                Source::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
-                Source::Receipt(it) => {
+                ResultSource::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
+                ResultSource::Receipt(it) => {
                     let request = it.follow(false);
                     self.follow(request, purpose, chain, &mut output).await
                 }
-                Source::Question(request) => {
+                ResultSource::Question(request) => {
                     self.follow(request, purpose, chain, &mut output).await
                 }
-                Source::Known(report) => report,
-                Source::Missing if has_failed && !self.needed_controller => {
+                ResultSource::Known(report) => report,
+                ResultSource::Missing if has_failed && !self.needed_controller => {
                     skipped(self.host.name(), AFTER_FAILURE)
                 }
-                Source::Missing => {
-                    self.missing(index > 0 && sources[index..].iter().all(Source::is_missing))
+                ResultSource::Missing => {
+                    self.missing(index > 0 && sources[index..].iter().all(ResultSource::is_missing))
                 }
             };
             if let Some(known) = self.known.as_ref().and_then(|it| it.steps.get(index)) {
@@ -194,12 +194,12 @@ impl EarlierJob {
         }
     }
 
-    async fn sources(&self) -> Result<Vec<Source>, String> {
+    async fn sources(&self) -> Result<Vec<ResultSource>, String> {
         Ok(sources(self.receipts().await?, self.known_steps()))
     }
 
     /// The sources of all `count` steps, if step `index` soon has a receipt.
-    async fn wait_for_step(&self, index: usize, count: usize) -> Option<Vec<Source>> {
+    async fn wait_for_step(&self, index: usize, count: usize) -> Option<Vec<ResultSource>> {
         let started = Instant::now();
         loop {
             sleep(NEXT_STEP_PAUSE).await;
@@ -241,9 +241,9 @@ impl EarlierJob {
     }
 
     /// Stops the steps that wait for their turn, the last first, so that none starts as another stops.
-    async fn stop_waiting_steps(&self, sources: &[Source]) {
+    async fn stop_waiting_steps(&self, sources: &[ResultSource]) {
         for source in sources.iter().rev() {
-            if let Source::Receipt(receipt) = source
+            if let ResultSource::Receipt(receipt) = source
                 && !receipt.report.has_ended()
                 && receipt.started_at.is_none()
             {

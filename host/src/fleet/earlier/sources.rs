@@ -6,7 +6,7 @@ use crate::request::{Action, Follow};
 use crate::{Identity, Receipt, Report, Request, Timeout};
 
 /// How one step's result is to be had.
-pub(super) enum Source {
+pub(super) enum ResultSource {
     Receipt(Receipt),
     /// Its result was `unknown`, and this request asks whether it ever arrived.
     Question(Request),
@@ -14,7 +14,7 @@ pub(super) enum Source {
     Missing,
 }
 
-impl Source {
+impl ResultSource {
     pub(super) fn is_missing(&self) -> bool {
         matches!(self, Self::Missing)
     }
@@ -30,7 +30,7 @@ pub(super) fn is_one_chain(receipts: &[Receipt]) -> bool {
 }
 
 /// A source for each step, and at least one. Every receipt is among them.
-pub(super) fn sources(receipts: Vec<Receipt>, known: &[Report]) -> Vec<Source> {
+pub(super) fn sources(receipts: Vec<Receipt>, known: &[Report]) -> Vec<ResultSource> {
     if !is_one_chain(&receipts) || receipts.iter().any(|it| it.steps <= 1) {
         return of_separate_requests(receipts, known);
     }
@@ -44,19 +44,19 @@ pub(super) fn sources(receipts: Vec<Receipt>, known: &[Report]) -> Vec<Source> {
         receipts.next_if(|it| it.step == step),
         known.get(step).or(whole),
     ) {
-        (Some(receipt), _) => Source::Receipt(receipt),
-        (None, Some(known)) if known.has_ended() => Source::Known(remembered(known)),
+        (Some(receipt), _) => ResultSource::Receipt(receipt),
+        (None, Some(known)) if known.has_ended() => ResultSource::Known(remembered(known)),
         (None, known) => known
             .and_then(question)
-            .map_or(Source::Missing, Source::Question),
+            .map_or(ResultSource::Missing, ResultSource::Question),
     };
     let mut sources: Vec<_> = (0..count).map(source).collect();
-    sources.extend(receipts.map(Source::Receipt));
+    sources.extend(receipts.map(ResultSource::Receipt));
     sources
 }
 
 /// For requests that are no chain, such as a batch's. One may have been lost on its way.
-fn of_separate_requests(receipts: Vec<Receipt>, known: &[Report]) -> Vec<Source> {
+fn of_separate_requests(receipts: Vec<Receipt>, known: &[Report]) -> Vec<ResultSource> {
     let is_listed = |asked: &Request| {
         let mut runs = receipts.iter().map(|it| run_number(&it.follow(false)));
         runs.any(|number| number == run_number(asked))
@@ -65,10 +65,10 @@ fn of_separate_requests(receipts: Vec<Receipt>, known: &[Report]) -> Vec<Source>
         .iter()
         .filter_map(question)
         .filter(|it| !is_listed(it));
-    let lost: Vec<_> = lost.map(Source::Question).collect();
+    let lost: Vec<_> = lost.map(ResultSource::Question).collect();
     receipts
         .into_iter()
-        .map(Source::Receipt)
+        .map(ResultSource::Receipt)
         .chain(lost)
         .collect()
 }

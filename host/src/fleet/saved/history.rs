@@ -11,7 +11,7 @@ use crate::Outcome;
 /// The keys of a line that are not part of its report.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Context {
+pub(super) struct LineContext {
     /// The line answers one of several requests to its host, none of which makes up for another.
     #[serde(rename = "id", deserialize_with = "is_present")]
     has_id: bool,
@@ -43,7 +43,7 @@ impl History {
         (stand_in.or(self.counted.as_ref())).expect("a history starts with one or the other")
     }
 
-    pub fn add(&mut self, saved: Saved, context: &Context) {
+    pub fn add(&mut self, saved: Saved, context: &LineContext) {
         if let Some((invocation, stand_in)) = self.awaited.take()
             && Some(&invocation) != context.invocation.as_ref()
         {

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use crate::Report;
 use crate::targets::Target;
-use history::{Context, History};
+use history::{History, LineContext};
 pub use result::Saved;
 
 /// Longer than the line of a host with several steps that each filled both streams.
@@ -111,7 +111,7 @@ impl SavedResults {
         let mut saved = Saved::missing(&report.host);
         (saved.report, saved.route) = (report, route);
         let history = self.history(&saved.report.host);
-        history.add(saved, &Context::default());
+        history.add(saved, &LineContext::default());
     }
 
     /// Replaces the result that counts for a host with what its target has [since said](super::Work::ask).
@@ -157,7 +157,7 @@ impl SavedResults {
     }
 
     fn add(&mut self, mut report: Report, text: &[u8], start: u64) -> serde_json::Result<()> {
-        let mut context: Context = serde_json::from_slice(text)?;
+        let mut context: LineContext = serde_json::from_slice(text)?;
         let mut line = String::new();
         match self.keep_lines {
             true => line = String::from_utf8_lossy(text).into(),

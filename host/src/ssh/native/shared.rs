@@ -12,9 +12,9 @@ use super::obstacle::exhausted;
 use crate::wait::{Bell, Readiness};
 use crate::{Failure, lock};
 
-pub(in crate::ssh) struct SharedConnection(Mutex<State>);
+pub(in crate::ssh) struct SharedConnection(Mutex<ConnectionUsers>);
 
-struct State {
+struct ConnectionUsers {
     /// Dropped first. Dropping an open channel loses a packet, after which no other could be sent.
     connection: Connection,
     /// Channels whose pipes have gone, until the server has closed them too.
@@ -34,7 +34,7 @@ struct User {
 
 impl SharedConnection {
     pub(super) fn new(connection: Connection) -> Self {
-        Self(Mutex::new(State {
+        Self(Mutex::new(ConnectionUsers {
             connection,
             closing: Vec::new(),
             users: Vec::new(),
@@ -76,7 +76,8 @@ impl SharedConnection {
     /// Lends the connection to `work`, which must not wait.
     pub(super) fn with<T>(&self, user: UserId, work: impl FnOnce(&mut Connection) -> T) -> T {
         let mut state = lock(&self.0);
-        let news = |state: &State| (state.connection.wire.received, state.connection.wire.ended);
+        let news =
+            |state: &ConnectionUsers| (state.connection.wire.received, state.connection.wire.ended);
         let before = news(&state);
         let result = work(&mut state.connection);
         if news(&state) != before {
@@ -102,7 +103,7 @@ impl SharedConnection {
     }
 }
 
-impl State {
+impl ConnectionUsers {
     fn ring_all_but(&mut self, user: UserId) {
         for other in self.users.iter_mut().filter(|other| other.id != user) {
             if !std::mem::replace(&mut other.is_rung, true) {

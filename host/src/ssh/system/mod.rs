@@ -24,7 +24,7 @@ use child::{Program, StartedChild};
 use installation::output_within;
 use login_log::LoginLog;
 use master::Role;
-use settings::Settings;
+use settings::ResolvedSettings;
 
 pub(super) use installation::Installation;
 pub(super) use master::Master;
@@ -78,7 +78,7 @@ impl SystemSsh<'_> {
                 return Ok(Opened { pipe, login });
             }
         }
-        let finds_none = |settings: Settings| !settings.may_find_master();
+        let finds_none = |settings: ResolvedSettings| !settings.may_find_master();
         let may_be_master = self.avoids_master || self.settings(deadline).is_ok_and(finds_none);
         let (master, role) = may_be_master.then(Master::new).flatten().unzip();
         let role = role.unwrap_or_else(|| Role::alone(self.avoids_master));
@@ -140,7 +140,7 @@ impl SystemSsh<'_> {
     }
 
     /// Asks ssh what it makes of ssh_config.
-    fn settings(&self, deadline: &Deadline) -> Result<Settings, Failure> {
+    fn settings(&self, deadline: &Deadline) -> Result<ResolvedSettings, Failure> {
         let output = output_within(&mut self.command(&["-G"]), deadline.left());
         let output = output.map_err(|error| match error.kind() {
             io::ErrorKind::TimedOut => deadline.missed("ssh to read its configuration"),
@@ -151,7 +151,9 @@ impl SystemSsh<'_> {
             let message = format!("ssh failed, saying {said}; check ssh_config");
             return Err(Failure::new(ErrorKind::Config, message));
         }
-        Ok(Settings(String::from_utf8_lossy(&output.stdout).into()))
+        Ok(ResolvedSettings(
+            String::from_utf8_lossy(&output.stdout).into(),
+        ))
     }
 
     /// `ssh` with `options`, up to and including the host.

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use crate::ssh::description::{Description, Transport};
 use crate::transport::Fingerprint;
 
-pub(super) struct Settings(pub(super) String);
+pub(super) struct ResolvedSettings(pub(super) String);
 
-impl Settings {
+impl ResolvedSettings {
     fn all(&self, keyword: &'static str) -> impl Iterator<Item = &str> {
         let lines = self.0.lines().filter_map(|line| line.split_once(' '));
         lines.filter_map(move |(name, value)| (name == keyword).then_some(value))

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::host_pattern;
-use super::layer::{ConnectionVariables, Layer, Rank, Source};
+use super::layer::{ConnectionVariables, Layer, Rank, VariableOrigin};
 use super::tree::Node;
 use crate::targets::error::{Result, TargetError, quoted};
 use crate::targets::ranges::{Expander, not_a_host};
@@ -92,8 +92,11 @@ impl Graph {
             layer.transpose()
         };
         let port = port.map(|port| Node::mapping([("ansible_port", Node::typed(port))]));
-        let port = layer(Source::Host, &port.transpose()?.unwrap_or(Node::NULL))?;
-        let own = layer(Source::Host, variables)?;
+        let port = layer(
+            VariableOrigin::Host,
+            &port.transpose()?.unwrap_or(Node::NULL),
+        )?;
+        let own = layer(VariableOrigin::Host, variables)?;
         for name in names {
             let is_new = self.host(&name).is_none();
             let host = self.add_host(group, &name)?;
@@ -105,7 +108,7 @@ impl Graph {
                 // Ansible gives the variables to a group of the same name, if there is one by now.
                 Some(namesake) => {
                     let layers = &mut self.groups.entries[namesake].layers;
-                    layers.extend(layer(Source::Group, variables)?);
+                    layers.extend(layer(VariableOrigin::Group, variables)?);
                 }
             }
         }
@@ -128,10 +131,12 @@ impl Graph {
     /// Gives variables to a group or to a host, as the layer's source says.
     pub(super) fn add_layer(&mut self, owner: Id, layer: Arc<Layer>) {
         match layer.source {
-            Source::Group | Source::AllVars(_) | Source::GroupVars(_) => {
+            VariableOrigin::Group | VariableOrigin::AllVars(_) | VariableOrigin::GroupVars(_) => {
                 &mut self.groups.entries[owner].layers
             }
-            Source::Host | Source::HostVars(_) => &mut self.hosts.entries[owner].layers,
+            VariableOrigin::Host | VariableOrigin::HostVars(_) => {
+                &mut self.hosts.entries[owner].layers
+            }
         }
         .push(layer);
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::graph::{Graph, Id, UNGROUPED};
-use super::layer::{Layer, Source};
+use super::layer::{Layer, VariableOrigin};
 use super::python;
 use super::tree::Node;
 use crate::targets::error::{Result, TargetError, quoted};
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
             }
             Section::Vars => {
                 let trimmed = assignment(line).map(|(name, value)| (name.trim(), value.trim()));
-                let layer = Layer::new(Source::Group, variables([trimmed])?)?;
+                let layer = Layer::new(VariableOrigin::Group, variables([trimmed])?)?;
                 self.graph.add_layer(self.group, layer);
             }
             Section::Children => {

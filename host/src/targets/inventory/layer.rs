@@ -16,7 +16,7 @@ const MAX_SIZE: usize = 4_000_000;
 
 /// Where variables were written, weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Source {
+pub(super) enum VariableOrigin {
     Group,
     /// `group_vars/all`.
     AllVars(Folder),
@@ -35,14 +35,14 @@ pub(super) enum Folder {
 /// Ansible's order of precedence. The greater wins, and of two equals the later.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    pub(super) source: Source,
+    pub(super) source: VariableOrigin,
     /// The group's place among all groups by depth, priority and name. For a host it is 0.
     pub(super) group: usize,
 }
 
 /// Variables that were written in one place. Every host that they apply to shares them.
 pub(super) struct Layer {
-    pub(super) source: Source,
+    pub(super) source: VariableOrigin,
     mapping: Node,
     /// Those that say how to connect, which every chosen host needs.
     connection: Vec<(Arc<str>, Option<Arc<str>>)>,
@@ -50,7 +50,7 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    pub(super) fn new(source: Source, mapping: Node) -> Result<Arc<Self>> {
+    pub(super) fn new(source: VariableOrigin, mapping: Node) -> Result<Arc<Self>> {
         let (mut connection, mut group_priority) = (Vec::new(), None);
         for (name, value) in mapping.entries()? {
             match name.text() {
@@ -74,7 +74,7 @@ impl Layer {
     }
 
     /// Stands for an encrypted file of variables, whose path it keeps under the name [`VAULT`].
-    pub(super) fn vault(source: Source, path: &Path) -> Arc<Self> {
+    pub(super) fn vault(source: VariableOrigin, path: &Path) -> Arc<Self> {
         Arc::new(Self {
             source,
             mapping: Node::NULL,
@@ -85,8 +85,8 @@ impl Layer {
 }
 
 /// In `group_vars` the name has no effect, and is an ordinary variable.
-fn is_priority(source: Source, name: &str) -> bool {
-    source == Source::Group && name == "ansible_group_priority"
+fn is_priority(source: VariableOrigin, name: &str) -> bool {
+    source == VariableOrigin::Group && name == "ansible_group_priority"
 }
 
 fn is_about_connection(name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::graph::{ALL, Graph, Id};
-use super::layer::{Folder, Layer, Source};
+use super::layer::{Folder, Layer, VariableOrigin};
 use super::tree::VAULT;
 use super::yaml_syntax::{self, blame_no_break_space};
 use crate::targets::error::{Result, TargetError};
@@ -29,11 +29,11 @@ pub(super) fn read(graph: &mut Graph, inventory: &Path, working: Option<&Path>) 
 fn read_below(graph: &mut Graph, parent: &Path, folder: Folder) -> Result<()> {
     let groups = find_files(&parent.join("group_vars"), graph.group_names())?;
     let groups = groups.into_iter().map(|(group, path)| match group {
-        ALL => (Source::AllVars(folder), group, path),
-        _ => (Source::GroupVars(folder), group, path),
+        ALL => (VariableOrigin::AllVars(folder), group, path),
+        _ => (VariableOrigin::GroupVars(folder), group, path),
     });
     let hosts = find_files(&parent.join("host_vars"), graph.host_names())?.into_iter();
-    let hosts = hosts.map(|(host, path)| (Source::HostVars(folder), host, path));
+    let hosts = hosts.map(|(host, path)| (VariableOrigin::HostVars(folder), host, path));
     for (source, owner, path) in groups.chain(hosts) {
         let in_file = |error: TargetError| error.in_file(&path);
         let text = text_file::read(&path).map_err(in_file)?;

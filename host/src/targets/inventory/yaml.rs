@@ -1,7 +1,7 @@
 //! Ansible's YAML format, and the JSON of `ansible-inventory --list`, which lists what YAML nests.
 
 use super::graph::{Graph, Id};
-use super::layer::{Layer, Source, USE_ANSIBLE};
+use super::layer::{Layer, USE_ANSIBLE, VariableOrigin};
 use super::tree::{Node, Value};
 use crate::targets::error::{Result, quoted};
 
@@ -22,7 +22,7 @@ pub(super) fn read(graph: &mut Graph, document: &Node) -> Result<()> {
         if key.text() == Some("hostvars") {
             for (name, variables) in hosts.entries()? {
                 if let Some(host) = graph.host(name.name()?) {
-                    graph.add_layer(host, Layer::new(Source::Host, variables.clone())?);
+                    graph.add_layer(host, Layer::new(VariableOrigin::Host, variables.clone())?);
                 }
             }
         }
@@ -38,7 +38,7 @@ fn read_group(graph: &mut Graph, name: &str, body: &Node) -> Result<Id> {
     for (key, value) in body.entries()? {
         match key.name()? {
             "hosts" => read_hosts(graph, group, value)?,
-            "vars" => graph.add_layer(group, Layer::new(Source::Group, value.clone())?),
+            "vars" => graph.add_layer(group, Layer::new(VariableOrigin::Group, value.clone())?),
             "children" => {
                 for (name, body) in named(value)? {
                     let child = read_group(graph, name.name()?, body.unwrap_or(&Node::NULL))?;

@@ -21,7 +21,7 @@ use crate::ssh::failures::{no_password, unanswered_credentials};
 use crate::ssh::secrets::{Secrets, no_answer_to};
 use crate::{ErrorKind, Failure};
 use dialogue::Dialogue;
-use progress::{ANSWER, PASSWORD, Progress, ServerWords};
+use progress::{ANSWER, LoginProgress, PASSWORD, ServerWords};
 use signing::{requested_algorithm, sign};
 
 const AWAITED: &str = "the login";
@@ -52,9 +52,9 @@ impl Login<'_> {
     /// Once the server has been asked for a login, its hanging up is a refusal: that is how sshd
     /// turns away an account that has expired.
     pub(super) async fn run(mut self) -> Result<(), Obstacle> {
-        let mut progress = Progress {
+        let mut progress = LoginProgress {
             user: CString::new(&*self.config.user).map_err(broken)?,
-            ..Progress::default()
+            ..LoginProgress::default()
         };
         let interruption = match self.attempt_all(&mut progress).await {
             Ok(()) if self.connection.session.authenticated() => return Ok(()),
@@ -85,7 +85,7 @@ impl Login<'_> {
         !has_password && !self.may_have_ticket && (1..=2).contains(&self.keyring.candidates.len())
     }
 
-    async fn attempt_all(&mut self, progress: &mut Progress) -> Result<(), Obstacle> {
+    async fn attempt_all(&mut self, progress: &mut LoginProgress) -> Result<(), Obstacle> {
         if !self.starts_with_keys() {
             self.ask_for_methods(progress).await?;
         }
@@ -146,7 +146,7 @@ impl Login<'_> {
         self.connection.complete(self.deadline, AWAITED, call).await
     }
 
-    async fn ask_for_methods(&mut self, progress: &mut Progress) -> Result<(), Failure> {
+    async fn ask_for_methods(&mut self, progress: &mut LoginProgress) -> Result<(), Failure> {
         let ask = |session: &mut _| ffi::login_methods(session, &progress.user);
         let offered = self.ask(ask).await?;
         progress.offered = Some(offered.map_err(broken)?);
@@ -156,7 +156,7 @@ impl Login<'_> {
     async fn offer(
         &mut self,
         key: &Candidate,
-        progress: &mut Progress,
+        progress: &mut LoginProgress,
     ) -> Result<Attempt, Failure> {
         let public = match (&key.public, &key.holder) {
             (Some(public), _) | (None, Holder::Agent(_, public)) => public,
@@ -219,7 +219,7 @@ impl Login<'_> {
         false
     }
 
-    async fn send_password(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
+    async fn send_password(&mut self, progress: &mut LoginProgress) -> Result<Attempt, Failure> {
         let HostConfig { user, host, .. } = self.config;
         let Some(password) = self.secrets.password(user, host) else {
             self.keyring.notes.push(no_password());
@@ -234,7 +234,7 @@ impl Login<'_> {
         Ok(Attempt::Unclear)
     }
 
-    async fn converse(&mut self, progress: &mut Progress) -> Result<Attempt, Failure> {
+    async fn converse(&mut self, progress: &mut LoginProgress) -> Result<Attempt, Failure> {
         let mut dialogue = Dialogue {
             config: self.config,
             secrets: self.secrets,
@@ -275,7 +275,7 @@ impl Login<'_> {
     }
 
     /// Ends the connection, and returns the server's latest banner, which is where PAM's words go.
-    fn last_banner(&mut self, progress: &Progress) -> Option<Vec<u8>> {
+    fn last_banner(&mut self, progress: &LoginProgress) -> Option<Vec<u8>> {
         self.connection.wire.abandon();
         // Only this request makes libssh2 look at the banners that it holds, one for each call.
         // sshd sends at most two, and the request itself is never sent.
@@ -288,7 +288,7 @@ impl Login<'_> {
         ffi::login_banner(&self.connection.session)
     }
 
-    fn refusal(&mut self, progress: &Progress) -> Failure {
+    fn refusal(&mut self, progress: &LoginProgress) -> Failure {
         let hung_up = self.connection.wire.ended;
         let words = ServerWords {
             banner: self.last_banner(progress),

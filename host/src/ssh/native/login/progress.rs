@@ -19,7 +19,7 @@ pub(super) struct ServerWords {
 }
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct LoginProgress {
     pub(super) user: CString,
     /// The server's methods, once it has been asked.
     pub(super) offered: Option<String>,
@@ -31,7 +31,7 @@ pub(super) struct Progress {
     pub(super) notice: Option<String>,
 }
 
-impl Progress {
+impl LoginProgress {
     pub(super) fn offers(&self, method: &str) -> bool {
         match &self.offered {
             Some(list) => list.split(',').any(|name| name == method),

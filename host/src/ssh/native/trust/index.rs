@@ -19,7 +19,7 @@ pub(super) enum Marker {
 
 /// A sound line that applies to the host.
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct KnownKey {
     pub(super) marker: Marker,
     pub(super) key: Blob,
     pub(super) line: usize,
@@ -102,7 +102,7 @@ impl Index {
     }
 
     /// The entries for `name`. A line that can't be parsed is passed over, as by ssh.
-    pub(super) fn lookup(&self, name: &str, hashed: Hashed) -> Vec<Entry> {
+    pub(super) fn lookup(&self, name: &str, hashed: Hashed) -> Vec<KnownKey> {
         let exactly = |text: &str| (digest(text), 0)..=(digest(text), usize::MAX);
         let hashed = match hashed {
             Hashed::All => self.hashed.range(..),
@@ -114,7 +114,7 @@ impl Index {
         let entries = indexed.chain(&self.general).filter_map(|&number| {
             let line = self.text[self.starts[number]..].lines().next()?;
             let fields = Fields::split(line).filter(|fields| fields.apply_to(name))?;
-            Some(Entry {
+            Some(KnownKey {
                 marker: fields.marker,
                 key: Blob::from_fields(fields.kind, fields.key)?,
                 line: number + 1,

@@ -14,7 +14,7 @@ use super::files::{self, Cache};
 use super::obstacle::Obstacle;
 use crate::ssh::failures::HOW_TO_ACCEPT;
 use crate::{ErrorKind, Failure};
-use index::{Entry, Hashed, Index, Marker};
+use index::{Hashed, Index, KnownKey, Marker};
 
 const MAX_FILE: u64 = 256 << 20;
 /// Up to this many hashed names, trying them all costs less than a millisecond.
@@ -30,7 +30,7 @@ pub(super) struct Records<'a> {
     /// The host's name in the files.
     name: String,
     files: Vec<(&'a Path, Arc<RwLock<Index>>)>,
-    entries: Vec<(&'a Path, Entry)>,
+    entries: Vec<(&'a Path, KnownKey)>,
     /// Hashed names are not yet among the entries.
     partial: bool,
     /// How much of the file that takes new keys had been read.
@@ -153,7 +153,7 @@ impl KnownHosts {
 }
 
 impl<'a> Records<'a> {
-    fn lookup(&self, name: &str, hashed: Hashed) -> Vec<(&'a Path, Entry)> {
+    fn lookup(&self, name: &str, hashed: Hashed) -> Vec<(&'a Path, KnownKey)> {
         let in_file = |&(path, ref index): &(&'a Path, Arc<RwLock<Index>>)| {
             let entries = read(index).lookup(name, hashed);
             entries.into_iter().map(move |entry| (path, entry))
@@ -212,7 +212,7 @@ impl<'a> Records<'a> {
             let asked = self.algorithms();
             self.entries = self.lookup(&self.name, Hashed::All);
             let changed = matches!(judge(&self.entries, key), Verdict::Changed(_));
-            let same_type = |(_, entry): &(_, Entry)| entry.key.kind() == key.kind();
+            let same_type = |(_, entry): &(_, KnownKey)| entry.key.kind() == key.kind();
             if changed && asked != self.algorithms() && !self.entries.iter().any(same_type) {
                 return Ok(None);
             }
@@ -296,13 +296,13 @@ fn refusal(message: String) -> Obstacle {
     Failure::new(ErrorKind::HostKey, message).into()
 }
 
-fn judge(entries: &[(&Path, Entry)], key: &Blob) -> Verdict {
+fn judge(entries: &[(&Path, KnownKey)], key: &Blob) -> Verdict {
     let marked = |marker| {
         entries
             .iter()
             .filter(move |(_, entry)| entry.marker == marker)
     };
-    let place = |(path, entry): &(&Path, Entry)| format!("line {} of {path:?}", entry.line);
+    let place = |(path, entry): &(&Path, KnownKey)| format!("line {} of {path:?}", entry.line);
     if let Some(found) = marked(Marker::Revoked).find(|(_, entry)| entry.key.plain() == *key) {
         return Verdict::Revoked(place(found));
     }
