@@ -198,13 +198,13 @@ fn pass_on(state: &mut RunState, sent: &mut SentRun, now: Instant, wakeups: &mut
         .signals
         .drain(..)
         .for_each(|number| sent.signal(number));
-    while sent.wants_input()
+    while sent.input.wants_more()
         && let Some(chunk) = state.input.pop(wakeups)
     {
-        sent.give_input(chunk);
+        sent.input.push(chunk);
     }
     if state.input.end == InputEnd::Complete && state.input.is_empty() {
-        sent.end_input();
+        sent.input.complete = true;
     }
 }
 
@@ -217,11 +217,11 @@ impl AdmittedRun {
         round_trip: &mut Duration,
         now: Instant,
     ) -> bool {
-        let offsets @ (_, credited) = sent.input_offsets();
+        let offsets @ (_, credited) = sent.input.offsets();
         let is_the_window = (self.input_bottleneck).is_the_window(offsets, round_trip, now);
         let passed_on = credited - std::mem::replace(&mut self.input_credited, credited);
         let extra = self.input_window.follow(passed_on, *round_trip, now);
-        sent.widen_input(extra);
+        sent.input.extra = extra;
         // Without more credit, which the process has only so much of, lanes would be of no use.
         is_the_window && extra >= WINDOW / 2
     }

@@ -14,7 +14,6 @@ mod at_exit;
 mod connection;
 mod file_failure;
 mod handle;
-mod input_gauge;
 mod lanes;
 mod link;
 mod lookup;
@@ -34,7 +33,6 @@ mod verdict;
 #[cfg(feature = "sync")]
 pub(crate) use file_failure::FileCopy;
 pub(crate) use handle::{RunHandle, WeakRunHandle};
-pub(crate) use input_gauge::InputGauge;
 pub(crate) use link::Link;
 pub(crate) use lookup::{Lookup, OWNER as OWNER_SCRIPT};
 #[cfg(feature = "sync")]

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::InputGauge;
+use super::handle::RunHandle;
+use super::run::{Run, Stage};
 use crate::lock::lock;
 
 /// Some files, and the bytes in them.
@@ -21,8 +22,8 @@ pub struct Progress(Arc<Mutex<Totals>>);
 
 #[derive(Default)]
 struct Totals {
-    /// The puts that had not ended at the last look.
-    puts: Vec<InputGauge>,
+    /// The puts that had not ended at the last look. A handle would keep their connections open.
+    puts: Vec<Arc<Run>>,
     done: Amount,
     expected: Amount,
 }
@@ -58,14 +59,15 @@ impl Progress {
         } = &mut *lock(&self.0);
         let (mut taken, mut len) = (0, 0);
         puts.retain(|put| {
-            let input = put.read();
-            if input.has_ended {
-                done.add(1, input.taken);
-                expected.add(0, input.taken);
+            let state = put.state();
+            let (offered, has_ended) = (state.input.offered, state.stage >= Stage::Reported);
+            if has_ended {
+                done.add(1, offered);
+                expected.add(0, offered);
             } else {
-                (taken, len) = (taken + input.taken, len + input.len.max(input.taken));
+                (taken, len) = (taken + offered, len + state.input.known_len.max(offered));
             }
-            !input.has_ended
+            !has_ended
         });
         let (mut done, mut expected) = (*done, *expected);
         done.add(0, taken);
@@ -73,10 +75,10 @@ impl Progress {
         (done, expected)
     }
 
-    pub(crate) fn add_put(&self, put: InputGauge) {
+    pub(crate) fn add_put(&self, put: &RunHandle) {
         let mut totals = lock(&self.0);
         totals.expected.add(1, 0);
-        totals.puts.push(put);
+        totals.puts.push(Arc::clone(&put.run));
     }
 
     pub(crate) fn counter(&self) -> Counter {

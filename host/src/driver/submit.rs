@@ -28,6 +28,8 @@ pub(crate) struct Submission {
     pub(crate) sinks: [Option<OpenSink>; 2],
     pub(crate) after: Option<Predecessor>,
     pub(crate) lookup: Option<Lookup>,
+    /// For a put: asks first whether large content need be sent.
+    pub(crate) probe: Option<Probe>,
 }
 
 /// The run before another in a chain.
@@ -83,14 +85,9 @@ impl RunHandle {
     /// Starts the run as soon as it can. Unless it has to wait for another, its files are open by
     /// the time that this returns.
     pub(crate) fn submit(&self, submission: Submission) {
-        self.submit_with_probe(submission, None);
-    }
-
-    /// The same for a put, which asks first whether large content need be sent.
-    pub(crate) fn submit_with_probe(&self, submission: Submission, probe: Option<Probe>) {
         let handle = self.clone();
         run_inline(async move {
-            let prepared = prepare(&handle, submission, probe);
+            let prepared = prepare(&handle, submission);
             handle.unless_cancelled(prepared).await;
         });
     }
@@ -107,15 +104,11 @@ impl RunHandle {
     }
 }
 
-async fn prepare(
-    handle: &RunHandle,
-    mut submission: Submission,
-    probe: Option<Probe>,
-) -> Result<(), Refusal> {
+async fn prepare(handle: &RunHandle, mut submission: Submission) -> Result<(), Refusal> {
     // An earlier step may yet write a file that this one reads, or make the account that it names.
     let uses_files = matches!(submission.input, InputSource::Path(..))
         || submission.sinks.iter().any(Option::is_some)
-        || probe.is_some() && submission.input.is_large_in_memory();
+        || submission.probe.is_some() && submission.input.is_large_in_memory();
     let may_go_ahead = !uses_files && submission.lookup.is_none();
     let waits = submission.after.is_some() || submission.lookup.is_some();
     let permit = match &submission.after {
@@ -135,11 +128,11 @@ async fn prepare(
         // This may be a connection's thread, which no disk may hold up.
         let handle = handle.clone();
         let open = move || {
-            open_and_queue(&handle, submission, probe).unwrap_or_else(|it| handle.refuse(it));
+            open_and_queue(&handle, submission).unwrap_or_else(|it| handle.refuse(it));
         };
         return on_a_thread(open).map_err(not_started);
     }
-    open_and_queue(handle, submission, probe).map_err(not_started)?;
+    open_and_queue(handle, submission).map_err(not_started)?;
     if let Some((before, _permit)) = before.zip(permit) {
         before.reached(Stage::Reported).await;
     }
@@ -228,8 +221,9 @@ async fn ask(
         sinks: [sink, None],
         after: None,
         lookup: None,
+        probe: None,
     };
-    let queued = question(&asking.0).and_then(|it| open_and_queue(&asking.0, submission(it), None));
+    let queued = question(&asking.0).and_then(|it| open_and_queue(&asking.0, submission(it)));
     queued.unwrap_or_else(|failure| asking.0.refuse(failure));
     asking.0.run.reached(Stage::Ended).await;
     let mut report = *asking.0.run.state().report.clone().expect("it has ended");
@@ -259,14 +253,10 @@ async fn compare(
     Ok(())
 }
 
-fn open_and_queue(
-    handle: &RunHandle,
-    mut submission: Submission,
-    probe: Option<Probe>,
-) -> Result<(), Failure> {
+fn open_and_queue(handle: &RunHandle, mut submission: Submission) -> Result<(), Failure> {
     let input = submission.input.clone().open()?;
     let with_content = |probe| Some((probe, input.large_content(submission.input.clone())?));
-    let Some((probe, content)) = probe.and_then(with_content) else {
+    let Some((probe, content)) = submission.probe.take().and_then(with_content) else {
         return queue(handle, submission, input);
     };
     let handle = handle.clone();

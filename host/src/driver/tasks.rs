@@ -8,20 +8,13 @@ use std::task::Waker;
 use async_task::Runnable;
 
 /// Wakers that were collected under a lock.
-#[derive(Default)]
-pub(super) struct Wakeups(Vec<Waker>);
-
-impl Wakeups {
-    pub(super) fn extend(&mut self, wakers: impl IntoIterator<Item = Waker>) {
-        self.0.extend(wakers);
-    }
-}
+pub(super) type Wakeups = Vec<Waker>;
 
 /// Does `work`, which releases every lock that it takes, and then wakes whom it named.
 pub(super) fn then_wake<T>(work: impl FnOnce(&mut Wakeups) -> T) -> T {
-    let mut wakeups = Wakeups::default();
+    let mut wakeups = Wakeups::new();
     let result = work(&mut wakeups);
-    wakeups.0.into_iter().for_each(Waker::wake);
+    wakeups.into_iter().for_each(Waker::wake);
     result
 }
 

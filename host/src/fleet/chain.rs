@@ -15,7 +15,7 @@ use super::connect::{Login, unless_cancelled};
 use super::{may_go_on, skipped};
 use crate::driver::{AFTER_FAILURE, InputSource};
 use crate::request::Action;
-use crate::{Canceller, Child, Command, Control, Error, Identity, Job, OutputStream, Report};
+use crate::{Canceller, Child, Command, Control, Error, Job, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
 pub(super) const WINDOW: usize = 64;
@@ -307,11 +307,7 @@ pub(super) fn placed(report: Report, command: &Command) -> Report {
     Report {
         job: Some(job.unwrap_or_else(|| command.host.job()).name().into()),
         destination: Some(command.host.settings().launcher.destination()),
-        identity: match &command.request.identity {
-            Identity::Operator => None,
-            Identity::Root => Some("root".into()),
-            Identity::Account(name) => Some(name.clone()),
-        },
+        identity: command.request.identity.name().map(Into::into),
         ..report
     }
 }

@@ -6,7 +6,7 @@ use futures_lite::future::or;
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use super::timer::sleep;
+use crate::wait::sleep;
 use crate::{Canceller, Command, Connected, Error, ErrorKind, Host, Identity, Report};
 
 /// A failure to connect gets this many attempts, while they come quickly: none after a timeout.

@@ -36,7 +36,6 @@ mod scheduler;
 mod step;
 mod sum;
 mod tally;
-mod timer;
 mod work;
 
 pub use chain::Chain;
@@ -63,12 +62,4 @@ fn skipped(host: &str, reason: &str) -> Report {
 /// that is still running.
 fn may_go_on(report: &Report) -> bool {
     report.work_succeeded() || report.outcome == Outcome::Running
-}
-
-/// A failure's message without the name that it begins with.
-fn without_host<'a>(message: &'a str, host: &str) -> &'a str {
-    let rest = message
-        .strip_prefix(host)
-        .and_then(|it| it.strip_prefix(": "));
-    rest.unwrap_or(message)
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::connect::{logged_out, pause, pause_after};
+use crate::report::without_host;
 use crate::time::later;
 use crate::{Canceller, Command, Error, ErrorKind, Failure, Host, Outcome, Report, lock};
 
@@ -222,7 +223,7 @@ fn may_have_restarted(ran: &Report) -> bool {
 
 fn cause(answer: &Report) -> String {
     match &answer.error {
-        Some(error) => super::without_host(&error.message, &answer.host).into(),
+        Some(error) => without_host(&error.message, &answer.host).into(),
         None => crate::report::quoted(&answer.stderr),
     }
 }

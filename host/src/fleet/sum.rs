@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::without_host;
+use crate::report::without_host;
 use crate::{Check, ErrorKind, Failure, Outcome, Report, Rollback, When};
 
 pub(super) fn succeeded(host: &str) -> Report {

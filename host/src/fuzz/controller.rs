@@ -83,12 +83,12 @@ impl Controller {
 
     /// Gives a run input, or ends its input if `bytes` is empty. Returns whether it took them.
     pub fn give_input(&mut self, ticket: u64, bytes: Vec<u8>) -> bool {
-        let Some(run) = self.run(ticket).filter(|run| run.wants_input()) else {
+        let Some(run) = self.run(ticket).filter(|run| run.input.wants_more()) else {
             return false;
         };
         match bytes.is_empty() {
-            true => run.end_input(),
-            false => run.give_input(bytes.into()),
+            true => run.input.complete = true,
+            false => run.input.push(bytes.into()),
         }
         true
     }

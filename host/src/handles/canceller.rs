@@ -1,9 +1,8 @@
 //! Stopping many runs with one call.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use event_listener::{Event, Listener};
+use event_listener::Event;
 
 use crate::driver::{RunHandle, WeakRunHandle};
 use crate::lock::lock;
@@ -66,12 +65,6 @@ impl Canceller {
         if !self.is_cancelled() {
             fired.await;
         }
-    }
-
-    /// Sleeps for `pause`, or until any of these is called. Returns whether one has been.
-    pub fn cancelled_within(&self, pause: Duration) -> bool {
-        let fired = self.0.fired.listen();
-        self.is_cancelled() || fired.wait_timeout(pause).is_some()
     }
 
     fn fire(&self, urgency: Urgency) {

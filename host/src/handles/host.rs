@@ -215,6 +215,7 @@ impl Host {
             sinks: [None, None],
             after: None,
             lookup: None,
+            probe: None,
         });
         let mut child = Child::without_streams(Control {
             handle,

@@ -1,7 +1,6 @@
 //! Feeding one run's stdout to another, on any hosts.
 
 use std::io;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use futures_lite::future::{block_on, or, yield_now};
@@ -12,6 +11,7 @@ use super::start::Delivery;
 use super::{Child, ChildOutput, ChildStdin, Command, Control};
 use crate::report::{Error, ErrorKind, Outcome, Report};
 use crate::request::invalid;
+use crate::wait::sleep;
 
 /// A writer whose reader has succeeded may be about to end by itself, and its own result is worth
 /// more than a cancel's. It gets this long, and may write as much as a pipe would hold.
@@ -185,18 +185,11 @@ impl Joint {
 
     async fn stop_writer(self) {
         if succeeded(&self.reader).await {
-            let (_until_done, done) = mpsc::channel::<()>();
-            let writer = self.writer.clone();
-            let timer = std::thread::Builder::new().spawn(move || {
-                if done.recv_timeout(LAST_MOMENT) == Err(RecvTimeoutError::Timeout) {
-                    writer.cancel();
-                }
-            });
-            if timer.is_ok() {
-                let rest = self.output.take(LAST_BYTES);
-                // An error only says how the writer ended, and so does its report.
-                let _ = futures_lite::io::copy(rest, futures_lite::io::sink()).await;
-            }
+            let rest = self.output.take(LAST_BYTES);
+            // An error only says how the writer ended, and so does its report.
+            let drained =
+                async { _ = futures_lite::io::copy(rest, futures_lite::io::sink()).await };
+            or(drained, sleep(LAST_MOMENT)).await;
         }
         self.writer.cancel();
     }

@@ -7,8 +7,7 @@ use bsup::{Keep, Stream};
 use super::redirect::anchored;
 use super::{Command, Control};
 use crate::driver::{
-    InputGauge, InputSource, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile,
-    Submission,
+    InputSource, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile, Submission,
 };
 use crate::report::Failure;
 use crate::request::{Action, Context, Encoded, Identity, JobStep, invalid, milliseconds};
@@ -67,7 +66,7 @@ impl Command {
             .for_each(|canceller| canceller.enrol(&handle));
 
         if let (Some(progress), Action::Put(_)) = (&self.progress, &self.request.action) {
-            progress.add_put(InputGauge::new(&handle));
+            progress.add_put(&handle);
         }
         #[cfg(feature = "sync")]
         let probe = self.probe();
@@ -75,22 +74,20 @@ impl Command {
         let probe = None;
         match encoded {
             Err(failure) => handle.refuse(failure),
-            Ok(request) => handle.submit_with_probe(
-                Submission {
-                    request: Some(request),
-                    input: self.anchored_input(delivery),
-                    sinks: self.sinks(&handle),
-                    after: self
-                        .after
-                        .as_ref()
-                        .map(|(before, must_succeed)| Predecessor {
-                            handle: before.handle.clone(),
-                            must_succeed: *must_succeed,
-                        }),
-                    lookup: Lookup::needed_by(&self.request),
-                },
+            Ok(request) => handle.submit(Submission {
+                request: Some(request),
+                input: self.anchored_input(delivery),
+                sinks: self.sinks(&handle),
+                after: self
+                    .after
+                    .as_ref()
+                    .map(|(before, must_succeed)| Predecessor {
+                        handle: before.handle.clone(),
+                        must_succeed: *must_succeed,
+                    }),
+                lookup: Lookup::needed_by(&self.request),
                 probe,
-            ),
+            }),
         }
         let subject = Some(self.subject().into());
         Control { handle, subject }
@@ -191,11 +188,7 @@ impl super::Host {
         Origin {
             host: self.name().into(),
             destination: self.settings().launcher.destination(),
-            identity: match identity {
-                Identity::Operator => None,
-                Identity::Root => Some("root".into()),
-                Identity::Account(name) => Some(name.clone()),
-            },
+            identity: identity.name().map(Into::into),
             ..Origin::default()
         }
     }

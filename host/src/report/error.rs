@@ -137,9 +137,8 @@ impl Report {
             (_, Some(signal)) => Some(format!("was ended by {signal}")),
             _ => None,
         };
-        let host = format!("{}: ", self.host);
         let message = self.error.as_ref().map(|failure| &*failure.message);
-        let message = message.map(|it| it.strip_prefix(&host).unwrap_or(it));
+        let message = message.map(|it| super::without_host(it, &self.host));
         match (status, message) {
             (Some(status), Some(message)) => format!("{status}; {message}"),
             (Some(status), None) => status,

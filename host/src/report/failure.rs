@@ -159,3 +159,11 @@ pub(crate) fn quoted(bytes: &[u8]) -> String {
     let end = &bytes[bytes.len().saturating_sub(MOST)..];
     format!("{:?}", String::from_utf8_lossy(end))
 }
+
+/// A failure's message without the name of the `host` that it begins with.
+pub(crate) fn without_host<'a>(message: &'a str, host: &str) -> &'a str {
+    let rest = message
+        .strip_prefix(host)
+        .and_then(|it| it.strip_prefix(": "));
+    rest.unwrap_or(message)
+}

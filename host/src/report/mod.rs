@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use debug::Excerpt;
 pub use error::{Error, Success};
-pub(crate) use failure::quoted;
 pub use failure::{ErrorKind, Failure, Remedy};
+pub(crate) use failure::{quoted, without_host};
 pub(crate) use json::whole_characters;
 pub use signal::Signal;
 

@@ -49,6 +49,15 @@ impl Identity {
     pub fn account(name: impl Into<String>) -> Self {
         Self::Account(name.into())
     }
+
+    /// The account's name, as reports give it. The operator has none.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Operator => None,
+            Self::Root => Some("root"),
+            Self::Account(name) => Some(name),
+        }
+    }
 }
 
 impl fmt::Display for Identity {

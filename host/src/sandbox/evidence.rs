@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::Limits;
 use super::runtime::Runtime;
 use super::spec::Spec;
+use crate::report::without_host;
 use crate::{ErrorKind, Outcome, Report};
 
 /// What a run proves.
@@ -122,7 +123,7 @@ impl Evidence {
     pub fn sentence(&self) -> String {
         let Report { host, error, .. } = &self.report;
         let cause = error.as_ref().map_or("", |failure| &failure.message);
-        let cause = cause.strip_prefix(&format!("{host}: ")).unwrap_or(cause);
+        let cause = without_host(cause, host);
         let mut sentence = match self.tier() {
             Some(runtime) => format!(
                 "In a {runtime} container on {host}, the command {}",

@@ -11,7 +11,7 @@ use super::outgoing::Outgoing;
 pub(super) const TURN: usize = 512 * 1024;
 
 #[derive(Default)]
-pub(super) struct SentInput {
+pub(crate) struct SentInput {
     /// Sent, and not yet credited. It ends at the offset `sent`.
     uncredited: VecDeque<Bytes>,
     unsent: VecDeque<Bytes>,
@@ -19,11 +19,12 @@ pub(super) struct SentInput {
     resends: bool,
     /// Offsets in the stream.
     pub(super) credited: u64,
-    pub(super) sent: u64,
+    sent: u64,
     given: u64,
     /// How far it may be ahead of its credit, beyond the usual window.
-    pub(super) extra: u64,
-    pub(super) complete: bool,
+    pub(crate) extra: u64,
+    /// The caller has given all of it.
+    pub(crate) complete: bool,
     end_sent: bool,
     /// The shim has yet to say how much it received before the connection broke.
     awaits_offset: bool,
@@ -37,14 +38,19 @@ impl SentInput {
         }
     }
 
-    pub(super) fn wants_more(&self) -> bool {
+    pub(crate) fn wants_more(&self) -> bool {
         !self.complete && self.given - self.sent < TURN as u64
     }
 
-    pub(super) fn push(&mut self, bytes: Bytes) {
+    pub(crate) fn push(&mut self, bytes: Bytes) {
         self.given += bytes.len() as u64;
         self.unsent
             .extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
+    }
+
+    /// How much has been sent, and how much the shim has passed on.
+    pub(crate) fn offsets(&self) -> (u64, u64) {
+        (self.sent, self.credited)
     }
 
     pub(super) fn send(&mut self, slot: Slot, out: &mut Outgoing) {

@@ -185,7 +185,7 @@ impl Session {
         self.unreleased = free.map(|(slot, _)| slot).collect();
         self.send_releases();
         let mut runs: Vec<_> = self.runs.iter_mut().flatten().collect();
-        runs.sort_by_key(|run| run.place_in_chain());
+        runs.sort_by_key(|run| run.depth);
         runs.into_iter().for_each(|run| run.open(&mut self.out));
     }
 

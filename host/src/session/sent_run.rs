@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use bsup::{
     FINAL_CREDIT, KEPT_OUTPUT, Keep, Malformed, ShimId, Slot, Stream, ToController, ToShim, WINDOW,
 };
-use bytes::Bytes;
 
 use super::event::{Delivery, Event, Ticket};
 use super::input::{SentInput, TURN};
@@ -59,7 +58,7 @@ pub(crate) struct SentRun {
     /// The slot of the run that it waits for on the target.
     pub(super) follows: Option<Slot>,
     /// How many runs were ahead of it in its chain when it was sent.
-    depth: u64,
+    pub(super) depth: u64,
     /// It is skipped unless that run is ok.
     needs_success: bool,
     /// That run has failed, so a request that has yet to arrive must not start.
@@ -75,7 +74,7 @@ pub(crate) struct SentRun {
     /// How many more bytes of output may put off a late result.
     late_allowance: u64,
     text_sent: usize,
-    input: SentInput,
+    pub(crate) input: SentInput,
     outputs: [Offsets; 2],
     cancel: Option<Urgency>,
     cancel_sent: Option<Urgency>,
@@ -120,29 +119,6 @@ impl SentRun {
             run.start_clock(now);
         }
         run
-    }
-
-    /// Whether [`give_input`](Self::give_input) should be called.
-    pub(crate) fn wants_input(&self) -> bool {
-        self.input.wants_more()
-    }
-
-    pub(crate) fn give_input(&mut self, bytes: Bytes) {
-        self.input.push(bytes);
-    }
-
-    pub(crate) fn end_input(&mut self) {
-        self.input.complete = true;
-    }
-
-    /// How much of the input has been sent, and how much the shim has passed on.
-    pub(crate) fn input_offsets(&self) -> (u64, u64) {
-        (self.input.sent, self.input.credited)
-    }
-
-    /// Lets the input be this much further ahead of its credit.
-    pub(crate) fn widen_input(&mut self, extra: u64) {
-        self.input.extra = extra;
     }
 
     /// The reader has dealt with this many more bytes of a stream.
@@ -247,10 +223,6 @@ impl SentRun {
     pub(super) fn progress(&self) -> u64 {
         let received = self.outputs.iter().map(|output| output.received);
         received.sum::<u64>() + self.input.credited + u64::from(self.started)
-    }
-
-    pub(super) fn place_in_chain(&self) -> u64 {
-        self.depth
     }
 
     pub(super) fn delivery(&self, out: &Outgoing, shim: ShimId) -> Delivery {

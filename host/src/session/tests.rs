@@ -222,8 +222,8 @@ fn input_goes_on_from_where_the_shim_says_and_never_past_its_credit() {
     bench.start(request(None), None);
     input
         .chunks(100_003)
-        .for_each(|chunk| bench.run(0).give_input(Bytes::copy_from_slice(chunk)));
-    bench.run(0).end_input();
+        .for_each(|chunk| bench.run(0).input.push(Bytes::copy_from_slice(chunk)));
+    bench.run(0).input.complete = true;
     assert!(bench.input() == input[..WINDOW as usize]);
 
     bench.reconnect(true);

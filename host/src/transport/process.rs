@@ -1,6 +1,7 @@
 //! A pipe to a child process: the shim itself, sudo, ssh or any other wrapper.
 
-use std::io;
+use std::collections::VecDeque;
+use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -23,6 +24,11 @@ pub(crate) struct ProcessPipe {
     sockets: Sockets,
     sharing: Sharing,
     explain: Explain,
+    /// What the child wrote to stderr during its login. It is read before anything newer.
+    earlier_stderr: VecDeque<u8>,
+    /// The child only carries the connection, so its death by a signal is a cut. ssh never passes a
+    /// remote signal on as its own.
+    is_ssh_or_proxy: bool,
 }
 
 /// Whether one child's connection carries another's, as an SSH master's does.
@@ -62,6 +68,8 @@ impl ProcessPipe {
             child: Some(child),
             sockets: Sockets::new(stdin, stdout, stderr),
             sharing,
+            earlier_stderr: VecDeque::new(),
+            is_ssh_or_proxy: false,
             explain: Box::new(move |stderr, status| {
                 let ending = status.map_or("closed its output".into(), |s| format!("ended ({s})"));
                 let message = format!(
@@ -76,6 +84,12 @@ impl ProcessPipe {
     /// Replaces the generic explanation of an early end.
     pub(crate) fn explained_by(mut self, explain: Explain) -> Self {
         self.explain = explain;
+        self
+    }
+
+    /// Marks the child as an ssh or a `ProxyCommand` that has logged in, having written `stderr`.
+    pub(crate) fn logged_in(mut self, stderr: Vec<u8>) -> Self {
+        (self.earlier_stderr, self.is_ssh_or_proxy) = (stderr.into(), true);
         self
     }
 
@@ -98,7 +112,7 @@ impl ProcessPipe {
     }
 
     /// Ends the child. The status is `None` if it would not go, as a root sudo may not.
-    pub(crate) fn end(&mut self) -> Option<ExitStatus> {
+    fn end(&mut self) -> Option<ExitStatus> {
         let mut child = self.end_input()?;
         // The child is not yet reaped, so its group's id can't have been reused.
         let group = Pid::from_child(&child);
@@ -162,7 +176,10 @@ impl Pipe for ProcessPipe {
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.sockets.read_stderr(buffer)
+        match self.earlier_stderr.is_empty() {
+            true => self.sockets.read_stderr(buffer),
+            false => self.earlier_stderr.read(buffer),
+        }
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -179,8 +196,11 @@ impl Pipe for ProcessPipe {
     }
 
     fn was_cut(&mut self) -> bool {
-        // That is how ssh says so, and neither sudo nor our script exits with it.
-        self.end().and_then(|status| status.code()) == Some(255)
+        self.end().is_some_and(|status| match status.code() {
+            // ssh exits with 255 when it loses its connection. Neither sudo nor our script does.
+            Some(code) => code == 255,
+            None => self.is_ssh_or_proxy,
+        })
     }
 
     fn release(mut self: Box<Self>) -> BoxFuture<'static, ()> {

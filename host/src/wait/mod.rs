@@ -10,6 +10,7 @@ mod readiness;
 mod task;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod timer;
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,6 +20,7 @@ use tracing::instrument::WithSubscriber;
 use crate::platform::Poller;
 pub(crate) use readiness::{Bell, Readiness};
 pub(crate) use task::{BoxFuture, blocking, give_way};
+pub(crate) use timer::sleep;
 
 /// How many tasks at a time get a thread to themselves.
 const OWN_THREADS: usize = 8;

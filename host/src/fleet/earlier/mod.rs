@@ -6,10 +6,11 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::connect::{Login, unless_cancelled};
-use super::timer::sleep;
 use super::{Chain, skipped};
 use crate::driver::AFTER_FAILURE;
+use crate::report::without_host;
 use crate::request::Action;
+use crate::wait::sleep;
 use crate::{
     Canceller, Capture, Check, Error, ErrorKind, Failure, Host, Identity, Job, Outcome,
     OutputStream, Receipt, Report, Request,
@@ -334,7 +335,7 @@ impl EarlierJob {
     }
 
     fn without_name(&self, message: &str) -> String {
-        super::without_host(message, self.host.name()).into()
+        without_host(message, self.host.name()).into()
     }
 
     /// Corrects the sum of the steps' reports.

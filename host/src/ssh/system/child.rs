@@ -1,8 +1,6 @@
 //! Seeing a child through its login: the system's `ssh`, or a `ProxyCommand`.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
+use std::io;
 use std::process::{Command, ExitStatus};
 
 use super::askpass::Askpass;
@@ -14,7 +12,6 @@ use crate::ssh::deadline::Deadline;
 use crate::ssh::failures::{HOW_TO_ACCEPT, shell_ended, unanswered_credentials};
 use crate::ssh::secrets::Secrets;
 use crate::transport::{Pipe, ProcessPipe, Sharing, withhold_inherited};
-use crate::wait::{BoxFuture, Readiness};
 use crate::{ErrorKind, Failure};
 
 const MAX_STDERR: usize = 64 << 10;
@@ -42,12 +39,6 @@ pub(super) struct StartedChild {
     program: Program,
     pipe: ProcessPipe,
     askpass: Option<Askpass>,
-}
-
-/// A child that has written its first output. What it said before that is read again.
-struct LoggedInChild {
-    pipe: ProcessPipe,
-    stderr: VecDeque<u8>,
 }
 
 impl StartedChild {
@@ -122,10 +113,9 @@ impl StartedChild {
             }
             let explain =
                 move |stderr: &str, status| program.explain(stderr, status, Evidence::default());
-            return Ok(Box::new(LoggedInChild {
-                pipe: pipe.explained_by(Box::new(explain)),
-                stderr: stderr.into(),
-            }));
+            return Ok(Box::new(
+                pipe.explained_by(Box::new(explain)).logged_in(stderr),
+            ));
         }
         // The child has said why by the time that it closes its output.
         drain_stderr(&mut pipe, &mut stderr);
@@ -152,48 +142,5 @@ fn drain_stderr(pipe: &mut ProcessPipe, stderr: &mut Vec<u8>) {
         && let Ok(count @ 1..) = pipe.read_stderr(&mut buffer)
     {
         stderr.extend(&buffer[..count]);
-    }
-}
-
-impl Pipe for LoggedInChild {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.pipe.read(buffer)
-    }
-
-    fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.stderr.is_empty() {
-            true => self.pipe.read_stderr(buffer),
-            false => self.stderr.read(buffer),
-        }
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.pipe.write(bytes)
-    }
-
-    fn readiness(&mut self, unwritten: bool) -> Option<Readiness> {
-        self.pipe.readiness(unwritten)
-    }
-
-    fn explain(&mut self, stderr: &str) -> Failure {
-        self.pipe.explain(stderr)
-    }
-
-    fn was_cut(&mut self) -> bool {
-        // ssh never passes a remote signal on as its own, so one that was killed says nothing of sudo.
-        let status = self.pipe.end();
-        status.is_some_and(|status| matches!(status.code(), Some(255) | None))
-    }
-
-    fn release(self: Box<Self>) -> BoxFuture<'static, ()> {
-        Box::new(self.pipe).release()
-    }
-
-    fn descriptors(&self) -> Option<Vec<BorrowedFd<'_>>> {
-        self.pipe.descriptors()
-    }
-
-    fn let_go(self: Box<Self>) {
-        Box::new(self.pipe).let_go();
     }
 }

@@ -14,7 +14,9 @@ static SLEEPERS: Mutex<BTreeMap<Instant, Vec<Waker>>> = Mutex::new(BTreeMap::new
 static CHANGED: Condvar = Condvar::new();
 
 /// Meant for short pauses: one that is given up keeps its waker until its time.
-pub(super) async fn sleep(pause: Duration) {
+///
+/// It needs a real waker, so it is for callers' futures. A connection's task must not await it.
+pub(crate) async fn sleep(pause: Duration) {
     let until = Instant::now() + pause;
     poll_fn(|context| {
         if Instant::now() >= until {
