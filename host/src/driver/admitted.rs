@@ -23,7 +23,7 @@ struct AdmittedRun {
     /// Bytes of output that the target no longer had, and that we were owed.
     skipped: u64,
     input_window: Window,
-    /// How much of the input's credit that has been told of.
+    /// How much of the input's credit `input_window` has been told of.
     input_credited: u64,
     input_bottleneck: Bottleneck,
 }
@@ -31,7 +31,7 @@ struct AdmittedRun {
 #[derive(Default)]
 pub(super) struct AdmittedRuns {
     by_ticket: BTreeMap<Ticket, AdmittedRun>,
-    /// Of the link that they are on. Windows follow it.
+    /// The round trip of the connection, by which the streams' windows are sized.
     pub(super) round_trip: Duration,
     /// An input that has far to go is held back by one channel's window.
     pub(super) could_use_lanes: bool,
@@ -116,7 +116,8 @@ impl AdmittedRuns {
             for (&stream, output) in Stream::ALL.iter().zip(&mut state.outputs) {
                 let consumed = output.collect_consumed();
                 sent.consume(stream, consumed);
-                // A run that was given up on has closed its window, and the shim has not been told.
+                // A run that was given up on has returned its extra credit to the process. The shim
+                // has not been told, so the session keeps the old figure.
                 if state.stage == Stage::Sent {
                     let extra = output.window.follow(consumed, self.round_trip, now);
                     sent.widen(stream, extra);
@@ -146,8 +147,9 @@ impl AdmittedRuns {
                 count,
                 at_first,
             } => {
-                // Whoever comes to a run later can't expect the output that others have had. But a
-                // part of a file is never the file.
+                // A caller that follows an earlier run can't expect the output that others have
+                // already had, so that is no loss. For a get it is, since the file would be
+                // incomplete.
                 let request = &admitted.request;
                 if !(at_first && request.may_follow() && request.fields.action != Action::Get) {
                     admitted.skipped += count;
@@ -241,7 +243,8 @@ impl AdmittedRun {
         if report.ok() {
             report.error = verdict::lost_output(&self.request, finished, self.skipped);
         }
-        // Another request's input went to a run that we only followed.
+        // If we only followed a run that another request started, our input was never meant to
+        // reach it.
         if !(finished.followed && self.request.may_follow()) {
             let offered = state.input.offered.max(state.input.known_len);
             report.stdin_unread = Some(offered.saturating_sub(finished.input_read));

@@ -54,7 +54,7 @@ pub(super) struct Connection {
     login: LoginTimes,
     /// When the shim's last bytes arrived.
     heard_at: SystemTime,
-    /// It is for the first pipe only.
+    /// The broker's claim on the first pipe. A pipe from a reconnect is never given to the broker.
     loan: Option<Loan>,
 }
 
@@ -184,7 +184,8 @@ impl Connection {
         match self.write(now) {
             Ok(wrote) => Ok(heard || wrote),
             Err(error) if error.kind() == WouldBlock => self.read(now, wakeups),
-            // What the shim sent before it went still counts.
+            // The write failed, but results that the shim sent before it exited are still to be
+            // read.
             Err(_) if self.read(now, wakeups)? => Ok(true),
             Err(error) => Err(self.lost(Some(error))),
         }
@@ -309,7 +310,8 @@ impl Connection {
                 Ok(true) => {}
                 Err(error) if error.kind() == WouldBlock && Instant::now() < deadline => {
                     let Some(pipe) = &mut self.pipe else { return };
-                    // A window opens only for a reader, and what is read no longer matters.
+                    // We read and discard, since an SSH channel learns of room to write only while
+                    // it is read.
                     let _ = (
                         pipe.read_stderr(&mut self.buffer),
                         pipe.read(&mut self.buffer),

@@ -74,7 +74,8 @@ impl RunHandle {
         let mut ended = std::pin::pin!(self.run.reached(Stage::Ended));
         poll_fn(|context| {
             let polled = ended.as_mut().poll(context);
-            // This comes second, so that a drop of the input in between still wakes us.
+            // The waker is registered before this check, so that a drop of `ChildStdin` between the
+            // two still wakes us.
             drop(self.lock_and_end_dropped_input());
             polled
         })
@@ -141,7 +142,7 @@ impl RunHandle {
         self.link.hang_up();
     }
 
-    /// Waits for room, and gives its size.
+    /// Waits until the input's buffer has room, and returns the run's state, locked.
     fn poll_room(&self, context: &mut Context<'_>) -> Poll<io::Result<MutexGuard<'_, RunState>>> {
         let mut state = self.run.state();
         if state.input.end != InputEnd::Open {
@@ -156,7 +157,8 @@ impl RunHandle {
 
     /// Has the connection come for `count` bytes of input that have just been added.
     fn announce_input(&self, state: MutexGuard<'_, RunState>, was_empty: bool, count: usize) {
-        // With input waiting, the connection comes back for more unasked.
+        // If input was already waiting, the connection will fetch these bytes along with it, and
+        // need not be told.
         if was_empty && count >= BULK_WRITE {
             drop(state);
             self.link.ring();
@@ -200,7 +202,8 @@ impl RunHandle {
             let mut state = self.run.state();
             if state.input.end == InputEnd::Open {
                 state.input.end = InputEnd::Dropped;
-                // Whoever is already waiting looks again, and so ends it.
+                // A caller that is already waiting for the run must be woken, since its next poll
+                // is what ends a dropped input.
                 state.wake_everyone(wakeups);
             }
         });

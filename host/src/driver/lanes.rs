@@ -24,7 +24,8 @@ type Lane = (u8, Box<dyn Pipe>);
 #[derive(Default)]
 pub(super) struct Lanes {
     open: Vec<Lane>,
-    /// It is set once they have been asked for, which is done only once.
+    /// Lanes arrive here as they become ready. They are started only once, and this is `None` until
+    /// then.
     arriving: Option<mpsc::Receiver<Lane>>,
 }
 

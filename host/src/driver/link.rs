@@ -100,7 +100,8 @@ impl Link {
         &self.0.settings
     }
 
-    /// Whether new runs belong on another link. Runs that overlap would keep this one for ever.
+    /// Whether the connection is past its maximum age, so that new runs need another link.
+    /// Otherwise runs that overlap would keep it open for ever.
     pub(crate) fn is_too_old(&self) -> bool {
         lock(&self.0.control)
             .expires_at
@@ -199,8 +200,7 @@ impl Drop for Link {
 }
 
 impl Borrower for LinkState {
-    /// The process may exit before the link's task wakes. The broker would then not get the shim,
-    /// and the target would keep output that we have had, in case we come back for it.
+    /// Gives an idle shim to its broker, or else says goodbye to it, on the calling thread.
     fn leave_if_idle(&self) {
         let mut connection = lock(&self.connection);
         let is_idle = self.is_idle(&connection);
@@ -286,7 +286,8 @@ impl LinkState {
         Box::pin((settings.launcher).begin(&settings.name, &self.identity, attempt)).await
     }
 
-    /// A caller that closes a connection wants its shim gone.
+    /// Whether an idle shim may go to the broker. It may not once the caller has closed the
+    /// connection, since that caller expects the shim to exit.
     fn may_persist(&self) -> bool {
         lock(&self.control).demand < Demand::HungUp
     }
@@ -347,7 +348,8 @@ impl LinkState {
     ) -> Result<(), Failure> {
         let (login, is_brokered) = (launched.login.took, launched.loan.is_some());
         let connection = Connection::new(&self.settings, launched);
-        // First, since a caller's thread may use the connection as soon as it is there.
+        // The expiry is set first, since a caller's thread may use the connection as soon as it is
+        // stored.
         lock(&self.control).expires_at = Some(connection.expires_at);
         *lock(&self.connection) = Some(connection);
         let mut reconnector = Reconnector::new(&self.settings, &self.identity, bell, login);
@@ -366,7 +368,8 @@ impl LinkState {
             });
             match next {
                 Next::Continue(ready, timer) => {
-                    // A caller's new run is not due for `MARGIN`, so it need not wake this task.
+                    // A run that a caller's thread sends can't be overdue sooner than `MARGIN` from
+                    // then. This task wakes at least that often, so the caller need not wake it.
                     wake_at = timer.clamp(Instant::now(), Instant::now() + MARGIN);
                     match ready {
                         Some(ready) => bell.wait_or(ready, wake_at).await,
@@ -399,7 +402,7 @@ impl LinkState {
         let (demand, timing) = (lock(&self.control).demand, self.settings.timing);
         if demand >= Demand::HungUp {
             lock(&self.queue).fail(&cancelled(), wakeups);
-            // This takes up any cancel that came just before.
+            // One last pump sends any cancel that came just before the hang-up.
             connection.pump(&self.queue, wakeups);
             return Next::Retire;
         }

@@ -24,8 +24,9 @@ use crate::wait::{self, Bell};
 const ATTEMPT: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
-/// A second cut looks like a server that hangs up in place of saying no. The credentials have just
-/// worked, so the first is far likelier, but the doubt is borne only this many times.
+/// How many logins may end with no verdict on our credentials before we stop. That is usually
+/// another cut in the network, since they have just worked. But some servers hang up in place of
+/// saying no, and more tries could lock the account.
 const MOST_UNANSWERED: u32 = 3;
 
 /// A connection that has lasted this long was sound, even if its runs had nothing to say.
@@ -158,7 +159,8 @@ impl<'a> Reconnector<'a> {
             self.outage = Some(outage);
             return Ok(Some(now));
         }
-        // A sound connection is here only while it waits for its welcome.
+        // A sound connection gets this far only while it waits for the shim's welcome, and needs no
+        // new attempt.
         let may_try = |outage: &Outage| outage.attempt.is_none() && !refused && !is_sound;
         if may_try(&outage) && now >= outage.next_attempt_at {
             outage.attempts += 1;
@@ -191,7 +193,8 @@ impl<'a> Reconnector<'a> {
             self.settings.on_reconnect.clone(),
         );
         let cause = Failure::new(cause.kind, format!("{name}: {cause}"));
-        // A subscriber or an observer may block.
+        // A subscriber or an observer may block, and would hold up the link's task, so they get a
+        // thread.
         let _ = spawn_thread("bsup-note", move || {
             tracing::info!(%cause, "reconnecting");
             observer.iter().for_each(|observer| observer(&cause));

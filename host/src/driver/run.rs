@@ -112,7 +112,8 @@ impl Run {
         struct Wait<'a>(&'a Run, (Stage, u64));
         impl Drop for Wait<'_> {
             fn drop(&mut self) {
-                // A waker's drop may run the caller's code, so it comes after the lock's.
+                // Dropping a waker may run the caller's code, so it is dropped only after the lock
+                // is released.
                 let _waker = self.0.state().waiters.remove(&self.1);
             }
         }
@@ -205,7 +206,8 @@ fn first_unended(mut run: Option<Arc<Run>>) -> Option<Arc<Run>> {
 }
 
 impl Drop for Run {
-    /// A long chain that was cancelled from its end would otherwise overflow the stack.
+    /// Frees the runs ahead in a loop. Recursive drops would overflow the stack for a long chain
+    /// that was cancelled from its end.
     fn drop(&mut self) {
         let mut ahead = self.state().ahead.take();
         while let Some(run) = ahead.and_then(Arc::into_inner) {

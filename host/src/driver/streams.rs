@@ -15,7 +15,8 @@ pub(super) use window::Window;
 /// How much input may wait here before its writer has to.
 const INPUT_BUFFER: usize = 512 * 1024;
 
-/// One lane carries this much in the time that it takes to start others.
+/// One lane carries this much in the time that it takes to start others, so a shorter input gains
+/// nothing from them.
 const FAR: u64 = 4 * bsup::WINDOW;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -113,7 +114,7 @@ pub(super) struct OutputBuffer {
     unpaid: u64,
     /// Bytes that have been dealt with since the connection last looked.
     pub(super) consumed: u64,
-    /// Those that had been before then.
+    /// Bytes that had been dealt with before the connection last looked.
     collected: u64,
     /// Bytes that the target sent or made, and that the reader will never see.
     pub(super) lost: u64,

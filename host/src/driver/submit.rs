@@ -159,7 +159,8 @@ async fn take_turn(
         Arc::ptr_eq(&before.handle.link, &handle.link),
     );
     earlier.reached(Stage::Queued).await;
-    // Only this end knows whether a sink has taken all of the output.
+    // The target can judge the earlier run only if it has no sink, since only this end knows
+    // whether a sink took all of the output.
     let judged_there = same_link && earlier.state().open_sinks == 0;
     if may_go_ahead
         && judged_there

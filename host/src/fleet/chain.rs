@@ -41,7 +41,8 @@ pub struct Chain {
     pub(super) cancellers: Vec<Canceller>,
     live: bool,
     waiting: VecDeque<WaitingStep>,
-    /// The latest is first. They are dropped in that order, so none starts as another stops.
+    /// The latest is first, and so is dropped first. Otherwise cancelling one step would let the
+    /// next start.
     sent: VecDeque<Sent>,
     /// The last command, if it was sent.
     last: Option<(Control, Login)>,
@@ -72,7 +73,7 @@ struct WaitingStep {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Wake {
     AtOnce,
-    /// It wants them all, and is spared a wake-up for each.
+    /// The caller wants all of the reports, so it is woken only once.
     AtTheEnd,
 }
 
@@ -164,7 +165,8 @@ impl Chain {
             && self.read_next_file_early()
             && let Some((_, login)) = &self.last
             && let Some(step) = self.waiting.pop_front_if(|step| {
-                // One that is sent ahead would wait on the target for the detached command's end.
+                // A step that is sent ahead would wait on the target until the detached command had
+                // ended.
                 let would_wait_needlessly = self.last_is_detached && !step.after_success;
                 login.serves(&step.command) && step.verdict.is_none() && !would_wait_needlessly
             })
@@ -239,7 +241,8 @@ impl Chain {
         };
         // A cancelled step is sent all the same, and ends at once with the usual report.
         let prepared = async {
-            // Opening comes first, since the login that they share ends with its last shim.
+            // The new account's shim is opened before the old ones are closed. Otherwise the login
+            // that they share would end with its last shim.
             let failure = opened.await;
             self.close_finished_accounts().await;
             failure

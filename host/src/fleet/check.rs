@@ -61,14 +61,16 @@ type Verdict = Result<Report, Box<(Report, String)>>;
 impl Tries {
     async fn until_one_passes(&mut self) -> Verdict {
         let timeout = self.patience.timeout;
-        // Only tries and pauses use this up. A host is not to blame for an observer's delays.
+        // Only tries and pauses count against the timeout, so that a slow observer can't fail a
+        // host's check.
         let (mut left, mut attempts, mut last_try) = (timeout, 0, None);
         self.log_in_anew().await;
         loop {
             let started = Instant::now();
             let mut tried = self.once(left).await;
             left = left.saturating_sub(tried.wall.unwrap_or(started.elapsed()));
-            // The change that let it pass may also have locked us out.
+            // The change that made the check pass may also have locked us out, so it is tried again
+            // on a new login.
             if tried.ok() && attempts > 0 && self.fresh {
                 tried = self.failure_of_new_login().await.unwrap_or(tried);
             }
@@ -174,7 +176,8 @@ impl Tries {
         };
         match kind {
             ErrorKind::Cancelled => (report.outcome, report.code) = (Outcome::Cancelled, None),
-            // What is unknown is one try's result. The check is known not to have passed in time.
+            // One try's result is unknown, but the check as a whole is known not to have passed in
+            // time.
             _ if report.outcome == Outcome::Unknown => report.outcome = Outcome::TimedOut,
             _ => {}
         }

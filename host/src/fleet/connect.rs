@@ -64,7 +64,8 @@ impl Login {
             let error = unless_cancelled(cancellers, connecting).await?.err()?;
             let is_starting = match error.kind() {
                 ErrorKind::Connect | ErrorKind::Dropped => true,
-                // These are systemd's words. Any other refusal may be of a credential.
+                // systemd refuses logins with these words during a boot. Any other refusal may be
+                // of a credential, and repeating it could lock the account.
                 _ => error.to_string().contains("System is booting up"),
             };
             let left = timeout.saturating_sub(started.elapsed());

@@ -141,7 +141,8 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
         self.fleet.schedule(usize::MAX, ready, drop, work).await;
     }
 
-    /// Answers one machine's requests until it has none, or is held. That counts as `ok`.
+    /// Answers one machine's requests until it has none, or the queues are held. It always returns
+    /// true, so that the scheduler counts no failure.
     async fn work_through(&self, machine: K, mut chain: Chain, answer: impl Fn(T, Report)) -> bool {
         let mut unanswered = VecDeque::new();
         loop {

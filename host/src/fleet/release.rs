@@ -198,7 +198,7 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
         let login = Login::of(&command);
         self.chain.push(command, false);
         let report = self.next_report().await;
-        // After a lock-out, only the old connection can undo it.
+        // If the step has locked us out, only the old connection can run the steps that undo it.
         if fresh && report.may_have_run() {
             self.move_steps(&old_host, &login.host);
         }
@@ -214,7 +214,8 @@ impl<'a, Tell: Fn(Event<'_>)> Release<'a, Tell> {
         };
         let report = reboot.complete(self.run_once(command, false).await).await;
         if report.work_succeeded() {
-            // The old connections are dead, and may not know it yet.
+            // The reboot has killed the old connections, which may not have noticed, so later steps
+            // get new ones.
             self.move_steps(&old_host, &logged_out(&old_host));
         }
         report

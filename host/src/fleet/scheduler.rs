@@ -223,9 +223,11 @@ impl Fleet {
                 let (Turn::Start(index) | Turn::Skip(index, _)) = turn;
                 let item = ready!(items.poll_next_unpin(context));
                 if let Some(work) = item.and_then(|item| take_turn(turn, item)) {
-                    // An async block around it would have room for it twice.
+                    // `map` is used because an async block would store `work` twice, and so double
+                    // each host's memory.
                     running.push(work.map(move |ok| (index, ok)));
-                    // New work has yet to be polled.
+                    // `running` was polled before this push, so we ask to be polled again to start
+                    // the new work.
                     context.waker().wake_by_ref();
                 }
             }

@@ -42,7 +42,8 @@ pub(super) fn sum_up(
         killed: count(|step| step.killed),
         left_running: count(|step| step.left_running),
         survivors: count(|step| step.survivors),
-        // One step's file would say nothing of the files that the others wrote.
+        // This is left out, since one step's value would mislead about the files that the others
+        // wrote.
         file: None,
         changed: steps.iter().filter_map(|step| step.changed).max(),
         changes: None,
@@ -52,7 +53,8 @@ pub(super) fn sum_up(
         check: (steps[deciding].check).or(steps[..deciding].iter().rev().find_map(|it| it.check)),
         ..steps[deciding].clone()
     };
-    // `cancelled` is the one outcome of a step that never ran which does not deny the earlier ones.
+    // An outcome such as `refused` says that nothing ran on the host, so it becomes `partial` if
+    // other steps did run. `cancelled` makes no such claim, and stays.
     let denies_work = !steps[deciding].may_have_run() && summed.outcome != Outcome::Cancelled;
     let others_ran = deciding > first_command || steps[deciding..].iter().any(Report::may_have_run);
     if denies_work && others_ran {

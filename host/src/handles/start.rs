@@ -123,7 +123,8 @@ impl Command {
         if self.copies_a_tree() {
             let shims = &settings.launcher.shims;
             encoded.prepend(sync::start_variables(&self.request.action, shims)?)?;
-            // It can do nothing without the controller, so it waits no longer than that tries.
+            // The copier can do nothing without the controller, so it waits only for as long as
+            // that tries to reconnect.
             let unattended = &mut encoded.fields.unattended_ms;
             *unattended = milliseconds(settings.return_within()).min(*unattended);
         }
@@ -158,7 +159,7 @@ impl Command {
         ]
     }
 
-    /// Where they go then.
+    /// The sinks of the streams that [have one](Self::has_sinks).
     #[cfg_attr(not(feature = "sync"), expect(unused_variables))]
     fn sinks(&self, handle: &RunHandle) -> [Option<OpenSink>; 2] {
         #[cfg(feature = "sync")]

@@ -60,7 +60,7 @@ impl Write for ChildStdin {
         block_on(poll_fn(|context| self.poll_write(context, bytes)))
     }
 
-    /// What has been written is already on its way.
+    /// Does nothing, since each write has already been passed to the connection.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -138,7 +138,7 @@ impl ChildOutput {
         let before = self
             .handle
             .set_reading(self.stream, Reading::Kept(self.most_kept));
-        // A tail has a bound of its own.
+        // A stream that is not paced, such as a tail, has its own bound, which must stay.
         if before != Reading::Paced {
             self.handle.set_reading(self.stream, before);
         }

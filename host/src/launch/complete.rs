@@ -60,7 +60,7 @@ impl Launcher {
         let (pipe, startup) = (&mut *starting.opened.pipe, &mut starting.startup);
         let (attempt, host, identity) = (starting.attempt, &starting.host, &starting.identity);
         let mut span = std::mem::replace(&mut starting.span, tracing::Span::none());
-        // It may hold the password.
+        // This buffer may hold sudo's password, so it is wiped when it is dropped.
         let mut unwritten =
             Zeroizing::new(std::mem::take(&mut starting.opened.preamble).into_bytes());
         let mut buffer = vec![0; 1024];
@@ -109,7 +109,8 @@ impl Launcher {
                     if Instant::now() >= deadline {
                         let mut failure =
                             startup.timed_out(self.patience(startup.stage(), attempt));
-                        // It has worked before, so the network is the likely cause, and that may pass.
+                        // This is a reconnect, so the same launch has worked before. The network is
+                        // the likely cause, and `Connect` has it tried again.
                         if attempt.hurry.is_some() {
                             failure.kind = ErrorKind::Connect;
                         }

@@ -33,6 +33,7 @@ const RELEASE_DELAY: Duration = Duration::from_millis(20);
 /// it. That spares the commands of a script a round trip each.
 const TRUSTED_IDLE: Duration = Duration::from_secs(5);
 
+/// Two of these differ if any run got further between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ProgressMark(u64, u64);
 
@@ -124,7 +125,8 @@ impl Session {
             && !self.liveness.awaits_answer()
             && self.runs().next().is_none()
             && self.decoder.is_between_frames();
-        // After a second connection, a late hello of ours could take the shim from its next user.
+        // A shim that we have reconnected to is not handed on. A hello from one of our other
+        // attempts could still arrive, and take it from its next user.
         (is_at_rest && self.generation == 1).then(|| {
             self.send_releases();
             self.say_hello(Some(wait), Duration::ZERO, None);
@@ -149,7 +151,8 @@ impl Session {
         self.out.push(Slot::default(), &ToShim::Hello(hello));
     }
 
-    /// What a new shim is told, to make its pipe a lane of this connection. It lacks the number.
+    /// What a new shim is told, to make its pipe a lane of this connection. The caller fills in the
+    /// lane's number.
     pub(crate) fn hello_for_lane(&self) -> Hello {
         Hello {
             version: bsup::VERSION,
@@ -198,8 +201,8 @@ impl Session {
         self.runs.iter_mut().flatten()
     }
 
-    /// Whether a new run may wait on the target for this one. Behind one that has been given up on,
-    /// its own deadline might never start.
+    /// Whether a new run may wait on the target for this one. It may not if this one has been given
+    /// up on, since its own deadline might then never start.
     pub(crate) fn can_be_followed(&self, ticket: Ticket) -> bool {
         self.runs()
             .any(|run| run.ticket == ticket && !run.was_given_up())
@@ -256,7 +259,7 @@ impl Session {
         }
     }
 
-    /// Sends a request. If the session [holds](Self::holds) `after`, it waits for that on the target.
+    /// Sends a request. If `after` still has a slot, the new run waits for it on the target.
     pub(crate) fn start(
         &mut self,
         slot: Slot,

@@ -18,7 +18,8 @@ pub(super) struct Outgoing {
     start: usize,
     /// All that the transport has taken.
     written: u64,
-    /// It has been shown more, and may have sent some of that.
+    /// All that the transport has been offered. It may have sent some bytes that it has not yet
+    /// said it took.
     offered: u64,
     rotation: Rotation,
     /// A bit for each lane that has been added.

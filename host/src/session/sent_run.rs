@@ -59,9 +59,10 @@ pub(crate) struct SentRun {
     pub(super) follows: Option<Slot>,
     /// How many runs were ahead of it in its chain when it was sent.
     pub(super) depth: u64,
-    /// It is skipped unless that run is ok.
+    /// It is skipped unless the run that it waits for is ok.
     needs_success: bool,
-    /// That run has failed, so a request that has yet to arrive must not start.
+    /// The run that it waited for has failed. If the request is sent again, it tells the shim to
+    /// skip it.
     to_be_skipped: bool,
     /// How many bytes this connection had queued before the request.
     opened_at: Option<u64>,
@@ -201,8 +202,8 @@ impl SentRun {
         self.change_due(|due| (due + earned).min(now + saved_up));
     }
 
-    /// The run that it waited for has finished. As on the target, it takes over any wait that
-    /// this run had left.
+    /// The run that this one waited for has finished. If that was itself still waiting for `ahead`,
+    /// this one now waits for `ahead`, as it does on the target.
     pub(super) fn move_up(&mut self, that_was_ok: bool, ahead: Option<Slot>, now: Instant) {
         self.to_be_skipped |= std::mem::take(&mut self.needs_success) && !that_was_ok;
         self.follows = ahead;
@@ -213,7 +214,8 @@ impl SentRun {
 
     pub(super) fn give_up(&mut self, now: Instant) {
         self.interest = Interest::GivenUp;
-        // The caller has been told that it is over, so it must not start, or wait for more input.
+        // The caller has been told that the run is over. So it is cancelled if it could yet start,
+        // or would wait for input that will never come.
         if !self.input.complete || self.opened_at.is_none() && self.first_sent_to.is_none() {
             self.cancel(Urgency::Graceful, now);
         }
@@ -264,7 +266,8 @@ impl SentRun {
             self.input.pause();
         }
         if again && self.first_sent_to.is_none() {
-            // Nothing of it left, so the shim will not say where its input goes on.
+            // No byte of the request was sent, so the shim will not say where to resume the input.
+            // It starts from zero.
             self.input.rewind(0).expect("nothing has been credited");
         }
     }
@@ -302,7 +305,7 @@ impl SentRun {
     /// Queues some text, or some input and its end.
     pub(super) fn send_data(&mut self, out: &mut Outgoing) {
         let text = &self.request.text[self.text_sent..];
-        // Without its text, a request that was cancelled on its way can't start.
+        // The rest of a cancelled request's text is held back, so that the shim can't start it.
         if !text.is_empty() && (self.cancel.is_none() || self.started) {
             let part = &text[..text.len().min(TURN)];
             out.push(self.slot, &ToShim::Text(part));
@@ -324,7 +327,8 @@ impl SentRun {
             ToController::StdinCredit(offset) => return self.input.credit(offset).map(|()| None),
             ToController::StdinFrom(offset) => return self.input.rewind(offset).map(|()| None),
             ToController::Started(at_ms) => {
-                // The request may have been long on its way, behind other data or a lost connection.
+                // The deadline counts from the real start, since the request may have been delayed
+                // behind other data or by a lost connection.
                 if !std::mem::replace(&mut self.started, true) {
                     self.start_clock(now);
                 }
@@ -362,7 +366,8 @@ impl SentRun {
         let kept = self.first_sent_to.is_some() || self.request.may_follow();
         let ahead = WINDOW + output.extra + FINAL_CREDIT + if kept { KEPT_OUTPUT } else { 0 };
         let by_policy = match self.request.may_follow() {
-            // The policy was the first request's.
+            // The run may have been started by another request, whose limit on output we don't
+            // know.
             true => u64::MAX,
             false => fields.keep(stream).most(),
         };

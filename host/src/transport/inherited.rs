@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
 
-/// Rust opens nothing that a child would inherit, so one look is enough.
+/// Rust opens every descriptor close-on-exec, so this list does not grow and is made only once.
 static INHERITABLE: LazyLock<Vec<RawFd>> = LazyLock::new(|| {
     let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());

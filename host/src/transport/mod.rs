@@ -2,7 +2,7 @@
 
 mod fingerprint;
 mod inherited;
-// Only a broker, or a login that one makes, needs all of these two.
+// Parts of `messenger` and `sockets` are used only by the broker and its logins, which need ssh2.
 #[cfg_attr(not(feature = "ssh2"), expect(dead_code))]
 mod messenger;
 mod pipe;

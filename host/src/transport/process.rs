@@ -56,8 +56,8 @@ impl ProcessPipe {
     pub(crate) fn spawn_sharing(mut command: Command, sharing: Sharing) -> io::Result<Self> {
         let ((stdout, their_stdout), (stderr, their_stderr)) = (socket_pair()?, socket_pair()?);
         let (stdin, their_stdin) = match sharing {
-            // A master outlives its own command. It then closes its stdout and not its stdin, which
-            // would not show if they were one socket.
+            // An ssh master outlives its own command, and then closes its stdout but not its stdin.
+            // If they were one socket, we would never see that close.
             Sharing::Carries(_) => socket_pair().map(|(ours, theirs)| (Some(ours), theirs))?,
             _ => (None, their_stdout.try_clone()?),
         };
@@ -120,7 +120,7 @@ impl ProcessPipe {
             terminate(group);
             self.await_exit();
         }
-        // A process that has begun to exit keeps its own status.
+        // SIGKILL does not change the status of a child that has already begun to exit.
         let killed = kill_process_group(group, Signal::KILL).is_ok() && child.kill().is_ok();
         if killed {
             return child.wait().ok();
@@ -154,7 +154,7 @@ impl Carrier {
 
 impl Drop for Carrier {
     fn drop(&mut self) {
-        // Only this process knew its name, so nobody else can join.
+        // No other process knows the socket's name, so removing it locks nobody out.
         let _ = std::fs::remove_file(&self.socket);
         if let Some(child) = lock(&self.child).take() {
             if !*self.is_needed_elsewhere.get_mut() {
@@ -209,8 +209,8 @@ impl Pipe for ProcessPipe {
                 return;
             };
             if !self.sockets.await_close(true).await {
-                // It ends an ssh that is stuck in a dead network, and a shim takes it for the
-                // disconnect that it is.
+                // SIGHUP ends an ssh that is stuck in a dead network. A shim takes it for a
+                // disconnect, and lets its runs go on.
                 let _ = kill_process_group(Pid::from_child(&child), Signal::HUP);
             }
             reap_later(child);

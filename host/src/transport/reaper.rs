@@ -23,7 +23,8 @@ pub(crate) fn reap_later(mut child: Child) {
     }
 }
 
-/// Waiting for any child would also take those of the program that uses this library.
+/// Polls each child by its id. A wait for any child would also reap those of the program that uses
+/// this library.
 fn reap_all() {
     let mut pause = *PAUSES.start();
     loop {

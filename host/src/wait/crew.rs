@@ -19,7 +19,7 @@ use crate::platform::{Poller, ThreadId};
 
 /// Workers that have begun no turn for this long are stuck, unless one only waits for a CPU.
 const STUCK_ASLEEP: Duration = Duration::from_millis(10);
-/// After this long they are stuck anyway.
+/// After this long, workers count as stuck even if one of them is runnable.
 const STUCK_AWAKE: Duration = Duration::from_millis(500);
 
 /// A worker beyond the usual number leaves once it has been idle for this long.
@@ -30,7 +30,8 @@ static CREW: Mutex<Weak<Crew>> = Mutex::new(Weak::new());
 struct Crew {
     cores: usize,
     poller: Poller,
-    /// It rings for as long as a queue has a task, and at the end.
+    /// Wakes idle workers. It rings for as long as a queue has a task, and once the last task has
+    /// ended.
     bell: Bell,
     state: Mutex<CrewState>,
     /// Wakes the overseer.
@@ -43,8 +44,9 @@ struct CrewState {
     parked: Parked,
     /// Tasks whose waits are over.
     ready: VecDeque<Task>,
-    /// One of each of these goes when the poller reports the bell, which it does after every other
-    /// descriptor that is ready. So logins in progress come before new ones, and neither starves.
+    /// Tasks that have yet to start. One of them, and one from `giving_way`, becomes ready each
+    /// time that the poller reports the bell, which it does after all other ready descriptors. So
+    /// logins in progress come before new ones, and neither kind starves.
     new: VecDeque<Task>,
     giving_way: VecDeque<Task>,
     workers: usize,
@@ -67,7 +69,8 @@ pub(super) fn add(task: Task) -> io::Result<()> {
         return Ok(());
     }
     let crew = Arc::new(Crew::new()?);
-    // Without the task, a thread that did start ends as soon as it has this lock.
+    // If a later step fails, the crew has no task, so any thread that did start exits once it gets
+    // this lock.
     let state = &mut *lock(&crew.state);
     crew.start_thread("bsup-overseer", Crew::oversee)?;
     crew.hire(state)?;
@@ -215,7 +218,7 @@ impl Crew {
         while state.tasks > 0 {
             let now = Instant::now();
             while let Some(task) = state.parked.take_overdue(now) {
-                // A heartbeat is among these, so they go first.
+                // An overdue task may owe its host a heartbeat, so it goes to the front.
                 state.ready.push_front(task);
                 self.bell.ring();
             }

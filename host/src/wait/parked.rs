@@ -58,12 +58,13 @@ impl Parked {
         (key.0 <= now).then(|| self.take(key))?
     }
 
-    /// The poller has reported `fd`, and will not again. So all who wait on it must look.
+    /// Takes one task that waits on `fd`. The poller reports a descriptor only once, so the caller
+    /// must take them all.
     pub(super) fn take_waiter(&mut self, fd: RawFd) -> Option<Task> {
         self.take(self.waiters.get(&fd)?.first()?.0)
     }
 
-    /// Its other descriptors stay watched. At worst, each then ends one later wait early.
+    /// The task's other descriptors stay in the poller. At worst, each ends one later wait early.
     fn take(&mut self, key: Key) -> Option<Task> {
         let (task, readiness) = self.tasks.remove(&key)?;
         for (fd, _) in &readiness.0 {

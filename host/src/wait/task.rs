@@ -25,12 +25,14 @@ pub(super) struct Wait {
 
 struct Turn {
     relief: Relief,
-    /// The task leaves this here as its turn ends. That takes the place of a waker.
+    /// The task puts its next wait here before it returns `Pending`. The crew uses this in place of
+    /// a waker.
     wait: Option<Wait>,
 }
 
 thread_local! {
-    /// It is there while this thread runs a task that can leave it.
+    /// It is set only while a worker of the crew polls a task. Without it, a wait blocks the
+    /// thread.
     static TURN: Cell<Option<Turn>> = const { Cell::new(None) };
 }
 
@@ -95,7 +97,8 @@ async fn leave_thread(wait: Wait) -> Result<(), Wait> {
 
 /// Runs `work` to its end without leaving this thread. If other tasks share it, they get another.
 ///
-/// A task that blocks without this harms nobody, but is noticed some milliseconds later.
+/// A task that blocks without calling this holds up the others for some milliseconds, until the
+/// crew's overseer notices and starts another worker.
 pub(crate) fn blocking<T>(work: impl Future<Output = T>) -> T {
     let turn = suspend_turn();
     turn.iter().for_each(|turn| (turn.relief)());
@@ -109,7 +112,8 @@ pub(crate) fn blocking<T>(work: impl Future<Output = T>) -> T {
     result
 }
 
-/// A pipe may be closed as its thread exits, when the thread's variables are gone.
+/// Takes this thread's turn, if it has one. A pipe may be dropped as its thread exits, when `TURN`
+/// has been destroyed, so that must not panic.
 fn suspend_turn() -> Option<Turn> {
     TURN.try_with(Cell::take).ok()?
 }

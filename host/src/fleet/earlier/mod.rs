@@ -47,7 +47,7 @@ pub struct EarlierJob {
     host: Host,
     pub(super) job: Job,
     identities: Vec<Identity>,
-    /// No step ran as any other, so one that has no receipt under these never arrived.
+    /// We look under every identity that a step ran as, so a step with no receipt never arrived.
     has_every_identity: bool,
     known: Option<Box<Report>>,
     under_any_name: bool,
