@@ -192,6 +192,14 @@ impl Link {
     }
 }
 
+/// An idle link takes leave of its shim here, on the thread that drops it.
+///
+/// The link's task can't do that in its place. The process may exit or exec before the task wakes,
+/// and a call that follows the drop must find the shim at the broker.
+///
+/// It waits for the connection's lock, which others hold only for a turn of I/O. It then writes
+/// a few frames, without waiting for room, and sends the broker one short message that needs no
+/// answer. That send could wait only on a full socket, and for at most 5 s.
 impl Drop for Link {
     fn drop(&mut self) {
         self.0.leave_if_idle();

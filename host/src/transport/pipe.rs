@@ -9,7 +9,7 @@ use crate::wait::{BoxFuture, Readiness};
 /// The standard streams of a program on the target.
 ///
 /// No method blocks: each returns `WouldBlock` instead. Dropping a pipe ends the program's input.
-/// The drop may wait briefly for a clean close, and never for long.
+/// The drop may wait about a second for a clean close, so it belongs on a connection's task.
 pub(crate) trait Pipe: Send {
     /// Reads the program's stdout. `Ok(0)` is its end.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;

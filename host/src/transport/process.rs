@@ -229,6 +229,11 @@ impl Pipe for ProcessPipe {
     }
 }
 
+/// Ends the child, so that no failed login or cancelled task can leave one behind.
+///
+/// The child gets 500 ms to exit after the end of its input, and 500 ms after SIGTERM, and is then
+/// killed and reaped. So this may block for a second. Pipes belong to a connection's task, and the
+/// wait is [`blocking`], so it holds up no caller and no other host.
 impl Drop for ProcessPipe {
     fn drop(&mut self) {
         self.end();
