@@ -4,12 +4,12 @@
 //! free does its own I/O, which saves a command the wake-up of that task.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use event_listener::Event;
 
-use super::at_exit;
+use super::at_exit::{self, Borrower};
 use super::connection::Connection;
 use super::queue::{Queue, QueuedRun};
 use super::reconnect::Reconnector;
@@ -34,15 +34,13 @@ const SUSPENSION: Duration = Duration::from_secs(1);
 const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Keeps a connection available. Once this is dropped, it closes after its runs have ended.
-pub(crate) struct Link(Arc<Shared>);
+pub(crate) struct Link(Arc<LinkState>);
 
-pub(super) struct WeakLink(Weak<Shared>);
-
-struct Shared {
+struct LinkState {
     settings: Arc<HostSettings>,
     identity: Identity,
     connection: Mutex<Option<Connection>>,
-    control: Mutex<Control>,
+    control: Mutex<TaskControl>,
     queue: Mutex<Queue>,
     sent_ahead: AtomicUsize,
     task_ended: Event,
@@ -62,7 +60,7 @@ enum Demand {
 
 /// What callers and the task tell each other.
 #[derive(Default)]
-struct Control {
+struct TaskControl {
     demand: Demand,
     /// Wakes the task, for as long as there is one.
     bell: Option<Bell>,
@@ -73,7 +71,7 @@ struct Control {
 }
 
 /// Allows one step of a chain to wait on the target.
-pub(super) struct SendAheadPermit(Arc<Shared>);
+pub(super) struct SendAheadPermit(Arc<LinkState>);
 
 impl Drop for SendAheadPermit {
     fn drop(&mut self) {
@@ -83,7 +81,7 @@ impl Drop for SendAheadPermit {
 
 impl Link {
     pub(crate) fn new(settings: Arc<HostSettings>, identity: Identity) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(LinkState {
             settings,
             identity,
             connection: Mutex::default(),
@@ -93,7 +91,7 @@ impl Link {
             task_ended: Event::new(),
         });
         if shared.settings.launcher.persistence.is_some() {
-            at_exit::give_back(WeakLink(Arc::downgrade(&shared)));
+            at_exit::give_back(Arc::<LinkState>::downgrade(&shared));
         }
         Self(shared)
     }
@@ -102,7 +100,8 @@ impl Link {
         &self.0.settings
     }
 
-    /// Whether new runs belong on another link. Runs that overlap would keep this one for ever.
+    /// Whether the connection is past its maximum age, so that new runs need another link.
+    /// Otherwise runs that overlap would keep it open for ever.
     pub(crate) fn is_too_old(&self) -> bool {
         lock(&self.0.control)
             .expires_at
@@ -158,7 +157,7 @@ impl Link {
         });
     }
 
-    fn start_task(&self, control: &mut Control) -> Result<(), Failure> {
+    fn start_task(&self, control: &mut TaskControl) -> Result<(), Failure> {
         if control.demand == Demand::HungUp {
             control.demand = Demand::Wanted;
         }
@@ -193,6 +192,14 @@ impl Link {
     }
 }
 
+/// An idle link takes leave of its shim here, on the thread that drops it.
+///
+/// The link's task can't do that in its place. The process may exit or exec before the task wakes,
+/// and a call that follows the drop must find the shim at the broker.
+///
+/// It waits for the connection's lock, which others hold only for a turn of I/O. It then writes
+/// a few frames, without waiting for room, and sends the broker one short message that needs no
+/// answer. That send could wait only on a full socket, and for at most 5 s.
 impl Drop for Link {
     fn drop(&mut self) {
         self.0.leave_if_idle();
@@ -200,20 +207,23 @@ impl Drop for Link {
     }
 }
 
-impl WeakLink {
-    pub(super) fn exists(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-
-    pub(super) fn leave_if_idle(&self) {
-        self.0
-            .upgrade()
-            .iter()
-            .for_each(|link| link.leave_if_idle());
+impl Borrower for LinkState {
+    /// Gives an idle shim to its broker, or else says goodbye to it, on the calling thread.
+    fn leave_if_idle(&self) {
+        let mut connection = lock(&self.connection);
+        let is_idle = self.is_idle(&connection);
+        if let Some(open) = connection.as_mut().filter(|_| is_idle) {
+            if self.may_persist() {
+                open.give_to_broker();
+            }
+            if self.settings.runs_go_on() {
+                open.say_goodbye(Duration::ZERO);
+            }
+        }
     }
 }
 
-impl Control {
+impl TaskControl {
     /// Why no connection may be opened.
     fn obstacle(&self) -> Option<Failure> {
         let closed = (self.demand >= Demand::HungUp).then(cancelled);
@@ -238,27 +248,12 @@ enum Next {
     Lose(Failure),
 }
 
-impl Shared {
+impl LinkState {
     fn is_idle(&self, connection: &Option<Connection>) -> bool {
         let is_busy = connection
             .as_ref()
             .is_some_and(|open| open.session.is_busy());
         !is_busy && !lock(&self.queue).has_work()
-    }
-
-    /// The process may exit before the link's task wakes. The broker would then not get the shim,
-    /// and the target would keep output that we have had, in case we come back for it.
-    fn leave_if_idle(&self) {
-        let mut connection = lock(&self.connection);
-        let is_idle = self.is_idle(&connection);
-        if let Some(open) = connection.as_mut().filter(|_| is_idle) {
-            if self.may_persist() {
-                open.give_to_broker();
-            }
-            if self.settings.runs_go_on() {
-                open.say_goodbye(Duration::ZERO);
-            }
-        }
     }
 
     fn lower_demand(&self, demand: Demand) {
@@ -299,7 +294,8 @@ impl Shared {
         Box::pin((settings.launcher).begin(&settings.name, &self.identity, attempt)).await
     }
 
-    /// A caller that closes a connection wants its shim gone.
+    /// Whether an idle shim may go to the broker. It may not once the caller has closed the
+    /// connection, since that caller expects the shim to exit.
     fn may_persist(&self) -> bool {
         lock(&self.control).demand < Demand::HungUp
     }
@@ -360,7 +356,8 @@ impl Shared {
     ) -> Result<(), Failure> {
         let (login, is_brokered) = (launched.login.took, launched.loan.is_some());
         let connection = Connection::new(&self.settings, launched);
-        // First, since a caller's thread may use the connection as soon as it is there.
+        // The expiry is set first, since a caller's thread may use the connection as soon as it is
+        // stored.
         lock(&self.control).expires_at = Some(connection.expires_at);
         *lock(&self.connection) = Some(connection);
         let mut reconnector = Reconnector::new(&self.settings, &self.identity, bell, login);
@@ -379,7 +376,8 @@ impl Shared {
             });
             match next {
                 Next::Continue(ready, timer) => {
-                    // A caller's new run is not due for `MARGIN`, so it need not wake this task.
+                    // A run that a caller's thread sends can't be overdue sooner than `MARGIN` from
+                    // then. This task wakes at least that often, so the caller need not wake it.
                     wake_at = timer.clamp(Instant::now(), Instant::now() + MARGIN);
                     match ready {
                         Some(ready) => bell.wait_or(ready, wake_at).await,
@@ -412,7 +410,7 @@ impl Shared {
         let (demand, timing) = (lock(&self.control).demand, self.settings.timing);
         if demand >= Demand::HungUp {
             lock(&self.queue).fail(&cancelled(), wakeups);
-            // This takes up any cancel that came just before.
+            // One last pump sends any cancel that came just before the hang-up.
             connection.pump(&self.queue, wakeups);
             return Next::Retire;
         }

@@ -14,7 +14,6 @@ mod at_exit;
 mod connection;
 mod file_failure;
 mod handle;
-mod input_gauge;
 mod lanes;
 mod link;
 mod lookup;
@@ -34,7 +33,6 @@ mod verdict;
 #[cfg(feature = "sync")]
 pub(crate) use file_failure::FileCopy;
 pub(crate) use handle::{RunHandle, WeakRunHandle};
-pub(crate) use input_gauge::InputGauge;
 pub(crate) use link::Link;
 pub(crate) use lookup::{Lookup, OWNER as OWNER_SCRIPT};
 #[cfg(feature = "sync")]
@@ -44,7 +42,7 @@ pub(crate) use run::Origin;
 pub(crate) use saved_file::SavedFile;
 pub(crate) use settings::HostSettings;
 pub(crate) use sink::{Ending, OpenSink, Sink};
-pub(crate) use source::{FileVersion, Input};
+pub(crate) use source::{FileVersion, InputSource};
 #[cfg(feature = "sync")]
 pub(crate) use source::{LargeContent, LargeSource};
 pub(crate) use streams::Reading;

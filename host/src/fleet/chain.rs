@@ -13,9 +13,9 @@ use futures_util::future::join_all;
 
 use super::connect::{Login, unless_cancelled};
 use super::{may_go_on, skipped};
-use crate::driver::{AFTER_FAILURE, Input};
+use crate::driver::{AFTER_FAILURE, InputSource};
 use crate::request::Action;
-use crate::{Canceller, Child, Command, Control, Error, Identity, Job, OutputStream, Report};
+use crate::{Canceller, Child, Command, Control, Error, Job, OutputStream, Report};
 
 /// The most commands that are sent and not yet reported on.
 pub(super) const WINDOW: usize = 64;
@@ -36,11 +36,13 @@ pub(super) const WINDOW: usize = 64;
 /// assert_eq!(chain.next_report(|_, _| ()).unwrap().outcome, Outcome::Skipped);
 /// ```
 #[derive(Debug, Default)]
+#[must_use]
 pub struct Chain {
     pub(super) cancellers: Vec<Canceller>,
     live: bool,
-    waiting: VecDeque<Step>,
-    /// The latest is first. They are dropped in that order, so none starts as another stops.
+    waiting: VecDeque<WaitingStep>,
+    /// The latest is first, and so is dropped first. Otherwise cancelling one step would let the
+    /// next start.
     sent: VecDeque<Sent>,
     /// The last command, if it was sent.
     last: Option<(Control, Login)>,
@@ -60,7 +62,7 @@ struct Sent {
 }
 
 #[derive(Debug)]
-struct Step {
+struct WaitingStep {
     command: Command,
     after_success: bool,
     /// Its result, where that is settled without sending it.
@@ -71,7 +73,7 @@ struct Step {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Wake {
     AtOnce,
-    /// It wants them all, and is spared a wake-up for each.
+    /// The caller wants all of the reports, so it is woken only once.
     AtTheEnd,
 }
 
@@ -96,7 +98,7 @@ impl Chain {
     /// Adds a command. With `after_success` it is skipped unless the one before it
     /// [succeeded](Report::work_succeeded), and if the connection has been lost since.
     pub fn push(&mut self, command: Command, after_success: bool) {
-        self.waiting.push_back(Step {
+        self.waiting.push_back(WaitingStep {
             command,
             after_success,
             verdict: None,
@@ -117,7 +119,7 @@ impl Chain {
     /// Adds a command that will be reported as skipped, for `reason`, in its turn.
     pub fn push_skipped(&mut self, command: Command, reason: &str) {
         let verdict = Some(skipped(command.host.name(), reason).into());
-        self.waiting.push_back(Step {
+        self.waiting.push_back(WaitingStep {
             command,
             after_success: false,
             verdict,
@@ -163,7 +165,8 @@ impl Chain {
             && self.read_next_file_early()
             && let Some((_, login)) = &self.last
             && let Some(step) = self.waiting.pop_front_if(|step| {
-                // One that is sent ahead would wait on the target for the detached command's end.
+                // A step that is sent ahead would wait on the target until the detached command had
+                // ended.
                 let would_wait_needlessly = self.last_is_detached && !step.after_success;
                 login.serves(&step.command) && step.verdict.is_none() && !would_wait_needlessly
             })
@@ -185,10 +188,10 @@ impl Chain {
     /// it. The target may be this very machine, so any command could. Returns false if the step
     /// should stay here until that can be ruled out.
     fn read_next_file_early(&mut self) -> bool {
-        let Some(Step { command, .. }) = self.waiting.front_mut() else {
+        let Some(WaitingStep { command, .. }) = self.waiting.front_mut() else {
             return true;
         };
-        let (Action::Put(_), Some(input @ Input::Path(path, _))) =
+        let (Action::Put(_), Some(input @ InputSource::Path(path, _))) =
             (&command.request.action, &command.input)
         else {
             return true;
@@ -238,7 +241,8 @@ impl Chain {
         };
         // A cancelled step is sent all the same, and ends at once with the usual report.
         let prepared = async {
-            // Opening comes first, since the login that they share ends with its last shim.
+            // The new account's shim is opened before the old ones are closed. Otherwise the login
+            // that they share would end with its last shim.
             let failure = opened.await;
             self.close_finished_accounts().await;
             failure
@@ -269,7 +273,7 @@ impl Chain {
         self.accounts.retain(|account| !finished(account));
     }
 
-    fn send(&mut self, step: Step) {
+    fn send(&mut self, step: WaitingStep) {
         let (login, mut command) = (Login::of(&step.command), step.command);
         self.note_account(&command);
         match &self.last {
@@ -306,11 +310,7 @@ pub(super) fn placed(report: Report, command: &Command) -> Report {
     Report {
         job: Some(job.unwrap_or_else(|| command.host.job()).name().into()),
         destination: Some(command.host.settings().launcher.destination()),
-        identity: match &command.request.identity {
-            Identity::Operator => None,
-            Identity::Root => Some("root".into()),
-            Identity::Account(name) => Some(name.clone()),
-        },
+        identity: command.request.identity.name().map(Into::into),
         ..report
     }
 }

@@ -24,6 +24,7 @@ mod check;
 mod connect;
 mod detach;
 mod earlier;
+mod event;
 mod pool;
 mod queues;
 mod reboot;
@@ -35,17 +36,17 @@ mod scheduler;
 mod step;
 mod sum;
 mod tally;
-mod timer;
 mod work;
 
 pub use chain::Chain;
 pub use detach::check_detachable;
 pub use earlier::EarlierJob;
+pub use event::Event;
 pub use pool::Pool;
 pub use queues::{HostQueues, Queued};
 pub use rollout::{Amount, Plan};
 pub use saved::{LeftOut, Saved, SavedError, SavedResults};
-pub use scheduler::{Event, Fleet, Hold};
+pub use scheduler::{Fleet, Hold};
 pub use step::{Step, TaskContext};
 pub use tally::Tally;
 pub use work::Work;
@@ -61,12 +62,4 @@ fn skipped(host: &str, reason: &str) -> Report {
 /// that is still running.
 fn may_go_on(report: &Report) -> bool {
     report.work_succeeded() || report.outcome == Outcome::Running
-}
-
-/// A failure's message without the name that it begins with.
-fn without_host<'a>(message: &'a str, host: &str) -> &'a str {
-    let rest = message
-        .strip_prefix(host)
-        .and_then(|it| it.strip_prefix(": "));
-    rest.unwrap_or(message)
 }

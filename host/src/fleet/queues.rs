@@ -1,6 +1,7 @@
 //! Requests that arrive over time: each host's run in order, and several hosts work at once.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
@@ -36,12 +37,12 @@ pub trait Queued {
 /// Any thread may [`push`](Self::push) while one [serves](Self::serve). The caller bounds how much
 /// is waiting.
 pub struct HostQueues<K, T: Queued> {
-    state: Mutex<State<K, T>>,
+    state: Mutex<QueuesState<K, T>>,
     fleet: Fleet,
     server: AtomicWaker,
 }
 
-struct State<K, T: Queued> {
+struct QueuesState<K, T: Queued> {
     queues: HashMap<K, Queue<T>>,
     /// Machines that have requests, and wait for their turn.
     ready: VecDeque<K>,
@@ -62,7 +63,7 @@ struct Queue<T> {
 impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
     /// Empty queues, which work on up to `fanout` machines at once and take their hosts from `pool`.
     pub fn new(fanout: NonZeroUsize, pool: Pool<(K, T::Route)>) -> Self {
-        let state = Mutex::new(State {
+        let state = Mutex::new(QueuesState {
             queues: HashMap::new(),
             ready: VecDeque::new(),
             busy: 0,
@@ -140,7 +141,8 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
         self.fleet.schedule(usize::MAX, ready, drop, work).await;
     }
 
-    /// Answers one machine's requests until it has none, or is held. That counts as `ok`.
+    /// Answers one machine's requests until it has none, or the queues are held. It always returns
+    /// true, so that the scheduler counts no failure.
     async fn work_through(&self, machine: K, mut chain: Chain, answer: impl Fn(T, Report)) -> bool {
         let mut unanswered = VecDeque::new();
         loop {
@@ -169,7 +171,20 @@ impl<K: Clone + Eq + Hash, T: Queued> HostQueues<K, T> {
     }
 }
 
-impl<K: Clone + Eq + Hash, T: Queued> State<K, T> {
+impl<K, T: Queued> fmt::Debug for HostQueues<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("HostQueues");
+        // The methods of `Queued` are called under this lock, and one of them may be the caller.
+        if let Ok(state) = self.state.try_lock() {
+            shown
+                .field("busy", &state.busy)
+                .field("closed", &state.closed);
+        }
+        shown.finish_non_exhaustive()
+    }
+}
+
+impl<K: Clone + Eq + Hash, T: Queued> QueuesState<K, T> {
     fn queue(&mut self, machine: &K) -> &mut Queue<T> {
         self.queues.get_mut(machine).expect("no queue is removed")
     }

@@ -14,47 +14,14 @@ use futures_util::task::AtomicWaker;
 
 use super::release::Cancellers;
 use super::rollout::{Halt, Rollout, Turn};
-use super::{Plan, Tally, Work, skipped};
-use crate::{Canceller, Host, Job, Outcome, OutputStream, Report, lock};
-
-/// Something that happened on the host at `index` in the order given.
-#[derive(Debug)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the variants describe their fields")]
-pub enum Event<'a> {
-    /// The canaries or a wave, with these indexes, are about to start. No host is at work, so the
-    /// observer may take its time, and may [halt](Fleet::halt) the fleet.
-    Stage { hosts: Range<usize> },
-    /// Work on `host` is starting. A host that is skipped has only [`Finished`](Self::Finished).
-    Started { index: usize, host: &'a str },
-    /// Its command wrote `bytes`. Only a [live](Fleet::live) fleet has these.
-    Output {
-        index: usize,
-        stream: OutputStream,
-        bytes: &'a [u8],
-    },
-    /// Its `step`, counted from 0, has a result. Later output is the next step's.
-    StepEnded {
-        index: usize,
-        step: usize,
-        report: &'a Report,
-    },
-    /// Its [health check](Work::check) begins.
-    Checking { index: usize },
-    /// Its work has ended. The observer may amend `report`, say if it could not keep the output,
-    /// and the amended one is what the rollout and the tally count.
-    Ending {
-        index: usize,
-        report: &'a mut Report,
-    },
-    /// It is done with. Every host has exactly one of these.
-    Finished { index: usize, report: Box<Report> },
-}
+use super::{Event, Plan, Tally, Work, skipped};
+use crate::{Canceller, Host, Job, Outcome, Report, lock};
 
 /// Runs [`Work`] on many hosts, as a [`Plan`] says.
 ///
 /// Clones share a [halt](Self::halt) and [holds](Self::hold), so another thread can ask for them.
 #[derive(Clone, Debug, Default)]
+#[must_use = "a fleet does nothing until it is run"]
 pub struct Fleet {
     plan: Plan,
     cancellers: Cancellers,
@@ -256,9 +223,11 @@ impl Fleet {
                 let (Turn::Start(index) | Turn::Skip(index, _)) = turn;
                 let item = ready!(items.poll_next_unpin(context));
                 if let Some(work) = item.and_then(|item| take_turn(turn, item)) {
-                    // An async block around it would have room for it twice.
+                    // `map` is used because an async block would store `work` twice, and so double
+                    // each host's memory.
                     running.push(work.map(move |ok| (index, ok)));
-                    // New work has yet to be polled.
+                    // `running` was polled before this push, so we ask to be polled again to start
+                    // the new work.
                     context.waker().wake_by_ref();
                 }
             }

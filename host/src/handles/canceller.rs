@@ -1,9 +1,8 @@
 //! Stopping many runs with one call.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use event_listener::{Event, Listener};
+use event_listener::Event;
 
 use crate::driver::{RunHandle, WeakRunHandle};
 use crate::lock::lock;
@@ -12,10 +11,10 @@ use crate::session::Urgency;
 /// Stops every run that was started with [`Command::cancel_on`](crate::Command::cancel_on), and
 /// keeps later ones from starting. Clones are the same canceller.
 #[derive(Clone, Default)]
-pub struct Canceller(Arc<Shared>);
+pub struct Canceller(Arc<CancellerState>);
 
 #[derive(Default)]
-struct Shared {
+struct CancellerState {
     roster: Mutex<Roster>,
     fired: Event,
 }
@@ -66,12 +65,6 @@ impl Canceller {
         if !self.is_cancelled() {
             fired.await;
         }
-    }
-
-    /// Sleeps for `pause`, or until any of these is called. Returns whether one has been.
-    pub fn cancelled_within(&self, pause: Duration) -> bool {
-        let fired = self.0.fired.listen();
-        self.is_cancelled() || fired.wait_timeout(pause).is_some()
     }
 
     fn fire(&self, urgency: Urgency) {

@@ -1,14 +1,13 @@
 //! Turning a command into a run.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use bsup::{Keep, Stream};
 
+use super::redirect::anchored;
 use super::{Command, Control};
 use crate::driver::{
-    Input, InputGauge, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile,
-    Submission,
+    InputSource, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile, Submission,
 };
 use crate::report::Failure;
 use crate::request::{Action, Context, Encoded, Identity, JobStep, invalid, milliseconds};
@@ -67,30 +66,28 @@ impl Command {
             .for_each(|canceller| canceller.enrol(&handle));
 
         if let (Some(progress), Action::Put(_)) = (&self.progress, &self.request.action) {
-            progress.add_put(InputGauge::new(&handle));
+            progress.add_put(&handle);
         }
         #[cfg(feature = "sync")]
-        let probe = sync::probe_for(self);
+        let probe = self.probe();
         #[cfg(not(feature = "sync"))]
         let probe = None;
         match encoded {
             Err(failure) => handle.refuse(failure),
-            Ok(request) => handle.submit_with_probe(
-                Submission {
-                    request: Some(request),
-                    input: self.anchored_input(delivery),
-                    sinks: self.sinks(&handle),
-                    after: self
-                        .after
-                        .as_ref()
-                        .map(|(before, must_succeed)| Predecessor {
-                            handle: before.handle.clone(),
-                            must_succeed: *must_succeed,
-                        }),
-                    lookup: Lookup::needed_by(&self.request),
-                },
+            Ok(request) => handle.submit(Submission {
+                request: Some(request),
+                input: self.anchored_input(delivery),
+                sinks: self.sinks(&handle),
+                after: self
+                    .after
+                    .as_ref()
+                    .map(|(before, must_succeed)| Predecessor {
+                        handle: before.handle.clone(),
+                        must_succeed: *must_succeed,
+                    }),
+                lookup: Lookup::needed_by(&self.request),
                 probe,
-            ),
+            }),
         }
         let subject = Some(self.subject().into());
         Control { handle, subject }
@@ -109,6 +106,8 @@ impl Command {
             goes_on,
             collected,
         })?;
+        // A caller that has the variable itself may have meant to send its own value.
+        encoded.require_passed(|name| std::env::var_os(name).is_some());
         if self.save_as.is_some() && matches!(encoded.fields.stdout, Keep::Head(_) | Keep::Tail(_))
         {
             return Err(invalid(
@@ -124,7 +123,8 @@ impl Command {
         if self.copies_a_tree() {
             let shims = &settings.launcher.shims;
             encoded.prepend(sync::start_variables(&self.request.action, shims)?)?;
-            // It can do nothing without the controller, so it waits no longer than that tries.
+            // The copier can do nothing without the controller, so it waits only for as long as
+            // that tries to reconnect.
             let unattended = &mut encoded.fields.unattended_ms;
             *unattended = milliseconds(settings.return_within()).min(*unattended);
         }
@@ -138,13 +138,15 @@ impl Command {
         Ok(encoded)
     }
 
-    fn anchored_input(&self, delivery: Delivery) -> Input {
+    fn anchored_input(&self, delivery: Delivery) -> InputSource {
         match (&self.input, delivery.live_input) {
-            _ if self.copies_a_tree() => Input::Written,
-            (Some(Input::Path(path, first)), _) => Input::Path(anchored(path), first.clone()),
+            _ if self.copies_a_tree() => InputSource::Written,
+            (Some(InputSource::Path(path, first)), _) => {
+                InputSource::Path(anchored(path), first.clone())
+            }
             (Some(input), _) => input.clone(),
-            (None, true) => Input::Written,
-            (None, false) => Input::Bytes(Default::default()),
+            (None, true) => InputSource::Written,
+            (None, false) => InputSource::Bytes(Default::default()),
         }
     }
 
@@ -157,12 +159,12 @@ impl Command {
         ]
     }
 
-    /// Where they go then.
+    /// The sinks of the streams that [have one](Self::has_sinks).
     #[cfg_attr(not(feature = "sync"), expect(unused_variables))]
     fn sinks(&self, handle: &RunHandle) -> [Option<OpenSink>; 2] {
         #[cfg(feature = "sync")]
         if self.copies_a_tree() {
-            return [Some(sync::sink_for(self, handle)), None];
+            return [Some(self.copier_sink(handle)), None];
         }
         let save = |path: std::path::PathBuf| -> OpenSink {
             let is_get = matches!(self.request.action, Action::Get(_));
@@ -182,21 +184,12 @@ impl Command {
     }
 }
 
-/// The caller may change directory before a file's turn comes.
-pub(super) fn anchored(path: &Path) -> std::path::PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.into())
-}
-
 impl super::Host {
     pub(super) fn origin(&self, identity: &Identity) -> Origin {
         Origin {
             host: self.name().into(),
             destination: self.settings().launcher.destination(),
-            identity: match identity {
-                Identity::Operator => None,
-                Identity::Root => Some("root".into()),
-                Identity::Account(name) => Some(name.clone()),
-            },
+            identity: identity.name().map(Into::into),
             ..Origin::default()
         }
     }

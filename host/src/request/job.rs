@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bsup::{Field, JobId, RunId};
 use serde::{Deserialize, Serialize};
 
+use super::digest::{job_id, shortened};
 use super::{Action, Encoded, Pty, Request, invalid};
 use crate::report::Failure;
 
@@ -24,9 +25,9 @@ use crate::report::Failure;
 /// # Ok::<(), bsup_host::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Job(Arc<Shared>);
+pub struct Job(Arc<JobState>);
 
-struct Shared {
+struct JobState {
     name: String,
     id: JobId,
     at_most_once: bool,
@@ -80,7 +81,7 @@ impl Job {
 
     fn with(name: String, at_most_once: bool) -> Self {
         let (id, next_number) = (job_id(&name), AtomicU64::new(0));
-        Self(Arc::new(Shared {
+        Self(Arc::new(JobState {
             name,
             id,
             at_most_once,
@@ -199,16 +200,6 @@ impl Label {
             longer.truncate(longer.floor_char_boundary(longer.len() * 3 / 4));
         }
     }
-}
-
-pub(super) fn job_id(name: &str) -> JobId {
-    let mut hash = hmac_sha256::Hash::new();
-    hash.update(name);
-    shortened(hash)
-}
-
-pub(crate) fn shortened(hash: hmac_sha256::Hash) -> [u8; 16] {
-    *hash.finalize().first_chunk().expect("it has 32 bytes")
 }
 
 impl Default for Job {

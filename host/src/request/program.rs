@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -142,10 +143,6 @@ impl Program {
             match change {
                 Variable::Set(value) => encoded.push(Field::Variable, &[name, "=".as_ref(), value]),
                 Variable::Removed => encoded.push(Field::Variable, &[name]),
-                // The caller has it, and so may well have meant its own value.
-                Variable::Passed if std::env::var_os(name).is_some() => {
-                    encoded.push(Field::Required, &[name])
-                }
                 Variable::Passed => encoded.push(Field::Passed, &[name]),
             }?;
         }
@@ -169,6 +166,41 @@ impl Program {
                 encoded.push(Field::PreferredDirectory, &[anchored("".as_ref()).as_ref()])
             }
             (None, None) => Ok(()),
+        }
+    }
+}
+
+/// Arguments and variables are left out, since they may hold secrets.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.argv.first().map_or(OsStr::new(""), |word| word);
+        f.debug_tuple("Program")
+            .field(&name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The value is left out, since it may be a secret.
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Set(_) => "Set(..)",
+            Self::Removed => "Removed",
+            Self::Passed => "Passed",
+        })
+    }
+}
+
+impl Encoded {
+    /// Makes the target refuse to start if it lacks a passed variable that `is_required` names.
+    pub(crate) fn require_passed(&mut self, is_required: impl Fn(&OsStr) -> bool) {
+        for string in self.text.split_mut(|&byte| byte == 0) {
+            if let [field, name @ ..] = string
+                && *field == Field::Passed as u8
+                && is_required(OsStr::from_bytes(name))
+            {
+                *field = Field::Required as u8;
+            }
         }
     }
 }

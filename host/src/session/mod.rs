@@ -3,8 +3,7 @@
 //! A [`Session`] is given requests, the shim's bytes and the time. It gives back bytes to send and
 //! [`Event`]s. It outlasts a connection: given a new one, it takes its runs up where they were.
 
-#[cfg(feature = "fuzzing")]
-pub(crate) mod fuzz;
+mod event;
 mod input;
 mod liveness;
 mod outgoing;
@@ -15,12 +14,11 @@ mod tests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bsup::{
-    Decoder, Finished, Hello, Malformed, Nonce, ShimId, Slot, Stream, ToController, ToShim,
-};
+use bsup::{Decoder, Finished, Hello, Malformed, Nonce, ShimId, Slot, ToController, ToShim};
 
 use crate::request::{Encoded, milliseconds};
 use crate::time::later;
+pub(crate) use event::{Delivery, Event, Ticket};
 use liveness::Liveness;
 use outgoing::Outgoing;
 pub(crate) use sent_run::{MARGIN, SentRun, Urgency};
@@ -35,43 +33,9 @@ const RELEASE_DELAY: Duration = Duration::from_millis(20);
 /// it. That spares the commands of a script a round trip each.
 const TRUSTED_IDLE: Duration = Duration::from_secs(5);
 
-/// Tells one run from all others of this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Ticket(pub(crate) u64);
-
-/// Something that has happened to a run.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Event<'a> {
-    /// It started at this many milliseconds since 1970.
-    Started(u64),
-    /// It is detached, and the target has all that it needs.
-    Held {
-        unrecorded: bool,
-    },
-    Output(Stream, &'a [u8]),
-    /// This many bytes of a stream were not kept for us.
-    Skipped {
-        stream: Stream,
-        count: u64,
-        /// They may have been written before we first asked.
-        at_first: bool,
-    },
-    /// Its last event.
-    Finished(Finished),
-    /// No result came by its deadline and grace. Nobody waits for it any longer.
-    Overdue(Delivery),
-}
-
-/// How far a request is known to have gone.
+/// Two of these differ if any run got further between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Delivery {
-    NeverLeft,
-    /// It may have reached this shim, or a later one.
-    MayHaveReached(ShimId),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Progress(u64, u64);
+pub(crate) struct ProgressMark(u64, u64);
 
 type Events<'a> = &'a mut dyn FnMut(Ticket, Event);
 
@@ -161,7 +125,8 @@ impl Session {
             && !self.liveness.awaits_answer()
             && self.runs().next().is_none()
             && self.decoder.is_between_frames();
-        // After a second connection, a late hello of ours could take the shim from its next user.
+        // A shim that we have reconnected to is not handed on. A hello from one of our other
+        // attempts could still arrive, and take it from its next user.
         (is_at_rest && self.generation == 1).then(|| {
             self.send_releases();
             self.say_hello(Some(wait), Duration::ZERO, None);
@@ -186,7 +151,8 @@ impl Session {
         self.out.push(Slot::default(), &ToShim::Hello(hello));
     }
 
-    /// What a new shim is told, to make its pipe a lane of this connection. It lacks the number.
+    /// What a new shim is told, to make its pipe a lane of this connection. The caller fills in the
+    /// lane's number.
     pub(crate) fn hello_for_lane(&self) -> Hello {
         Hello {
             version: bsup::VERSION,
@@ -222,7 +188,7 @@ impl Session {
         self.unreleased = free.map(|(slot, _)| slot).collect();
         self.send_releases();
         let mut runs: Vec<_> = self.runs.iter_mut().flatten().collect();
-        runs.sort_by_key(|run| run.place_in_chain());
+        runs.sort_by_key(|run| run.depth);
         runs.into_iter().for_each(|run| run.open(&mut self.out));
     }
 
@@ -235,8 +201,8 @@ impl Session {
         self.runs.iter_mut().flatten()
     }
 
-    /// Whether a new run may wait on the target for this one. Behind one that has been given up on,
-    /// its own deadline might never start.
+    /// Whether a new run may wait on the target for this one. It may not if this one has been given
+    /// up on, since its own deadline might then never start.
     pub(crate) fn can_be_followed(&self, ticket: Ticket) -> bool {
         self.runs()
             .any(|run| run.ticket == ticket && !run.was_given_up())
@@ -268,9 +234,9 @@ impl Session {
     }
 
     /// A mark that changes whenever a run is seen to get further.
-    pub(crate) fn progress(&self) -> Progress {
+    pub(crate) fn progress(&self) -> ProgressMark {
         let sums = self.runs().map(SentRun::progress);
-        Progress(self.finished, sums.fold(0, u64::wrapping_add))
+        ProgressMark(self.finished, sums.fold(0, u64::wrapping_add))
     }
 
     /// A slot that a request can be risked in now. After a missed heartbeat, a ping goes first.
@@ -293,7 +259,7 @@ impl Session {
         }
     }
 
-    /// Sends a request. If the session [holds](Self::holds) `after`, it waits for that on the target.
+    /// Sends a request. If `after` still has a slot, the new run waits for it on the target.
     pub(crate) fn start(
         &mut self,
         slot: Slot,

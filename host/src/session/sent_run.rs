@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use bsup::{
     FINAL_CREDIT, KEPT_OUTPUT, Keep, Malformed, ShimId, Slot, Stream, ToController, ToShim, WINDOW,
 };
-use bytes::Bytes;
 
-use super::input::{Input, TURN};
+use super::event::{Delivery, Event, Ticket};
+use super::input::{SentInput, TURN};
 use super::outgoing::Outgoing;
-use super::{Delivery, Event, Ticket};
 use crate::request::Encoded;
 use crate::time::later;
 
@@ -59,10 +58,11 @@ pub(crate) struct SentRun {
     /// The slot of the run that it waits for on the target.
     pub(super) follows: Option<Slot>,
     /// How many runs were ahead of it in its chain when it was sent.
-    depth: u64,
-    /// It is skipped unless that run is ok.
+    pub(super) depth: u64,
+    /// It is skipped unless the run that it waits for is ok.
     needs_success: bool,
-    /// That run has failed, so a request that has yet to arrive must not start.
+    /// The run that it waited for has failed. If the request is sent again, it tells the shim to
+    /// skip it.
     to_be_skipped: bool,
     /// How many bytes this connection had queued before the request.
     opened_at: Option<u64>,
@@ -75,7 +75,7 @@ pub(crate) struct SentRun {
     /// How many more bytes of output may put off a late result.
     late_allowance: u64,
     text_sent: usize,
-    input: Input,
+    pub(crate) input: SentInput,
     outputs: [Offsets; 2],
     cancel: Option<Urgency>,
     cancel_sent: Option<Urgency>,
@@ -109,7 +109,7 @@ impl SentRun {
             is_late: false,
             late_allowance: MOST_AHEAD + Stream::ALL.iter().map(tail).sum::<u64>(),
             text_sent: 0,
-            input: Input::new(resends),
+            input: SentInput::new(resends),
             outputs: Default::default(),
             cancel: None,
             cancel_sent: None,
@@ -120,29 +120,6 @@ impl SentRun {
             run.start_clock(now);
         }
         run
-    }
-
-    /// Whether [`give_input`](Self::give_input) should be called.
-    pub(crate) fn wants_input(&self) -> bool {
-        self.input.wants_more()
-    }
-
-    pub(crate) fn give_input(&mut self, bytes: Bytes) {
-        self.input.push(bytes);
-    }
-
-    pub(crate) fn end_input(&mut self) {
-        self.input.complete = true;
-    }
-
-    /// How much of the input has been sent, and how much the shim has passed on.
-    pub(crate) fn input_offsets(&self) -> (u64, u64) {
-        (self.input.sent, self.input.credited)
-    }
-
-    /// Lets the input be this much further ahead of its credit.
-    pub(crate) fn widen_input(&mut self, extra: u64) {
-        self.input.extra = extra;
     }
 
     /// The reader has dealt with this many more bytes of a stream.
@@ -225,8 +202,8 @@ impl SentRun {
         self.change_due(|due| (due + earned).min(now + saved_up));
     }
 
-    /// The run that it waited for has finished. As on the target, it takes over any wait that
-    /// this run had left.
+    /// The run that this one waited for has finished. If that was itself still waiting for `ahead`,
+    /// this one now waits for `ahead`, as it does on the target.
     pub(super) fn move_up(&mut self, that_was_ok: bool, ahead: Option<Slot>, now: Instant) {
         self.to_be_skipped |= std::mem::take(&mut self.needs_success) && !that_was_ok;
         self.follows = ahead;
@@ -237,7 +214,8 @@ impl SentRun {
 
     pub(super) fn give_up(&mut self, now: Instant) {
         self.interest = Interest::GivenUp;
-        // The caller has been told that it is over, so it must not start, or wait for more input.
+        // The caller has been told that the run is over. So it is cancelled if it could yet start,
+        // or would wait for input that will never come.
         if !self.input.complete || self.opened_at.is_none() && self.first_sent_to.is_none() {
             self.cancel(Urgency::Graceful, now);
         }
@@ -247,10 +225,6 @@ impl SentRun {
     pub(super) fn progress(&self) -> u64 {
         let received = self.outputs.iter().map(|output| output.received);
         received.sum::<u64>() + self.input.credited + u64::from(self.started)
-    }
-
-    pub(super) fn place_in_chain(&self) -> u64 {
-        self.depth
     }
 
     pub(super) fn delivery(&self, out: &Outgoing, shim: ShimId) -> Delivery {
@@ -292,7 +266,8 @@ impl SentRun {
             self.input.pause();
         }
         if again && self.first_sent_to.is_none() {
-            // Nothing of it left, so the shim will not say where its input goes on.
+            // No byte of the request was sent, so the shim will not say where to resume the input.
+            // It starts from zero.
             self.input.rewind(0).expect("nothing has been credited");
         }
     }
@@ -330,7 +305,7 @@ impl SentRun {
     /// Queues some text, or some input and its end.
     pub(super) fn send_data(&mut self, out: &mut Outgoing) {
         let text = &self.request.text[self.text_sent..];
-        // Without its text, a request that was cancelled on its way can't start.
+        // The rest of a cancelled request's text is held back, so that the shim can't start it.
         if !text.is_empty() && (self.cancel.is_none() || self.started) {
             let part = &text[..text.len().min(TURN)];
             out.push(self.slot, &ToShim::Text(part));
@@ -352,7 +327,8 @@ impl SentRun {
             ToController::StdinCredit(offset) => return self.input.credit(offset).map(|()| None),
             ToController::StdinFrom(offset) => return self.input.rewind(offset).map(|()| None),
             ToController::Started(at_ms) => {
-                // The request may have been long on its way, behind other data or a lost connection.
+                // The deadline counts from the real start, since the request may have been delayed
+                // behind other data or by a lost connection.
                 if !std::mem::replace(&mut self.started, true) {
                     self.start_clock(now);
                 }
@@ -390,7 +366,8 @@ impl SentRun {
         let kept = self.first_sent_to.is_some() || self.request.may_follow();
         let ahead = WINDOW + output.extra + FINAL_CREDIT + if kept { KEPT_OUTPUT } else { 0 };
         let by_policy = match self.request.may_follow() {
-            // The policy was the first request's.
+            // The run may have been started by another request, whose limit on output we don't
+            // know.
             true => u64::MAX,
             false => fields.keep(stream).most(),
         };

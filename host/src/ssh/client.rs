@@ -15,7 +15,7 @@ use super::login_slot::{Opened, Reuse};
 use super::native::{self, Obstacle};
 use super::secrets::{Answers, SecretSources, Secrets};
 use super::system::{Installation, SystemSsh};
-use crate::fingerprint::Fingerprint;
+use crate::transport::Fingerprint;
 use crate::wait::blocking;
 use crate::{ErrorKind, Failure, Remedy};
 
@@ -32,17 +32,18 @@ use crate::{ErrorKind, Failure, Remedy};
 ///     .transport(Transport::Ssh2);
 /// ```
 #[derive(Clone, Default)]
+#[must_use]
 pub struct Client {
     config_file: Option<PathBuf>,
     options: Vec<String>,
     transport: Transport,
     secret_sources: SecretSources,
     avoids_master: bool,
-    shared: Arc<Shared>,
+    shared: Arc<ClientCaches>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct ClientCaches {
     answers: Answers,
     installation: Installation,
     #[cfg(feature = "ssh2")]

@@ -1,6 +1,8 @@
 //! A pipe to a child process: the shim itself, sudo, ssh or any other wrapper.
 
-use std::io;
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -22,6 +24,11 @@ pub(crate) struct ProcessPipe {
     sockets: Sockets,
     sharing: Sharing,
     explain: Explain,
+    /// What the child wrote to stderr during its login. It is read before anything newer.
+    earlier_stderr: VecDeque<u8>,
+    /// The child only carries the connection, so its death by a signal is a cut. ssh never passes a
+    /// remote signal on as its own.
+    is_ssh_or_proxy: bool,
 }
 
 /// Whether one child's connection carries another's, as an SSH master's does.
@@ -49,8 +56,8 @@ impl ProcessPipe {
     pub(crate) fn spawn_sharing(mut command: Command, sharing: Sharing) -> io::Result<Self> {
         let ((stdout, their_stdout), (stderr, their_stderr)) = (socket_pair()?, socket_pair()?);
         let (stdin, their_stdin) = match sharing {
-            // A master outlives its own command. It then closes its stdout and not its stdin, which
-            // would not show if they were one socket.
+            // An ssh master outlives its own command, and then closes its stdout but not its stdin.
+            // If they were one socket, we would never see that close.
             Sharing::Carries(_) => socket_pair().map(|(ours, theirs)| (Some(ours), theirs))?,
             _ => (None, their_stdout.try_clone()?),
         };
@@ -61,6 +68,8 @@ impl ProcessPipe {
             child: Some(child),
             sockets: Sockets::new(stdin, stdout, stderr),
             sharing,
+            earlier_stderr: VecDeque::new(),
+            is_ssh_or_proxy: false,
             explain: Box::new(move |stderr, status| {
                 let ending = status.map_or("closed its output".into(), |s| format!("ended ({s})"));
                 let message = format!(
@@ -75,6 +84,12 @@ impl ProcessPipe {
     /// Replaces the generic explanation of an early end.
     pub(crate) fn explained_by(mut self, explain: Explain) -> Self {
         self.explain = explain;
+        self
+    }
+
+    /// Marks the child as an ssh or a `ProxyCommand` that has logged in, having written `stderr`.
+    pub(crate) fn logged_in(mut self, stderr: Vec<u8>) -> Self {
+        (self.earlier_stderr, self.is_ssh_or_proxy) = (stderr.into(), true);
         self
     }
 
@@ -97,7 +112,7 @@ impl ProcessPipe {
     }
 
     /// Ends the child. The status is `None` if it would not go, as a root sudo may not.
-    pub(crate) fn end(&mut self) -> Option<ExitStatus> {
+    fn end(&mut self) -> Option<ExitStatus> {
         let mut child = self.end_input()?;
         // The child is not yet reaped, so its group's id can't have been reused.
         let group = Pid::from_child(&child);
@@ -105,7 +120,7 @@ impl ProcessPipe {
             terminate(group);
             self.await_exit();
         }
-        // A process that has begun to exit keeps its own status.
+        // SIGKILL does not change the status of a child that has already begun to exit.
         let killed = kill_process_group(group, Signal::KILL).is_ok() && child.kill().is_ok();
         if killed {
             return child.wait().ok();
@@ -139,7 +154,7 @@ impl Carrier {
 
 impl Drop for Carrier {
     fn drop(&mut self) {
-        // Only this process knew its name, so nobody else can join.
+        // No other process knows the socket's name, so removing it locks nobody out.
         let _ = std::fs::remove_file(&self.socket);
         if let Some(child) = lock(&self.child).take() {
             if !*self.is_needed_elsewhere.get_mut() {
@@ -161,7 +176,10 @@ impl Pipe for ProcessPipe {
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.sockets.read_stderr(buffer)
+        match self.earlier_stderr.is_empty() {
+            true => self.sockets.read_stderr(buffer),
+            false => self.earlier_stderr.read(buffer),
+        }
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -178,8 +196,11 @@ impl Pipe for ProcessPipe {
     }
 
     fn was_cut(&mut self) -> bool {
-        // That is how ssh says so, and neither sudo nor our script exits with it.
-        self.end().and_then(|status| status.code()) == Some(255)
+        self.end().is_some_and(|status| match status.code() {
+            // ssh exits with 255 when it loses its connection. Neither sudo nor our script does.
+            Some(code) => code == 255,
+            None => self.is_ssh_or_proxy,
+        })
     }
 
     fn release(mut self: Box<Self>) -> BoxFuture<'static, ()> {
@@ -188,16 +209,16 @@ impl Pipe for ProcessPipe {
                 return;
             };
             if !self.sockets.await_close(true).await {
-                // It ends an ssh that is stuck in a dead network, and a shim takes it for the
-                // disconnect that it is.
+                // SIGHUP ends an ssh that is stuck in a dead network. A shim takes it for a
+                // disconnect, and lets its runs go on.
                 let _ = kill_process_group(Pid::from_child(&child), Signal::HUP);
             }
             reap_later(child);
         })
     }
 
-    fn sockets(&self) -> Option<&Sockets> {
-        Some(&self.sockets)
+    fn descriptors(&self) -> Option<Vec<BorrowedFd<'_>>> {
+        Some(self.sockets.descriptors())
     }
 
     fn let_go(mut self: Box<Self>) {
@@ -208,6 +229,11 @@ impl Pipe for ProcessPipe {
     }
 }
 
+/// Ends the child, so that no failed login or cancelled task can leave one behind.
+///
+/// The child gets 500 ms to exit after the end of its input, and 500 ms after SIGTERM, and is then
+/// killed and reaped. So this may block for a second. Pipes belong to a connection's task, and the
+/// wait is [`blocking`], so it holds up no caller and no other host.
 impl Drop for ProcessPipe {
     fn drop(&mut self) {
         self.end();

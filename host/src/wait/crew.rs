@@ -11,15 +11,15 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Bell;
 use super::parked::Parked;
-use super::task::{Task, Wait, take_turn};
+use super::readiness::Bell;
+use super::task::{Relief, Task, Wait, take_turn};
 use crate::lock::lock;
 use crate::platform::{Poller, ThreadId};
 
 /// Workers that have begun no turn for this long are stuck, unless one only waits for a CPU.
 const STUCK_ASLEEP: Duration = Duration::from_millis(10);
-/// After this long they are stuck anyway.
+/// After this long, workers count as stuck even if one of them is runnable.
 const STUCK_AWAKE: Duration = Duration::from_millis(500);
 
 /// A worker beyond the usual number leaves once it has been idle for this long.
@@ -27,24 +27,26 @@ const LINGER: Duration = Duration::from_secs(1);
 
 static CREW: Mutex<Weak<Crew>> = Mutex::new(Weak::new());
 
-pub(super) struct Crew {
+struct Crew {
     cores: usize,
     poller: Poller,
-    /// It rings for as long as a queue has a task, and at the end.
+    /// Wakes idle workers. It rings for as long as a queue has a task, and once the last task has
+    /// ended.
     bell: Bell,
-    state: Mutex<State>,
+    state: Mutex<CrewState>,
     /// Wakes the overseer.
     alarm: Condvar,
 }
 
-struct State {
+struct CrewState {
     /// All that have not ended. Once this falls to zero, the crew takes no more.
     tasks: usize,
     parked: Parked,
     /// Tasks whose waits are over.
     ready: VecDeque<Task>,
-    /// One of each of these goes when the poller reports the bell, which it does after every other
-    /// descriptor that is ready. So logins in progress come before new ones, and neither starves.
+    /// Tasks that have yet to start. One of them, and one from `giving_way`, becomes ready each
+    /// time that the poller reports the bell, which it does after all other ready descriptors. So
+    /// logins in progress come before new ones, and neither kind starves.
     new: VecDeque<Task>,
     giving_way: VecDeque<Task>,
     workers: usize,
@@ -67,7 +69,8 @@ pub(super) fn add(task: Task) -> io::Result<()> {
         return Ok(());
     }
     let crew = Arc::new(Crew::new()?);
-    // Without the task, a thread that did start ends as soon as it has this lock.
+    // If a later step fails, the crew has no task, so any thread that did start exits once it gets
+    // this lock.
     let state = &mut *lock(&crew.state);
     crew.start_thread("bsup-overseer", Crew::oversee)?;
     crew.hire(state)?;
@@ -80,7 +83,7 @@ impl Crew {
     fn new() -> io::Result<Self> {
         let (poller, bell) = (Poller::new()?, Bell::new()?);
         poller.watch_always(&bell.0.heard)?;
-        let state = State {
+        let state = CrewState {
             tasks: 0,
             parked: Parked::default(),
             ready: VecDeque::new(),
@@ -102,7 +105,7 @@ impl Crew {
     }
 
     /// This worker is about to block, so another must be free.
-    pub(super) fn relieve(self: &Arc<Self>) {
+    fn relieve(self: &Arc<Self>) {
         let state = &mut *lock(&self.state);
         if state.idle == 0 && state.workers < state.tasks {
             // If that fails, the overseer tries again.
@@ -110,13 +113,13 @@ impl Crew {
         }
     }
 
-    fn admit(&self, task: Task, state: &mut State) {
+    fn admit(&self, task: Task, state: &mut CrewState) {
         state.tasks += 1;
         state.new.push_back(task);
         self.bell.ring();
     }
 
-    fn hire(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
+    fn hire(self: &Arc<Self>, state: &mut CrewState) -> io::Result<()> {
         self.start_thread("bsup-worker", Self::work)?;
         state.workers += 1;
         state.idle += 1;
@@ -129,13 +132,15 @@ impl Crew {
     }
 
     fn work(self: Arc<Self>) {
+        let crew = Arc::clone(&self);
+        let relief: Relief = Arc::new(move || crew.relieve());
         let (id, mut state) = (ThreadId::current(), lock(&self.state));
         state.threads.push(id);
         while state.tasks > 0 {
             if let Some(task) = state.ready.pop_front() {
                 self.begin_turn(&mut state);
                 drop(state);
-                let waiting = take_turn(task, &self);
+                let waiting = take_turn(task, &relief);
                 state = lock(&self.state);
                 self.end_turn(waiting, &mut state);
                 continue;
@@ -162,7 +167,7 @@ impl Crew {
         state.idle -= 1;
     }
 
-    fn answer_bell(&self, state: &mut State) {
+    fn answer_bell(&self, state: &mut CrewState) {
         state.ready.extend(state.giving_way.pop_front());
         state.ready.extend(state.new.pop_front());
         let queued = state.ready.len() + state.new.len() + state.giving_way.len();
@@ -172,7 +177,7 @@ impl Crew {
         }
     }
 
-    fn begin_turn(self: &Arc<Self>, state: &mut State) {
+    fn begin_turn(self: &Arc<Self>, state: &mut CrewState) {
         state.idle -= 1;
         state.moved_at = Instant::now();
         if state.idle == 0 && state.workers < self.cores.min(state.tasks) {
@@ -183,7 +188,7 @@ impl Crew {
         }
     }
 
-    fn end_turn(&self, waiting: Option<(Task, Wait)>, state: &mut State) {
+    fn end_turn(&self, waiting: Option<(Task, Wait)>, state: &mut CrewState) {
         state.idle += 1;
         match waiting {
             Some((task, wait)) if wait.deadline <= Instant::now() => {
@@ -201,7 +206,7 @@ impl Crew {
         }
     }
 
-    fn have_overseer_look(&self, at: Instant, state: &mut State) {
+    fn have_overseer_look(&self, at: Instant, state: &mut CrewState) {
         if state.next_look.is_none_or(|planned| at < planned) {
             state.next_look = Some(at);
             self.alarm.notify_one();
@@ -213,7 +218,7 @@ impl Crew {
         while state.tasks > 0 {
             let now = Instant::now();
             while let Some(task) = state.parked.take_overdue(now) {
-                // A heartbeat is among these, so they go first.
+                // An overdue task may owe its host a heartbeat, so it goes to the front.
                 state.ready.push_front(task);
                 self.bell.ring();
             }
@@ -232,7 +237,7 @@ impl Crew {
     }
 }
 
-impl State {
+impl CrewState {
     fn is_stuck(&self, now: Instant) -> bool {
         // On a busy machine, more threads would only wait for the same CPUs.
         let is_any_awake = || self.threads.iter().any(|thread| thread.is_runnable());

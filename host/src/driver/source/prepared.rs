@@ -6,35 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::{Content, Input, OpenInput};
-use crate::{Command, lock};
+use super::pieces::SMALL_FILE;
+use super::{Content, InputSource};
+use crate::lock::lock;
 
-/// Every host at work may hold many files of this size at once.
-pub(super) const SMALL_FILE: u64 = 64 * 1024;
-
-impl Command {
-    /// Like [`input_shared`](Self::input_shared), for bytes that stand for a file with the
-    /// permissions `mode`. A [put](crate::Host::put) gives those to a file that is new.
-    pub fn input_like_file(
-        &mut self,
-        bytes: impl AsRef<[u8]> + Send + 'static,
-        mode: u32,
-    ) -> &mut Self {
-        self.input = Some(Input::Copied(Bytes::from_owner(bytes), mode & 0o777));
-        self
-    }
-}
-
-impl OpenInput {
-    pub(super) fn copied(bytes: Bytes, mode: u32) -> Self {
-        Self {
-            content: Content::Whole(bytes),
-            mode: Some(mode),
-        }
-    }
-}
-
-impl Input {
+impl InputSource {
     /// The content and permissions that a small file has now. `None` for any other input.
     pub(crate) fn read_if_small(&self) -> Option<Self> {
         let Self::Path(path, _) = self else {
@@ -67,7 +43,7 @@ impl Input {
 }
 
 /// An input that is opened by its first read, which is in its run's turn.
-struct Unopened(Option<Input>, Option<Box<dyn Read + Send>>);
+struct Unopened(Option<InputSource>, Option<Box<dyn Read + Send>>);
 
 impl Read for Unopened {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -78,11 +54,11 @@ impl Read for Unopened {
     }
 }
 
-fn reader_of(input: Input) -> io::Result<Box<dyn Read + Send>> {
+fn reader_of(input: InputSource) -> io::Result<Box<dyn Read + Send>> {
     let used = || io::Error::other("an earlier run has used its reader");
     match input {
-        Input::Reader(shared) => lock(&shared).take().ok_or_else(used),
-        Input::Path(path, _) if !path.is_file() => Ok(Box::new(File::open(path)?)),
+        InputSource::Reader(shared) => lock(&shared).take().ok_or_else(used),
+        InputSource::Path(path, _) if !path.is_file() => Ok(Box::new(File::open(path)?)),
         input => match input.open().map_err(io::Error::other)?.content {
             Content::Whole(bytes) => Ok(Box::new(Cursor::new(bytes))),
             Content::File(file) => Ok(Box::new(file)),

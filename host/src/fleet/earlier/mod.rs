@@ -6,15 +6,16 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::connect::{Login, unless_cancelled};
-use super::timer::sleep;
 use super::{Chain, skipped};
 use crate::driver::AFTER_FAILURE;
+use crate::report::without_host;
 use crate::request::Action;
+use crate::wait::sleep;
 use crate::{
     Canceller, Capture, Check, Error, ErrorKind, Failure, Host, Identity, Job, Outcome,
     OutputStream, Receipt, Report, Request,
 };
-use sources::{Source, identity_of, is_one_chain, remembered, run_number, sources};
+use sources::{ResultSource, identity_of, is_one_chain, remembered, run_number, sources};
 
 /// After a step that was followed to its end, the job's controller is given this long to send the next.
 const NEXT_STEP_WAIT: Duration = Duration::from_secs(2);
@@ -41,11 +42,12 @@ const NEXT_STEP_PAUSE: Duration = Duration::from_millis(200);
 /// assert_eq!(ended.exit_code(), 1);
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct EarlierJob {
     host: Host,
     pub(super) job: Job,
     identities: Vec<Identity>,
-    /// No step ran as any other, so one that has no receipt under these never arrived.
+    /// We look under every identity that a step ran as, so a step with no receipt never arrived.
     has_every_identity: bool,
     known: Option<Box<Report>>,
     under_any_name: bool,
@@ -165,24 +167,24 @@ impl EarlierJob {
                 let later = unless_cancelled(&chain.cancellers, arrival).await;
                 sources = later.flatten().unwrap_or(sources);
             }
-            let source = std::mem::replace(&mut sources[index], Source::Missing);
+            let source = std::mem::replace(&mut sources[index], ResultSource::Missing);
             is_list_stale |= purpose != Purpose::Ask && source.is_running();
             let has_let_go = chain.cancellers.iter().any(Canceller::is_cancelled);
             let mut report = match source {
-                Source::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
-                Source::Receipt(it) => {
+                ResultSource::Receipt(it) if purpose == Purpose::Ask || has_let_go => it.report,
+                ResultSource::Receipt(it) => {
                     let request = it.follow(false);
                     self.follow(request, purpose, chain, &mut output).await
                 }
-                Source::Question(request) => {
+                ResultSource::Question(request) => {
                     self.follow(request, purpose, chain, &mut output).await
                 }
-                Source::Known(report) => report,
-                Source::Missing if has_failed && !self.needed_controller => {
+                ResultSource::Known(report) => report,
+                ResultSource::Missing if has_failed && !self.needed_controller => {
                     skipped(self.host.name(), AFTER_FAILURE)
                 }
-                Source::Missing => {
-                    self.missing(index > 0 && sources[index..].iter().all(Source::is_missing))
+                ResultSource::Missing => {
+                    self.missing(index > 0 && sources[index..].iter().all(ResultSource::is_missing))
                 }
             };
             if let Some(known) = self.known.as_ref().and_then(|it| it.steps.get(index)) {
@@ -193,12 +195,12 @@ impl EarlierJob {
         }
     }
 
-    async fn sources(&self) -> Result<Vec<Source>, String> {
+    async fn sources(&self) -> Result<Vec<ResultSource>, String> {
         Ok(sources(self.receipts().await?, self.known_steps()))
     }
 
     /// The sources of all `count` steps, if step `index` soon has a receipt.
-    async fn wait_for_step(&self, index: usize, count: usize) -> Option<Vec<Source>> {
+    async fn wait_for_step(&self, index: usize, count: usize) -> Option<Vec<ResultSource>> {
         let started = Instant::now();
         loop {
             sleep(NEXT_STEP_PAUSE).await;
@@ -240,9 +242,9 @@ impl EarlierJob {
     }
 
     /// Stops the steps that wait for their turn, the last first, so that none starts as another stops.
-    async fn stop_waiting_steps(&self, sources: &[Source]) {
+    async fn stop_waiting_steps(&self, sources: &[ResultSource]) {
         for source in sources.iter().rev() {
-            if let Source::Receipt(receipt) = source
+            if let ResultSource::Receipt(receipt) = source
                 && !receipt.report.has_ended()
                 && receipt.started_at.is_none()
             {
@@ -333,7 +335,7 @@ impl EarlierJob {
     }
 
     fn without_name(&self, message: &str) -> String {
-        super::without_host(message, self.host.name()).into()
+        without_host(message, self.host.name()).into()
     }
 
     /// Corrects the sum of the steps' reports.

@@ -1,17 +1,18 @@
 //! Results that were saved as JSON lines, and which hosts they leave to retry.
 
 mod history;
+mod result;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{BufRead, Read};
-use std::ops::Range;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::Report;
 use crate::targets::Target;
-use crate::{ErrorKind, Failure, Outcome, Report};
-use history::{Context, History};
+use history::{History, LineContext};
+pub use result::Saved;
 
 /// Longer than the line of a host with several steps that each filled both streams.
 const MAX_LINE_BYTES: u64 = 1 << 30;
@@ -20,38 +21,6 @@ const MAX_LINE_BYTES: u64 = 1 << 30;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SavedError(String);
-
-/// One host's result.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Saved {
-    /// What its line says, with no output unless that is [kept](SavedResults::keep_lines).
-    pub report: Report,
-    /// The line itself, if that is kept.
-    pub line: String,
-    /// Where the line is among all the bytes that have been read. It is `None` for the `unknown`
-    /// result that stands in for a line which is missing or cut short.
-    pub span: Option<Range<u64>>,
-    /// How the host was reached, where that did not follow from its name: the line's `route`.
-    pub route: BTreeMap<String, String>,
-}
-
-impl Saved {
-    /// The result of a host whose line is missing.
-    pub fn missing(host: &str) -> Self {
-        let message = format!(
-            "{host}: its line is missing or cut short, so its controller or gateway may have \
-             been lost; check the host before you retry it"
-        );
-        let failure = Failure::new(ErrorKind::ConnectionLost, message);
-        Self {
-            report: Report::new(host, Outcome::Unknown, Some(failure)),
-            line: String::new(),
-            span: None,
-            route: BTreeMap::new(),
-        }
-    }
-}
 
 /// The result that counts for each host.
 ///
@@ -75,6 +44,7 @@ impl Saved {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Default)]
+#[must_use]
 pub struct SavedResults {
     places: HashMap<String, usize>,
     /// By name in lower case. It is `None` where several hosts have that name.
@@ -141,7 +111,7 @@ impl SavedResults {
         let mut saved = Saved::missing(&report.host);
         (saved.report, saved.route) = (report, route);
         let history = self.history(&saved.report.host);
-        history.add(saved, &Context::default());
+        history.add(saved, &LineContext::default());
     }
 
     /// Replaces the result that counts for a host with what its target has [since said](super::Work::ask).
@@ -187,7 +157,7 @@ impl SavedResults {
     }
 
     fn add(&mut self, mut report: Report, text: &[u8], start: u64) -> serde_json::Result<()> {
-        let mut context: Context = serde_json::from_slice(text)?;
+        let mut context: LineContext = serde_json::from_slice(text)?;
         let mut line = String::new();
         match self.keep_lines {
             true => line = String::from_utf8_lossy(text).into(),
