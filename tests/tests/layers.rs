@@ -28,8 +28,23 @@ const HOST: Layers = &[
     &["platform", "lock", "time"],
 ];
 
+const CLI: Layers = &[
+    &["commands", "examples", "fuzz"],
+    &["steps"],
+    &["fleet"],
+    &["targets"],
+    &["history"],
+    &["show"],
+    &["request"],
+    &["flags"],
+    &["input", "interrupt", "trace"],
+    &["console"],
+    &["spool"],
+    &["error", "pipes", "descriptors", "lock"],
+];
+
 /// Each crate's root file, and its layers.
-const CRATES: &[(&str, Layers)] = &[("host/src/lib.rs", HOST)];
+const CRATES: &[(&str, Layers)] = &[("host/src/lib.rs", HOST), ("deploy/src/lib.rs", CLI)];
 
 #[test]
 fn no_module_imports_from_its_own_layer_or_a_higher_one() {
@@ -39,10 +54,10 @@ fn no_module_imports_from_its_own_layer_or_a_higher_one() {
 }
 
 #[test]
-fn the_architecture_page_has_the_librarys_layers_in_order() {
+fn the_architecture_page_has_the_layers_in_order() {
     let page = fs::read_to_string(workspace().join("docs/architecture.md")).unwrap();
     let mut rows = page.lines();
-    for layer in HOST {
+    for layer in HOST.iter().chain(CLI) {
         let start = format!("| `{}` |", layer.join("`, `"));
         assert!(rows.any(|row| row.starts_with(&start)), "{start}");
     }
@@ -81,8 +96,9 @@ fn workspace() -> &'static Path {
 fn faults(root: &Path, layers: Layers) -> Vec<String> {
     let layer_of = |module: &str| layers.iter().position(|layer| layer.contains(&module));
     let (folder, exported) = (root.parent().unwrap(), exports(&tokens(root)));
+    let is_module = |file: &&PathBuf| *file != root && **file != folder.join("main.rs");
     let mut faults = Vec::new();
-    for file in sources(folder).iter().filter(|file| *file != root) {
+    for file in sources(folder).iter().filter(is_module) {
         let path = file.strip_prefix(folder).unwrap().with_extension("");
         let parts = path.iter().map(|part| part.to_str().unwrap());
         let (modules, file_name) = (

@@ -7,7 +7,7 @@ use bsup::{Environment, Field};
 
 use super::settings::HostSettings;
 use crate::report::{ErrorKind, Failure, Outcome, Report, quoted};
-use crate::request::{Action, Capture, Context, Encoded, Program, Request, Variable, Word};
+use crate::request::{Action, Capture, Encoded, EncodingContext, Program, Request, Variable, Word};
 
 /// Prints the uid, the gid, all groups, and the home, a line each.
 const ACCOUNT: &str = r#"set -e; id -u -- "$1"; id -g -- "$1"; id -G -- "$1"
@@ -72,7 +72,7 @@ impl Lookup {
         program.variables = vec![(Word::new("NAME"), Variable::Set(Word::new(self.name())))];
         (program.stdout, program.stderr) =
             (Some(Capture::limit(1 << 20)), Some(Capture::tail(1024)));
-        let mut encoded = Request::new(program, PATIENCE).encode(Context::default())?;
+        let mut encoded = Request::new(program, PATIENCE).encode(EncodingContext::default())?;
         encoded.fields.unattended_ms = crate::request::milliseconds(settings.return_within());
         encoded.fields.repeatable = true;
         Ok(encoded)

@@ -10,7 +10,7 @@ use crate::driver::{
     InputSource, Lookup, OpenSink, Origin, Predecessor, Reading, RunHandle, SavedFile, Submission,
 };
 use crate::report::Failure;
-use crate::request::{Action, Context, Encoded, Identity, JobStep, invalid, milliseconds};
+use crate::request::{Action, Encoded, EncodingContext, Identity, JobStep, invalid, milliseconds};
 use crate::sync;
 
 /// Which streams the [`Child`](super::Child) holds, of those that the command says nothing about.
@@ -101,7 +101,7 @@ impl Command {
     fn encode(&self, step: &JobStep, collected: [bool; 2]) -> Result<Encoded, Failure> {
         let settings = self.host.settings();
         let (local, goes_on) = (self.host.is_local(), settings.runs_go_on() || self.detached);
-        let mut encoded = self.request.encode(Context {
+        let mut encoded = self.request.encode(EncodingContext {
             local,
             goes_on,
             collected,

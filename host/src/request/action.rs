@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, Encoded, Fetch, Follow, Get, Identity, List, OnDisconnect, Program, Put, SyncFolder,
-    Timeout, Word, milliseconds,
+    Encoded, EncodingContext, Fetch, Follow, Get, Identity, List, OnDisconnect, Program, Put,
+    SyncFolder, Timeout, Word, milliseconds,
 };
 use crate::report::Failure;
 
@@ -102,7 +102,7 @@ impl Request {
 
     /// Finds what would make the request invalid on any host. Starting it checks this too.
     pub fn check(&self) -> Result<(), Failure> {
-        self.encode(Context::default()).map(drop)
+        self.encode(EncodingContext::default()).map(drop)
     }
 
     /// Whose shim serves the request, and the account that the command then changes to.
@@ -118,7 +118,7 @@ impl Request {
         }
     }
 
-    pub(crate) fn encode(&self, context: Context) -> Result<Encoded, Failure> {
+    pub(crate) fn encode(&self, context: EncodingContext) -> Result<Encoded, Failure> {
         let mut encoded = Encoded::default();
         encoded.fields.timeout_ms = self.timeout.map(milliseconds);
         encoded.fields.grace_ms = milliseconds(self.grace.unwrap_or(Self::DEFAULT_GRACE));

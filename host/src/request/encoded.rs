@@ -12,7 +12,7 @@ use crate::report::Failure;
 
 /// What a request's defaults depend on, beyond the request itself.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Context {
+pub(crate) struct EncodingContext {
     /// The target is this machine.
     pub(crate) local: bool,
     /// The run outlasts its connection, unless it says otherwise.
@@ -45,7 +45,7 @@ fn too_long() -> Failure {
     invalid("the arguments and environment take more than 8 MiB; send the data as input")
 }
 
-impl Context {
+impl EncodingContext {
     /// Makes a path mean on this machine what it means to the caller, who may have changed
     /// directory since the shim started. Paths of other machines, and `~/`, are the target's to read.
     pub(super) fn anchor(self, path: &Path) -> PathBuf {
@@ -116,7 +116,7 @@ impl Encoded {
         &mut self,
         index: usize,
         chosen: Option<Capture>,
-        context: Context,
+        context: EncodingContext,
     ) -> Result<(), Failure> {
         self.bounded_unasked[index] = chosen.is_none() && context.collected[index];
         *[&mut self.fields.stdout, &mut self.fields.stderr][index] = match chosen {

@@ -6,7 +6,7 @@ use std::path::Path;
 use bsup::Field;
 use serde::{Deserialize, Serialize};
 
-use super::{Capture, Context, Encoded, Word, invalid};
+use super::{Capture, Encoded, EncodingContext, Word, invalid};
 use crate::report::Failure;
 
 /// The options of a [put](crate::Host::put).
@@ -48,7 +48,7 @@ impl Put {
     pub(super) fn encode(
         &self,
         directory: Option<&OsStr>,
-        context: Context,
+        context: EncodingContext,
         encoded: &mut Encoded,
     ) -> Result<(), Failure> {
         if self.mode.is_some_and(|mode| mode > 0o7777) {
@@ -74,7 +74,7 @@ impl Get {
     pub(super) fn encode(
         &self,
         directory: Option<&OsStr>,
-        context: Context,
+        context: EncodingContext,
         encoded: &mut Encoded,
     ) -> Result<(), Failure> {
         encoded.fields.action = bsup::Action::Get;
@@ -86,7 +86,7 @@ impl Get {
 fn push_path(
     path: &OsStr,
     directory: Option<&OsStr>,
-    context: Context,
+    context: EncodingContext,
     encoded: &mut Encoded,
 ) -> Result<(), Failure> {
     let path = Path::new(path);

@@ -30,7 +30,7 @@ mod word;
 
 pub use action::{Action, Request};
 pub(crate) use digest::shortened;
-pub(crate) use encoded::{Context, Encoded, milliseconds};
+pub(crate) use encoded::{Encoded, EncodingContext, milliseconds};
 pub use files::{Get, Put};
 pub(crate) use invalid::invalid;
 pub(crate) use job::Label;

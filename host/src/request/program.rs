@@ -10,7 +10,9 @@ use std::time::Duration;
 use bsup::Field;
 use serde::{Deserialize, Serialize};
 
-use super::{Capture, Context, Encoded, Environment, Leftovers, Pty, Word, invalid, milliseconds};
+use super::{
+    Capture, Encoded, EncodingContext, Environment, Leftovers, Pty, Word, invalid, milliseconds,
+};
 use crate::report::Failure;
 
 /// A program, and what it runs with. The methods of [`Command`](crate::Command) describe each field.
@@ -95,7 +97,7 @@ impl Program {
         &self,
         directory: Option<&OsStr>,
         confined: bool,
-        context: Context,
+        context: EncodingContext,
         encoded: &mut Encoded,
     ) -> Result<(), Failure> {
         let limited = self.cpu_time.is_some() || self.max_procs.is_some();
@@ -152,7 +154,7 @@ impl Program {
     fn encode_directories(
         &self,
         directory: Option<&OsStr>,
-        context: Context,
+        context: EncodingContext,
         encoded: &mut Encoded,
     ) -> Result<(), Failure> {
         let anchored = |path: &OsStr| context.anchor(Path::new(path));

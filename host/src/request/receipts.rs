@@ -6,7 +6,7 @@ use bsup::{Field, RunId, ShimId};
 use serde::{Deserialize, Serialize};
 
 use super::digest::job_id;
-use super::{Capture, Context, Encoded};
+use super::{Capture, Encoded, EncodingContext};
 use crate::report::{Failure, Report};
 
 /// Follows an earlier run: its kept output is this run's output, and its result is this run's.
@@ -81,7 +81,11 @@ impl Follow {
         })
     }
 
-    pub(super) fn encode(&self, context: Context, encoded: &mut Encoded) -> Result<(), Failure> {
+    pub(super) fn encode(
+        &self,
+        context: EncodingContext,
+        encoded: &mut Encoded,
+    ) -> Result<(), Failure> {
         let fields = &mut encoded.fields;
         fields.action = if self.stop {
             bsup::Action::Stop
@@ -102,7 +106,11 @@ impl List {
     /// All that a target keeps is far less.
     const MOST: Capture = Capture::limit(96 << 20);
 
-    pub(super) fn encode(&self, context: Context, encoded: &mut Encoded) -> Result<(), Failure> {
+    pub(super) fn encode(
+        &self,
+        context: EncodingContext,
+        encoded: &mut Encoded,
+    ) -> Result<(), Failure> {
         encoded.fields.action = bsup::Action::List;
         encoded.fields.only_job = self.job.as_deref().map(job_id);
         encoded.fields.repeatable = true;

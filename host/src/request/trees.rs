@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Encoded, Program, Word, invalid};
+use super::{Encoded, EncodingContext, Program, Word, invalid};
 use crate::report::Failure;
 
 /// The variable that holds the script which starts the copier.
@@ -96,7 +96,7 @@ impl SyncFolder {
     pub(super) fn encode(
         &self,
         directory: Option<&OsStr>,
-        context: Context,
+        context: EncodingContext,
         encoded: &mut Encoded,
     ) -> Result<(), Failure> {
         check_paths(
@@ -134,7 +134,7 @@ impl Fetch {
     pub(super) fn encode(
         &self,
         directory: Option<&OsStr>,
-        context: Context,
+        context: EncodingContext,
         encoded: &mut Encoded,
     ) -> Result<(), Failure> {
         if self.paths.is_empty() {

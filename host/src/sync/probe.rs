@@ -27,7 +27,7 @@ pub(crate) fn probe_for(put: &Request, settings: &HostSettings) -> Probe {
         let program = start_copier(vec![Word::new("describe"), path.clone(), len])?;
         let mut request = Request::new(program, timeout);
         request.grace = Some(Duration::ZERO);
-        let mut request = request.encode(request::Context::default())?;
+        let mut request = request.encode(request::EncodingContext::default())?;
         request.prepend(start_variables(&action, &shims)?)?;
         request.fields.unattended_ms = milliseconds(return_within);
 
