@@ -1,6 +1,5 @@
 //! A step that is complete for one host, and how `--dry-run` shows it.
 
-use bsup_host::Identity;
 use bsup_host::request::{Action, Variable};
 use bsup_host::targets::Target;
 use serde_json::{Value, json};
@@ -20,11 +19,6 @@ pub struct FilledStep {
 pub fn describe(filled: &FilledStep) -> StepDescription {
     let (step, elsewhere, role) = (&filled.step, &filled.elsewhere, filled.role);
     let request = &step.request;
-    let account = match &request.identity {
-        Identity::Operator => None,
-        Identity::Root => Some("root"),
-        Identity::Account(name) => Some(&**name),
-    };
     let (file, text) = match &step.input {
         Some(Input::File(path, _) | Input::InTurn(path)) => (Some(path.to_string_lossy()), None),
         Some(Input::Bytes(bytes) | Input::Filled(bytes, _)) if !bytes.is_empty() => {
@@ -36,7 +30,7 @@ pub fn describe(filled: &FilledStep) -> StepDescription {
         ("id", json!(step.id.as_ref().and_then(|id| id.name()))),
         ("host", json!(elsewhere.as_ref().map(|it| &it.name))),
         ("when", json!(role.when)),
-        ("as", json!(account)),
+        ("as", json!(request.identity.name())),
         ("cwd", json!(request.directory)),
     ];
     match &request.action {

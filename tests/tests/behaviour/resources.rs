@@ -48,7 +48,7 @@ fn an_idle_shim_is_small_and_asleep(target: &Target) {
     };
     assert_small(shim_at_rest(target));
 
-    // A put over a file of its length uses every buffer that a transfer has.
+    // A put over a file of its length both copies and compares.
     for content in ["old", "new"] {
         output(put(target, FILE).input(content));
     }

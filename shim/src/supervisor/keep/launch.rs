@@ -33,7 +33,7 @@ const MAX_GROUPS: usize = 65536;
 /// The stack of a command's process until it executes the program. Nothing there recurses deeply.
 const COMMAND_STACK: usize = 64 * 1024;
 
-/// The stack of a transfer's process, which holds its buffers. Those take 192 KiB at most.
+/// The stack of a transfer's process, which also holds its 64 KiB buffer.
 const TRANSFER_STACK: usize = 1024 * 1024;
 
 /// Starts runs, in memory that it keeps from one to the next.

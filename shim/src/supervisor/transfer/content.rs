@@ -67,14 +67,14 @@ fn gather(from: BorrowedFd, to: BorrowedFd, request: &Request) -> Result<u64, Fa
 /// Whether two files of one length hold the same bytes.
 #[inline(never)]
 fn is_same(files: [&OwnedFd; 2]) -> bool {
-    let (mut buffers, mut offset) = ([[[0; 8]; BUFFER / 8]; 2], 0);
+    let (mut buffer, mut offset) = ([[0; 8]; BUFFER / 8], 0);
+    let (ones, others) = buffer.split_at_mut(BUFFER / 16);
     loop {
         // A hole that both have may be too long to read.
         offset = next_data(files[0], offset).min(next_data(files[1], offset));
         if offset == u64::MAX {
             return true;
         }
-        let [ones, others] = &mut buffers;
         let count = pread(files[0], ones.as_flattened_mut(), offset).unwrap_or(0);
         // What a short read leaves of the last round is the same in both.
         if count == 0

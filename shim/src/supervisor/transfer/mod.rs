@@ -15,7 +15,8 @@ use crate::sys::SharedRunState;
 use crate::text::Path;
 pub use progress::{expect_put, remove_temporary_file, settle_put};
 
-/// How much is copied at once.
+/// How much is copied at once. A transfer holds one such buffer at a time, since its stack stays
+/// in the keeper's memory afterwards.
 const BUFFER: usize = 64 * 1024;
 
 /// Does the transfer. The standard streams are the run's, and the working directory is set.
