@@ -196,7 +196,9 @@ impl fmt::Debug for Variable {
 impl Encoded {
     /// Makes the target refuse to start if it lacks a passed variable that `is_required` names.
     pub(crate) fn require_passed(&mut self, is_required: impl Fn(&OsStr) -> bool) {
-        for string in self.text.split_mut(|&byte| byte == 0) {
+        let strings = self.text.split_mut(|&byte| byte == 0);
+        // Arguments come last, and there may be a great many.
+        for string in strings.take_while(|it| !it.starts_with(&[Field::Argument as u8])) {
             if let [field, name @ ..] = string
                 && *field == Field::Passed as u8
                 && is_required(OsStr::from_bytes(name))
